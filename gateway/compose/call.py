@@ -50,6 +50,7 @@ class RequestTemplate:
     """The query parameter that carries a batch's keys."""
     timeout: float | None
     reader: PartReader
+    only_reads: bool
 
     def request_of(self, call: StepCall) -> Request:
         """The call's request. It is rendered once, by the first layer that needs it."""
@@ -69,7 +70,16 @@ class RequestTemplate:
         else:
             context.reserve(len(body := self.body.render(scope)))
         call.request = Request(
-            self.method, path, query, headers, body, context, None, False, self.timeout, self.reader.read, [], call.step
+            self.method,
+            path,
+            query,
+            headers,
+            body,
+            context,
+            timeout=self.timeout,
+            reader=self.reader.read,
+            step=call.step,
+            only_reads=self.only_reads,
         )
         return call.request
 

@@ -14,7 +14,6 @@ from gateway.compose.shape import Shape
 from gateway.compose.state import StepCall, StepHandler
 from gateway.compose.step import Recovery
 from gateway.http.errors import BadBody
-from gateway.http.messages import SAFE
 from gateway.templates.expression import BadValue, Expression
 from gateway.templates.url import scalar
 from gateway.values import as_text
@@ -72,7 +71,7 @@ class Each:
             except BadValue as error:
                 slots.append(self._covered(error))
             else:
-                key = (request.target, tuple(request.headers), request.body) if request.method in SAFE else number
+                key = (request.target, tuple(request.headers), request.body) if request.is_safe else number
                 slots.append(distinct.setdefault(key, (len(distinct), call))[0])
         if len(calls) > self.max_items:
             slots += [self._covered(self._too_many())] * (len(calls) - self.max_items)

@@ -93,6 +93,7 @@ _CALL_KEYS = (
     *SENT_KEYS,
     "upstream",
     "method",
+    "safe",
     "format",
     "fail_when",
     "pages",
@@ -120,6 +121,8 @@ class StepConfig(Section):
     """A function to call in place of an upstream."""
     method: Method = "GET"
     """The method."""
+    safe: bool = False
+    """This POST only reads, so it may be retried, shared and recorded. `cache`, `stale` and `pages` imply it."""
     query: Annotated[Any, checked(_query), WithJsonSchema({"type": ["object", "string"]})] = default({})
     """Parameters by name. A list repeats its parameter."""
     headers: dict[HeaderName, HeaderValue | None] = default({})
@@ -173,6 +176,21 @@ class StepConfig(Section):
     def optional(self) -> bool:
         return "fallback" in self.model_fields_set
 
+    @property
+    def only_reads(self) -> bool:
+        """Whether it is a POST that changes nothing."""
+        return self.method == "POST" and bool(self.safe or self.cache or self.stale or self.pages)
+
+    @property
+    def writes(self) -> bool:
+        """Whether its call may change something. A Python step's calls are known only as it makes them."""
+        return self.method not in SAFE and not self.only_reads
+
+    @property
+    def acts_as(self) -> str:
+        """The method that policies treat it as."""
+        return "QUERY" if self.only_reads else self.method
+
     @cached_property
     def reads(self) -> dict[str, set[Read]]:
         """What its templates read, by key. A key that reads nothing is left out."""
@@ -218,14 +236,11 @@ class StepConfig(Section):
             raise ValueError(f"a python step makes its own calls, so it takes no {', '.join(clash)}")
         if self.python is None and (self.upstream is None or self.path is None):
             raise ValueError("a step needs `upstream` and `path`, or `python`")
-        if (self.stale or self.cache) and self.method in ("PUT", "PATCH", "DELETE"):
-            raise ValueError(f"`{'stale' if self.stale else 'cache'}` on a write would report one that never happened")
+        self._check_safety()
         if self.pages and self.batch:
             raise ValueError("a batch cannot have `pages`; lower `batch.size` until a response fits one page")
         if self.pages and self.pages.next == "link" and self.sends("cursor"):
             raise ValueError("`cursor` needs a template in `pages.next` that gives it")
-        if self.undo and (self.python or self.method in SAFE or self.stale or self.cache or self.pages):
-            raise ValueError("`undo` is for a step that writes to an upstream, with no `stale`, `cache` or `pages`")
         self._check_body()
         if self.wait is not None and not self.optional:
             raise ValueError(
@@ -234,6 +249,17 @@ class StepConfig(Section):
         if self.each is None and (stray := [key for key in _EACH_KEYS if key in given]):
             raise ValueError(f"{', '.join(stray)} can only be used with `each`")
         return self
+
+    def _check_safety(self) -> None:
+        implied = next((key for key in ("stale", "cache", "pages") if getattr(self, key)), None)
+        if implied and (self.writes or ("safe" in self.model_fields_set and not self.safe)):
+            raise ValueError(f"`{implied}` on a write would repeat it, or report one that never happened")
+        if self.safe and self.writes:
+            raise ValueError(f"a {self.method} writes; `safe` is for a POST that only reads, such as a GraphQL query")
+        if self.undo and not self.writes:
+            raise ValueError(
+                "`undo` is for a step that writes to an upstream, with no `safe`, `stale`, `cache` or `pages`"
+            )
 
     def _check_body(self) -> None:
         if sum(body is not None for body in (self.body, self.form, self.content)) > 1:

@@ -186,7 +186,11 @@ _OTHER_REASONS: dict[type[BaseException], str] = {
 
 def may_repeat(error: Exception, request: Request, methods: Collection[str] = IDEMPOTENT) -> bool:
     """Whether the request may go again after `error`: it was never sent, or its method is safe to repeat."""
-    return request.replayable and (isinstance(error, ConnectFailed | Rejected) or request.method in methods)
+    return request.replayable and (was_never_sent(error) or request.only_reads or request.method in methods)
+
+
+def was_never_sent(error: BaseException) -> bool:
+    return isinstance(error, ConnectFailed | Rejected)
 
 
 def reason_of(error: BaseException) -> str:

@@ -202,6 +202,12 @@ class Request(Struct):
     """The step that makes this call."""
     at_base: bool = False
     """Whether the path is `/` only because nothing was left of it once its prefix was stripped."""
+    only_reads: bool = False
+    """Whether its step says that it changes nothing, as for a POST with `safe: true`."""
+
+    @property
+    def is_safe(self) -> bool:
+        return self.only_reads or self.method in SAFE
 
     @property
     def target(self) -> bytes:

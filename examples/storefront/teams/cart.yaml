@@ -11,6 +11,7 @@ routes:
         upstream: offers
         method: POST
         path: /graphql
+        safe: true
         body:
           query: "query ($user: Int!) { offer(user: $user) { code discount } }"
           variables: {user: "{{ path.user }}"}
@@ -22,6 +23,7 @@ routes:
         upstream: carrier
         method: POST
         path: /quotes
+        safe: true
         form: {items: "{{ sum(steps.lines[].quantity) }}"}
       euro:                             # XML, and the same for every client
         upstream: bank

@@ -76,7 +76,7 @@ class ComposeLayer(RouteLayer[dict[str, "StepConfig"]]):
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         steps = {
             name: self.plan.step(self.route, name, step).worst_case(
-                case._replace(method=step.method, methods=[step.method], timeout=step.timeout, keys=("compose", name))
+                case._replace(method=step.acts_as, methods=[step.acts_as], timeout=step.timeout, keys=("compose", name))
             )
             for name, step in self.settings.items()
         }

@@ -47,6 +47,7 @@ def request_template(layer: StepLayer[Any], build: BuildContext) -> RequestTempl
         keys_parameter=step.batch.param if step.batch else None,
         timeout=step.timeout,
         reader=part_reader(layer, build),
+        only_reads=step.only_reads,
     )
 
 

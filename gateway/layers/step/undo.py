@@ -93,7 +93,7 @@ class UndoLayer(StepLayer[bool]):
     @classmethod
     def read(cls, place: Place) -> bool | None:
         step = place.section
-        return bool(place.route and place.route.guards_writes and step.method not in SAFE) or None
+        return bool(place.route and place.route.guards_writes and step.writes) or None
 
     def wrap(self, inner: StepHandler, build: BuildContext) -> StepHandler:
         step = self.step

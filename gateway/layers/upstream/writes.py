@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
-from gateway.http.messages import SAFE, Handler, Request, Response, header, without
+from gateway.http.messages import Handler, Request, Response, header, without
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Place, UpstreamLayer
 
@@ -29,7 +29,7 @@ class WriteKeyLayer(_WritesLayer):
 
         def keyed(request: Request) -> Awaitable[Response]:
             writes = request.context.writes
-            if writes is not None and request.method not in SAFE:
+            if writes is not None and not request.is_safe:
                 key = header(request.headers, b"idempotency-key")
                 if key is None or (hides_callers and key == writes.client_key):
                     others = without(request.headers, {b"idempotency-key"})
@@ -46,7 +46,7 @@ class WriteLogLayer(_WritesLayer):
         name = self.place.name
 
         async def logged(request: Request) -> Response:
-            if (writes := request.context.writes) is None or request.method in SAFE:
+            if (writes := request.context.writes) is None or request.is_safe:
                 return await inner(request)
             write = writes.begin(name, request)
             try:
