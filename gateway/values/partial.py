@@ -4,6 +4,7 @@ A part that is only passed on stays a `msgspec.Raw`, which the encoder copies ou
 at all is skipped. Both are still checked to be JSON.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict, Union
@@ -15,6 +16,9 @@ from gateway.values.codec import Number, decode_checked, decode_unchecked
 from gateway.values.needs import KEPT, UNUSED, Needs
 
 Finish: TypeAlias = Callable[[Sequence[Any]], None]
+
+_HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
 
 
 class _Plan(NamedTuple):
@@ -65,6 +69,24 @@ class LazyDecoder(PartialDecoder):
         return _is_shallow(self._find_needs())
 
 
+class ResponseDecoder(LazyDecoder):
+    """For an upstream's JSON, in which half of a surrogate pair becomes U+FFFD.
+
+    JavaScript and Java write one when they cut a text in the middle of an emoji. RFC 8259, section 8.2 allows it, and
+    msgspec refuses it even in a field that it skips.
+    """
+
+    def decode(self, data: bytes) -> Any:
+        try:
+            return super().decode(data)
+        except msgspec.DecodeError:
+            # No UTF-8 holds the byte FF, so it can stand in for an escaped backslash, which begins no escape.
+            mended, count = _LONE_SURROGATE.subn(rb"\\ufffd", data.replace(b"\\\\", b"\xff"))
+            if not count:
+                raise
+        return super().decode(mended.replace(b"\xff", b"\\\\"))
+
+
 def _is_shallow(needs: Needs) -> bool:
     members = (needs.items or UNUSED, needs.any_field)
     return not needs.decoded and not needs.items and not any(member.items or member.values for member in members)
@@ -113,7 +135,7 @@ def _object_plan(needs: Needs) -> _Plan:
         member = _plan(needs.any_field)
         return _Plan(dict[str, member.type], member.finish and _for_each_value(member.finish))  # type: ignore[name-defined]
     fields = {name: needs.field(name) for name, _ in needs.fields}
-    if needs.kept:
+    if needs.kept or not all(map(str.isascii, fields)):  # msgspec's TypedDict drops a name that is not ASCII
         decoders = [(name, _decoder(field)) for name, field in fields.items() if field != KEPT]
         return _Plan(dict[str, Raw], _decoding_fields(decoders) if decoders else None)
     plans = {name: _plan(field) for name, field in fields.items()}

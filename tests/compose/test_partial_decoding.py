@@ -210,3 +210,25 @@ async def test_a_python_function_gets_ordinary_values():
     route = f"methods: POST, response: {{python: '{__name__}:kinds'}}"
     gateway = composed("a: {upstream: a, path: /}", route, a=Service({"list": [{"n": 1.5}]}))
     assert (await gateway.get("/", "POST", body=b'{"b": [1]}')).json() == [True, True, 3, 2]
+
+
+@pytest.mark.parametrize("name", ["preço", "価格", "😀", 'a"b', "a\\b", "a\nb", "\0", 'é"\\\n', ""])
+@pytest.mark.parametrize("escaped", [True, False])
+def test_a_field_of_any_name_is_read(name, escaped):
+    data = json.dumps({"other": 1, name: {name: 2}}, ensure_ascii=escaped).encode()
+    assert PartialDecoder(of_field(name, of_field(name, DECODED))).decode(data)[name] == {name: 2}
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        (r"a\ud83d", "a\ufffd"),
+        (r"\uDE00\ud83d\ud83d\ude00\ude00", "\ufffd\ufffd😀\ufffd"),
+        (r"\\ud83d\ude00 \\\ud83d", "\\ud83d\ufffd \\\ufffd"),
+    ],
+)
+@virtual
+async def test_half_of_a_surrogate_pair_fails_no_response(written, read):
+    a = Service(b'{"id": 1, "text": "%b"}' % written.encode())
+    assert (await composed("a: {upstream: a, path: /, pick: [id]}", a=a).get()).json() == {"id": 1}
+    assert (await composed("a: {upstream: a, path: /}", a=a).get()).json() == {"id": 1, "text": read}

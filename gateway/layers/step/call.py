@@ -19,7 +19,7 @@ from gateway.templates.template import HeaderTemplates
 from gateway.templates.url import UrlTemplate, path_template
 from gateway.values import as_text
 from gateway.values.needs import Needs, union
-from gateway.values.partial import LazyDecoder
+from gateway.values.partial import ResponseDecoder
 
 
 def shape_of(layer: StepLayer[Any]) -> Shape | Index:
@@ -33,7 +33,7 @@ def shape_of(layer: StepLayer[Any]) -> Shape | Index:
 def part_reader(layer: StepLayer[Any], build: BuildContext) -> PartReader:
     step = layer.step
     keeps_text = isinstance(step.into, str) and step.pick is None and step.batch is None and step.join is not True
-    decoder = LazyDecoder(lambda: layer.plan.needs(layer.route).steps[layer.place.name].response)
+    decoder = ResponseDecoder(lambda: layer.plan.needs(layer.route).steps[layer.place.name].response)
     return PartReader(build.config.limits.part, decoder, keeps_text and step.pages is None, step.format)
 
 
