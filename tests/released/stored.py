@@ -2,7 +2,7 @@
 
 At a release, copy the last release's folder, add the new keys to its gateway.yaml, and with the new code on PYTHONPATH:
 
-    python tests/released/stored.py tests/released/VERSION
+    python tests/released/stored.py tests/released/RELEASE
 
 This file imports nothing from `tests`, so that it also runs against another checkout.
 """

@@ -2,7 +2,7 @@
 
 At a release, with that release's code on PYTHONPATH:
 
-    python tests/released/surface.py > tests/released/VERSION/surface.json
+    python tests/released/surface.py > tests/released/RELEASE/surface.json
 
 A surface maps a name to its properties. `A > B` is a part of A, such as a parameter, a flag or a nested key.
 This file imports nothing from `tests`, so that it also runs against another checkout.
@@ -11,8 +11,10 @@ This file imports nothing from `tests`, so that it also runs against another che
 import dataclasses
 import inspect
 import json
+import socket
 import sys
 import tempfile
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
@@ -26,15 +28,37 @@ import gateway.cli
 import gateway.resilience
 from eats.launcher import System
 
-# One request to this gateway gives every metric a sample. The fault answers in the upstream's place, and the Redis
-# socket does not exist.
+# `exercise` gives every metric of this gateway a sample. It is its own upstream, and faults answer for the others.
 EVERY_METRIC = """
 version: 1
 admin: true
-redis: unix://${EATS_DATA_DIR}/absent
-upstreams: {up: {urls: "${MONOLITO_URL}", fault: {status: 500}}}
-routes: [{path: /, proxy: {upstream: up}, cache: {ttl: 1s}, fallback: {body: {}}}]
+access_log: false
+compress: {min_size: 1B}
+limits: {queue_delay: 1ms}
+upstreams:
+  self: {urls: &self "http://${GATEWAY_LISTEN}"}
+  broken: {urls: *self, fault: {status: 504}, breaker: false}
+  canary: {urls: *self, fault: {status: 500}, breaker: {consecutive_failures: 1, cooldown: 1h}}
+  released: {split: {canary: 1000000, self: 1}}
+  mirrored: {urls: *self, mirror: {upstream: broken}}
+  partner: {urls: *self, oauth2: {token_url: "http://${GATEWAY_LISTEN}/ok", client_id: id, client_secret: secret}}
+defaults: {route: {priority: critical}}
+routes:
+  - {path: /ok, respond: {body: {access_token: t, token_type: Bearer}}}
+  - {path: /low, priority: low, respond: {}}
+  - {path: /fallback, proxy: {upstream: broken}, cache: {ttl: 1s}, fallback: {body: {}}}
+  - {path: /limited, rate_limit: {limit: 1, per: 1h}, etag: true, respond: {body: text}}
+  - {path: /split, proxy: {upstream: released, rewrite: /ok}}
+  - {path: /mirror, proxy: {upstream: mirrored, rewrite: /ok}}
+  - {path: /token, compose: {step: {upstream: partner, path: /ok, cache: {ttl: 1h}}}}
+  - path: /write
+    methods: POST
+    compose:
+      first: {upstream: self, method: POST, path: /ok, undo: {path: /ok}}
+      second: {upstream: broken, method: POST, path: /ok, needs: first}
 """
+WITH_REDIS = "{version: 1, admin: true, redis: 'unix://${EATS_DATA_DIR}/absent', routes: [{path: /, respond: {}}]}"
+LAST_TO_APPEAR = ("gateway_shed_requests", "gateway_mirror_calls", "gateway_undos", "gateway_doubts")
 
 
 def breaks(released, current):
@@ -166,19 +190,49 @@ def reasons():
         yield f"reason {reason}", {"status": status}
 
 
-def admin_port(folder):
-    (folder / "gateway.yaml").write_text(EVERY_METRIC)
+@contextmanager
+def serving(folder, text):
+    """Gives the public port's URL, and a client of the admin port."""
+    folder.mkdir()
+    (folder / "gateway.yaml").write_text(text)
     with System.isolated(folder) as system:
         system.start("gateway", config=folder / "gateway.yaml")
         with httpx.Client(base_url=system.url("admin"), trust_env=False, timeout=30) as admin:
-            admin.get(system.url("gateway")).raise_for_status()
-            for page in ("/", "/docs"):  # the OpenAPI document leaves these out
-                if admin.get(page).is_success:
-                    yield f"admin GET {page}", {}
-            yield from _routes(admin.get("/openapi.json").json())
-            for family in text_string_to_metric_families(admin.get("/metrics?scope=fleet").text):
-                for sample in family.samples:
-                    yield f"metric {sample.name}", {"type": family.type, "labels": sorted(sample.labels)}
+            yield httpx.URL(system.url("gateway")), admin
+
+
+def exercise(url, client):
+    for path in ("/fallback", "/limited", "/split", "/mirror", "/token") * 2:
+        client.get(url.join(path))
+    client.post(url.join("/write"))
+    with ExitStack() as stack:  # a burst, some of which waits for longer than `queue_delay`
+        burst = [stack.enter_context(socket.create_connection((url.host, url.port), 30)) for _ in range(200)]
+        for each in burst:
+            each.sendall(b"GET /low HTTP/1.1\r\nHost: test\r\n\r\n")
+        for each in burst:
+            each.recv(1000)
+
+
+def metrics(admin):
+    for family in text_string_to_metric_families(admin.get("/metrics?scope=fleet").text):
+        for sample in family.samples:
+            yield f"metric {sample.name}", {"type": family.type, "labels": sorted(sample.labels)}
+
+
+def admin_port(folder):
+    with serving(folder / "redis", WITH_REDIS) as (_, admin):
+        yield from metrics(admin)
+    with serving(folder / "every", EVERY_METRIC) as (url, admin):
+        for page in ("/", "/docs"):  # the OpenAPI document leaves these out
+            if admin.get(page).is_success:
+                yield f"admin GET {page}", {}
+        yield from _routes(admin.get("/openapi.json").json())
+        for _ in range(50):
+            exercise(url, admin)
+            found = dict(metrics(admin))
+            if all(f"metric {name}_total" in found for name in LAST_TO_APPEAR):
+                break
+        yield from found.items()
 
 
 def _routes(document):

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from eats.launcher import System
 from tests.command import command
 from tests.eats.conftest import connect, log_in
 from tests.released.stored import ADDED, DRILLED, SERVICES
+from tests.released.upgrade import STEPS
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/surface.json"))
 
@@ -20,14 +22,26 @@ def release(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "release")
 
 
-def test_a_configuration_with_every_key_passes_a_strict_check(release, authority):
+@pytest.fixture
+def configuration(release, authority):
     issued = authority.issue_cert("localhost")
     certificate = issued.cert_chain_pems[0]
     certificate.write_to_path(release / "cert.pem")
     issued.private_key_pem.write_to_path(release / "key.pem")
     public_key = x509.load_pem_x509_certificate(certificate.bytes()).public_key()
     (release / "public.pem").write_bytes(public_key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo))
-    result = command("check", release / "gateway.yaml", "--strict")
+    return release / "gateway.yaml"
+
+
+def upgraded(text, steps):
+    for old, new in steps:
+        text = text.replace(old, new)
+    return text
+
+
+def test_a_configuration_with_every_key_passes_a_strict_check_after_the_upgrade_steps(configuration):
+    configuration.write_text(upgraded(configuration.read_text(), STEPS))
+    result = command("check", configuration, "--strict")
     assert result.returncode == 0, result.stdout + result.stderr
 
 
@@ -43,6 +57,8 @@ def test_that_configuration_has_every_key_of_its_release(release):
     document = YAML(typ="safe").load(release / "gateway.yaml")
     names = [name for name in json.loads((release / "surface.json").read_text()) if name.startswith("config > ")]
     assert names
+    # A default or a named step has the keys of an upstream, a route or a step, which are looked for there.
+    names = [name for name in names if not re.match(r"config > (defaults > \w+|steps > \*) > ", name)]
     assert [name for name in names if not has_key(document, name.split(" > ")[1:])] == []
 
 

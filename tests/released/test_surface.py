@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from gateway.admin.metrics import FAMILIES
 from tests.released.surface import breaks, keys, parameters, surface
+from tests.released.upgrade import BREAKS
 
 SNAPSHOTS = sorted(Path(__file__).parent.glob("*/surface.json"))
 
@@ -15,7 +17,15 @@ def current(tmp_path_factory):
 
 @pytest.mark.parametrize("snapshot", SNAPSHOTS, ids=lambda file: file.parent.name)
 def test_nothing_released_was_removed_or_changed(snapshot, current):
-    assert breaks(json.loads(snapshot.read_text()), current) == []
+    assert set(breaks(json.loads(snapshot.read_text()), current)) - BREAKS == set()
+
+
+def test_each_intended_break_is_one(current):
+    assert {found for file in SNAPSHOTS for found in breaks(json.loads(file.read_text()), current)} >= BREAKS
+
+
+def test_a_snapshot_has_every_metric(current):
+    assert [family for family in FAMILIES if not any(name.startswith(f"metric {family}") for name in current)] == []
 
 
 def signature(function):

@@ -1,0 +1,2 @@
+routes:
+  - {path: /included, respond: {status: 204}}

@@ -1,0 +1,2 @@
+def greet(context):
+    return {"greeting": "hello"}

@@ -1,0 +1,7 @@
+"""What CHANGELOG.md asks of those who upgrade. Any other break fails the tests."""
+
+STEPS = []
+"""Edits to a release's gateway.yaml: the text that it has, and the text that replaces it."""
+
+BREAKS = set()
+"""The intended changes to a release's surface, as `surface.breaks` words them."""
