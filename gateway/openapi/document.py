@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from gateway.http.wildcards import wildcard_pattern
 from gateway.openapi.files import Located, SchemaFile, read_file
 
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
@@ -125,7 +126,7 @@ def _fit(documented: str, segments: list[str]) -> tuple[int, ...] | None:
 
 @lru_cache(maxsize=4096)
 def _pattern(segment: str, placeholder: str) -> re.Pattern[str]:
-    return re.compile(".+".join(map(re.escape, re.split(placeholder, segment))), re.DOTALL)
+    return re.compile(wildcard_pattern(re.split(placeholder, segment), "."), re.DOTALL)
 
 
 def read_document(path: Path) -> ApiDocument:

@@ -7,6 +7,7 @@ from pydantic import model_validator
 
 from gateway.http.errors import ClientLeft, error_response
 from gateway.http.messages import Handler, Headers, Request, Response, header
+from gateway.http.wildcards import wildcard_pattern
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import EdgeLayer
 from gateway.schema.types import FieldNameOrAny, Many, MethodOrAny, Section, Wait, checked, default
@@ -39,7 +40,7 @@ class CorsConfig(Section):
     def origin_pattern(self) -> re.Pattern[bytes]:
         """Matches the listed origins as a browser writes them, which is without a default port."""
         origins = (re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", each.lower()) for each in self.origins)
-        return re.compile("|".join(re.escape(each).replace(r"\*", r"[\w.-]+") for each in origins).encode())
+        return re.compile("|".join(wildcard_pattern(each.split("*"), r"[\w.-]") for each in origins).encode())
 
     @model_validator(mode="after")
     def _agrees(self) -> Self:
