@@ -203,3 +203,15 @@ async def test_it_works_with_etag_and_cors_under_another_server(upstream, asgi, 
     again = await fetch(url, "br", if_none_match=response.headers["etag"])
     assert again.status_code == 304
     assert "ETag" in again.headers["access-control-expose-headers"]
+
+
+@pytest.mark.parametrize(
+    ("name", "coding", "status"), [("a.json", "gzip", 200), ("a.json", "identity", 206), ("a.zip", "gzip", 206)]
+)
+async def test_a_date_resumes_only_a_download_that_is_not_compressed(name, coding, status, asgi, proxy, tmp_path):
+    (tmp_path / name).write_bytes(BODY)
+    gateway = await proxy(await asgi(StaticFiles(directory=tmp_path)), top=ON)
+    date = (await fetch(f"{gateway.url}/{name}", coding)).headers["last-modified"]
+    resumed = await fetch(f"{gateway.url}/{name}", coding, range="bytes=100-", if_range=date)
+    assert (resumed.status_code, resumed.content) == (status, BODY if status == 200 else BODY[100:])
+    await eventually(gateway.is_idle)

@@ -48,6 +48,9 @@ class CompressLayer(EdgeLayer[CompressConfig]):
                 return await inner(request)
             choice = negotiate(header(request.headers, b"accept-encoding"))
             response = await inner(_with_original_tags(request, choice))
+            if response.status == 206 and choice is not None and _may_resume_compressed(request, response):
+                response.close()
+                response = await inner(_with_original_tags(_for_the_whole(request), choice))
             content_type = header(response.headers, b"content-type")
             if _COMPRESSIBLE.match(content_type) if content_type else response.status == 304:
                 response.headers = _varying(response.headers)
@@ -101,16 +104,33 @@ def _length(request: Request, response: Response) -> int | None:
     body = response.body
     if request.method == "HEAD" and not (body if isinstance(body, bytes) else body.length):
         declared = header(response.headers, b"content-length") or b""
-        return int(declared) if declared.isdigit() else None
+        return int(declared) if declared.isdigit() and len(declared) <= 20 else None
     return len(body) if isinstance(body, bytes) else body.length
 
 
 def _may_transform(request: Request, response: Response) -> bool:
-    return (
-        response.status not in (204, 205, 206)
-        and not any(name in (b"content-encoding", b"content-range") for name, _ in response.headers)
-        and b"no-transform" not in tokens(header(response.headers + request.headers, b"cache-control"))
-    )
+    is_whole = response.status not in (204, 205, 206) and header(response.headers, b"content-range") is None
+    return is_whole and not _keeps_its_coding(request, response)
+
+
+def _keeps_its_coding(request: Request, response: Response) -> bool:
+    directives = tokens(header(response.headers + request.headers, b"cache-control"))
+    return b"no-transform" in directives or header(response.headers, b"content-encoding") is not None
+
+
+def _may_resume_compressed(request: Request, partial: Response) -> bool:
+    """Whether the client may hold the start of a body that we compressed. A date, unlike a tag, fits every coding."""
+    condition = header(request.headers, b"if-range")
+    if request.method != "GET" or condition is None or condition.endswith(b'"') or _keeps_its_coding(request, partial):
+        return False
+    content_type = header(partial.headers, b"content-type")
+    is_type_unknown = not content_type or content_type.lower().startswith(b"multipart/byteranges")
+    return is_type_unknown or _COMPRESSIBLE.match(content_type or b"") is not None
+
+
+def _for_the_whole(request: Request) -> Request:
+    body = request.body if request.replayable else None  # that of a GET has no meaning (RFC 9110, section 9.3.1)
+    return replace(request, headers=without(request.headers, {b"range", b"if-range"}), body=body)
 
 
 def _varying(headers: Headers) -> Headers:
