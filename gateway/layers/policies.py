@@ -1,26 +1,29 @@
 """`policies`: the user's own policies, on a route or an upstream."""
 
+import asyncio
 import inspect
 from collections import Counter
 from collections.abc import Hashable
 from contextvars import ContextVar
 from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Self
 
 from msgspec.structs import replace
 from pydantic import Field, model_validator
 
 from gateway.compose.python import contained
-from gateway.http.errors import BadStatus, reason_of
+from gateway.http.errors import FAILURES, BadStatus, UpstreamTimeout, reason_of
 from gateway.http.messages import Handler, Request, Response, without
 from gateway.http.streams import Stream
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Layer, Node, Place, RouteLayer
 from gateway.layers.route.fallback import RouteFallbackLayer
 from gateway.layers.worst_case import Case, WorstCase
-from gateway.resilience import Cache, Policy, Rejected
+from gateway.resilience import Cache, Policy, Rejected, TimedOut
+from gateway.resilience.timeout import Countdown
 from gateway.schema.python import Function, reference_to
-from gateway.schema.types import Section, default
+from gateway.schema.types import Duration, Section, default
 
 
 class PolicyConfig(Section):
@@ -30,6 +33,8 @@ class PolicyConfig(Section):
     """A subclass of `gateway.resilience.Policy`, or a function that returns an instance of one."""
     arguments: Annotated[dict[str, Any], Field(alias="with", repr=False)] = default({})
     """The keyword arguments to call it with."""
+    timeout: Duration = default("30s")
+    """The time that it may take for a request, not counting the call that it wraps."""
 
     def create(self) -> Policy:
         policy: Policy = self.python(**deepcopy(self.arguments))
@@ -71,14 +76,17 @@ class _PoliciesLayer(Layer[tuple[PolicyConfig, ...], Handler]):
         return super().read(place) or None
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
+        return _guarded(self._chain(inner, build))
+
+    def _chain(self, inner: Handler, build: BuildContext) -> Handler:
         """A policy keeps its instance across reloads while its `python` and `with` stay, wherever it is in the list."""
         seen: Counter[Hashable] = Counter()
         inner = _noting_outcomes(inner)
         for config in reversed(self.settings):
             key = (type(self).__name__, self.place.name, config.python, repr(sorted(config.arguments.items())))
             seen[key] += 1
-            inner = build.state.get((key, seen[key]), config.create).wrap(inner)
-        return _guarded(inner)
+            inner = _timed(build.state.get((key, seen[key]), config.create), inner, config.timeout)
+        return inner
 
     def describe(self, parent: Node, request: Request) -> None:
         for config in self.settings:  # the arguments' values may be secrets
@@ -88,16 +96,61 @@ class _PoliciesLayer(Layer[tuple[PolicyConfig, ...], Handler]):
         return inner._replace(runs_python=True)
 
 
-_responses: ContextVar[list[Response]] = ContextVar("responses given to policies")
+class _OwnTime(Countdown):
+    """Stands still while a policy waits for the handler that it wraps, which has limits of its own."""
+
+    calls = 0
+
+
+def _timed(policy: Policy, inner: Handler, seconds: float) -> Handler:
+    own_time: ContextVar[_OwnTime] = ContextVar("a policy's own time")
+
+    async def uncounted(request: Request) -> Response:
+        if (countdown := own_time.get(None)) is None:  # a call from a task of the policy's own
+            return await inner(request)
+        countdown.calls += 1
+        countdown.pause()
+        try:
+            return await inner(request)
+        finally:
+            countdown.calls -= 1
+            if not countdown.calls:
+                countdown.resume()
+
+    handler = policy.wrap(uncounted)
+
+    async def timed(request: Request) -> Response:
+        with _OwnTime(seconds, lambda: UpstreamTimeout("A policy timed out.")) as countdown:
+            token = own_time.set(countdown)
+            try:
+                return await handler(request)
+            finally:
+                own_time.reset(token)
+
+    return timed
+
+
+@dataclass(slots=True)
+class _Outcomes:
+    """What became of the calls that a list of policies let through, for one request."""
+
+    responses: list[Response] = field(default_factory=list)
+    was_cancelled: bool = False
+
+
+_outcomes: ContextVar[_Outcomes] = ContextVar("outcomes given to policies")
 
 
 def _noting_outcomes(handler: Handler) -> Handler:
     async def noted(request: Request) -> Response:
-        given = _responses.get([])
+        outcomes = _outcomes.get(None) or _Outcomes()
         try:
-            given.append(response := await handler(request))
+            outcomes.responses.append(response := await handler(request))
         except BadStatus as error:
-            given.append(error.response)
+            outcomes.responses.append(error.response)
+            raise
+        except asyncio.CancelledError:
+            outcomes.was_cancelled = True
             raise
         return response
 
@@ -108,8 +161,8 @@ def _guarded(handler: Handler) -> Handler:
     """Closes each response that the policies were given and did not pass on, so that a bug in one leaks no permit."""
 
     async def guarded(request: Request) -> Response:
-        given: list[Response] = []
-        token, passed_on = _responses.set(given), None
+        outcomes = _Outcomes()
+        token, passed_on = _outcomes.set(outcomes), None
         try:
             with contained():
                 passed_on = _checked_copy(await handler(request), request)
@@ -118,8 +171,8 @@ def _guarded(handler: Handler) -> Handler:
             passed_on = error.response
             raise
         finally:
-            _responses.reset(token)
-            for response in given:
+            _outcomes.reset(token)
+            for response in outcomes.responses:
                 if passed_on is None or response.body is not passed_on.body:
                     response.close()
 
@@ -134,15 +187,46 @@ def _checked_copy(response: object, request: Request) -> Response:
     return replace(response, headers=without(response.headers, {b"content-length"} if is_whole else set()))
 
 
+class _Uncovered(Exception):
+    """Carries a failure past the route's fallback."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 class RoutePoliciesLayer(_PoliciesLayer, RouteLayer[tuple[PolicyConfig, ...]]):
-    """The route's fallback is inside this layer, so it is applied here once more, for the policies' own failures."""
+    """The route's fallback is inside this layer, so it is applied here once more, for a call that a policy timed out.
+
+    It covers no other failure of a policy. One may be a guard, and the fallback would serve a caller it had not passed.
+    """
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
-        handler = super().wrap(inner, build)
-        return self._fallback.wrap(handler, build) if self._fallback else handler
+        if self._fallback is None:
+            return super().wrap(inner, build)
+        chain = self._chain(inner, build)
+
+        async def sorting_failures(request: Request) -> Response:
+            try:
+                return await chain(request)
+            except FAILURES as error:
+                if isinstance(error, BadStatus) and error.response in _outcomes.get().responses:  # from inside
+                    raise
+                if isinstance(error, TimedOut) and _outcomes.get().was_cancelled:
+                    raise
+                raise _Uncovered(error) from None
+
+        covered = self._fallback.wrap(_guarded(sorting_failures), build)
+
+        async def call(request: Request) -> Response:
+            try:
+                return await covered(request)
+            except _Uncovered as carrier:
+                raise carrier.error from carrier.error.__cause__
+
+        return call
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
-        return super().worst_case(inner if self._fallback else inner.failing_with("rejected"), case)
+        return super().worst_case(inner.failing_with("rejected", "timeout"), case)
 
     @property
     def _fallback(self) -> RouteFallbackLayer | None:
@@ -150,7 +234,7 @@ class RoutePoliciesLayer(_PoliciesLayer, RouteLayer[tuple[PolicyConfig, ...]]):
 
 
 class UpstreamPoliciesLayer(_PoliciesLayer):
-    reasons = ("rejected",)
+    reasons = ("rejected", "timeout")
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
         handler, count = super().wrap(inner, build), build.counter(self.place.name)

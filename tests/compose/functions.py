@@ -36,3 +36,7 @@ async def cancels_async(context):
 
 def stops(context):
     next(iter(()))
+
+
+async def hangs_async(context):
+    await asyncio.Event().wait()

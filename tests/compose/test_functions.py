@@ -9,6 +9,7 @@ import pytest
 from gateway.compose.threads import MAX_THREADS
 from tests.compose import functions
 from tests.paths import ROOT
+from tests.virtual import Service, composed, virtual
 from tests.wire import eventually
 
 ROUTES = f"""
@@ -47,3 +48,23 @@ async def test_a_functions_threads_serve_again_once_they_are_free(serve):
             break
         await asyncio.sleep(0.01)
     assert status == 200
+
+
+HANGS = f"{{python: '{functions.__name__}:hangs_async'}}"
+
+
+@pytest.mark.parametrize(
+    ("steps", "route"),
+    [
+        (f"a: {HANGS}", ""),
+        (f"a: {{upstream: down, path: /, fallback: {HANGS}}}", ""),
+        ("a: {upstream: down, path: /, fallback: {}}", f"response: {HANGS},"),
+    ],
+    ids=["step", "fallback", "response"],
+)
+@pytest.mark.parametrize(("deadline", "seconds", "reason"), [("", 10, "timeout"), ("deadline: 1m", 60, "deadline")])
+@virtual
+async def test_a_function_that_hangs_has_ten_seconds_or_the_routes_deadline(steps, route, deadline, seconds, reason):
+    response = await composed(steps, route + deadline, down=Service({}, 500)).get()
+    assert (response.status, response.json()["reason"]) == (504, reason)
+    assert response.seconds == pytest.approx(seconds)

@@ -67,3 +67,16 @@ class Numbered(Policy):
 
     async def wrap(self, call):
         return call
+
+
+class Hangs(Policy):
+    def __init__(self, after=False):
+        self.after = after
+
+    def wrap(self, call):
+        async def hang(request):
+            if self.after:
+                await call(request)
+            await asyncio.Event().wait()
+
+        return hang

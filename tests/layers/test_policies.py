@@ -43,10 +43,43 @@ async def test_a_policy_changes_both_messages_and_its_rejection_is_a_503(place):
     assert b"secret" not in refused.body
 
 
-@everywhere
+@pytest.mark.parametrize("fallback", ["{body: [1]}", "{upstream: spare}"])
+@pytest.mark.parametrize(
+    ("policies", "reason"),
+    [
+        (quota(0), "rejected"),
+        (f"{{python: '{OWN}:Hangs'}}", "timeout"),
+        (f"{{python: '{OWN}:Hangs', with: {{after: true}}}}", "timeout"),
+        (f"{{python: 'gateway.resilience:Timeout', with: {{seconds: 1}}}}, {{python: '{OWN}:Hangs'}}", "timeout"),
+    ],
+)
 @virtual
-async def test_a_routes_fallback_covers_a_rejection(place):
-    response = await Simulated(place(quota(0), "fallback: {body: [1]}"), up=Service({})).get()
+async def test_no_fallback_serves_a_caller_that_a_routes_policy_did_not_pass(policies, reason, fallback):
+    spare = Service({})
+    route = f"{{path: /, proxy: {{upstream: up}}, fallback: {fallback}, policies: [{policies}]}}"
+    response = await Simulated(f"routes: [{route}]", up=Service({}), spare=spare).get()
+    assert response.json()["reason"] == reason
+    assert not spare.requests
+
+
+@virtual
+async def test_a_routes_fallback_covers_a_call_that_a_policy_timed_out():
+    text = PLACES["route"]("{python: 'gateway.resilience:Timeout', with: {seconds: 0.5}}", "fallback: {body: [1]}")
+    assert (await Simulated(text, up=Service({}, delay=1)).get()).json() == [1]
+
+
+@everywhere
+@pytest.mark.parametrize(("more", "seconds"), [("", 30), ("timeout: 2s", 2), ("timeout: 2s, with: {after: true}", 6)])
+@virtual
+async def test_a_policy_that_hangs_times_out_and_the_call_that_it_wraps_is_not_counted(place, more, seconds):
+    response = await Simulated(place(f"{{python: '{OWN}:Hangs', {more}}}"), up=Service({}, delay=4)).get()
+    assert (response.status, response.json()["reason"]) == (504, "timeout")
+    assert response.seconds == pytest.approx(seconds)
+
+
+@virtual
+async def test_a_routes_fallback_covers_a_rejection_by_an_upstreams_policy():
+    response = await Simulated(PLACES["upstream"](quota(0), "fallback: {body: [1]}"), up=Service({})).get()
     assert response.json() == [1]
     assert response.header("gateway-degraded") == "up;reason=rejected;source=fallback"
 

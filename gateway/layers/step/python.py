@@ -7,7 +7,7 @@ from typing import Any, Self
 from gateway.compose.parts import NOTHING
 from gateway.compose.python import from_function
 from gateway.compose.shape import Shape
-from gateway.compose.state import StepCall, StepHandler
+from gateway.compose.state import CompositionState, StepCall, StepHandler
 from gateway.compose.step import Builder, from_template
 from gateway.http.errors import FAILURE_REASONS, UpstreamTimeout
 from gateway.http.messages import Request
@@ -15,13 +15,16 @@ from gateway.layers.context import BuildContext
 from gateway.layers.layer import DrillPhase, Node, StepLayer
 from gateway.layers.needs import StepNeeds
 from gateway.layers.worst_case import Case, WorstCase
-from gateway.resilience.deadline import enforce_deadline
+from gateway.resilience.deadline import enforce_deadline, time_left
 from gateway.resilience.timeout import Countdown
 from gateway.schema.python import Function, reference_to
 from gateway.schema.types import Section, duration_text
+from gateway.templates.expression import Scope
 from gateway.templates.template import Template
 from gateway.values.needs import DECODED, Needs, of_field, union
 
+DEFAULT_TIMEOUT = 10.0
+"""Seconds for a function that the file gives no time of its own."""
 GRACE = 0.1
 """Seconds past the deadline for a fallback or response function that starts at it, because a step ran out of time."""
 
@@ -36,7 +39,17 @@ def builder_for(written: Any, inputs: Collection[str], build: BuildContext) -> B
     """Compile a `fallback` or a `response`, which is a template or a function."""
     if not isinstance(written, PythonConfig):
         return from_template(Template(written))
-    return enforce_deadline(from_function(written.python, inputs, build.handler, build.config.limits.part), GRACE)
+    function = from_function(written.python, inputs, build.handler, build.config.limits.part)
+
+    async def timed(state: CompositionState, scope: Scope, reason: str | None) -> Any:
+        with Countdown(DEFAULT_TIMEOUT if time_left() == math.inf else None, _timed_out):
+            return await function(state, scope, reason)
+
+    return enforce_deadline(timed, GRACE)
+
+
+def _timed_out() -> UpstreamTimeout:
+    return UpstreamTimeout("A function timed out.")
 
 
 def builder_needs(written: Any, inputs: Collection[str], wanted: Needs) -> Needs:
@@ -60,14 +73,19 @@ class PythonLayer(StepLayer[Callable[..., Any]]):
     reasons = FAILURE_REASONS  # the function may call any upstream
     _is_timed = True
 
+    @property
+    def _timeout(self) -> float:
+        """A deadline is not enough by itself, since a step with `wait` outlives it."""
+        return self.step.timeout or max(DEFAULT_TIMEOUT, self.route.deadline or 0)
+
     def wrap(self, inner: StepHandler, build: BuildContext) -> StepHandler:
         step = self.step
         function = from_function(self.settings, step.inputs, build.handler, build.config.limits.part)
         shape = Shape(step.pick, merged=self.route.merges and step.into is True)
-        timeout = step.timeout if self._is_timed else None
+        timeout = self._timeout if self._is_timed else None
 
         async def compute(call: StepCall) -> Any:
-            with Countdown(timeout, UpstreamTimeout):
+            with Countdown(timeout, _timed_out):
                 value = await function(call.state, call.scope, None)
             return NOTHING if value is None else shape.apply(value)
 
@@ -77,15 +95,10 @@ class PythonLayer(StepLayer[Callable[..., Any]]):
         return StepNeeds(_function_needs(self.step.inputs))
 
     def describe(self, parent: Node, request: Request) -> None:
-        timeout = {"timeout": duration_text(self.step.timeout)} if self.step.timeout else {}
-        parent.add("python", {"function": reference_to(self.settings), **timeout})
+        parent.add("python", {"function": reference_to(self.settings), "timeout": duration_text(self._timeout)})
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
-        worst = WorstCase(seconds=self.step.timeout or math.inf, runs_python=True)
-        if min(worst.seconds, case.deadline) < math.inf:
-            return worst
-        remedy = "give the step a `timeout`, or the route a `deadline`"
-        return worst.warning("unbounded_wait", case.keys, "nothing limits how long this function takes", remedy)
+        return WorstCase(seconds=self._timeout, runs_python=True)
 
     def in_drill(self, phase: DrillPhase) -> Self:
         self._is_timed = phase == "replay"
