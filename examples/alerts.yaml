@@ -42,7 +42,7 @@ groups:
         expr: min by (job) (gateway_redis_up) == 0
         for: 2m
         labels: {severity: warning}
-        annotations: {summary: "Rate limits are per process, because Redis does not answer."}
+        annotations: {summary: "Rate limits are per machine, because Redis does not answer."}
       # It fires until each one is resolved. A failed undo is in doubt too, so it needs no rule of its own.
       - alert: GatewayWritesInDoubt
         expr: max by (job) (gateway_unresolved_doubts) > 0

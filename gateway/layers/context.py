@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from gateway.cluster.redis import Redis
@@ -56,6 +57,8 @@ class BuildContext:
     """Empty until the routes are built, so only edge layers can use it."""
     journals: list[Journal] = field(default_factory=list)
     """The journal of writes, if a route needs it."""
+    folder: Path | None = None
+    """The folder that this process shares with the other workers, if there are any."""
 
     def handler(self, upstream: str) -> Handler:
         if upstream not in self.handlers:

@@ -21,6 +21,7 @@ LIMITED = """
 def patient(monkeypatch):
     """A busy test machine must not pass for a slow Redis."""
     monkeypatch.setattr("gateway.cluster.redis.TIMEOUT", 1.5)
+    monkeypatch.setattr("gateway.cluster.redis.SILENCE", 1.5)
     monkeypatch.setattr("gateway.cluster.redis.RETRY_INTERVAL", 0.05)
 
 
@@ -45,6 +46,7 @@ async def test_without_redis_limits_are_local_and_that_is_logged_once(redis, ser
     assert await admitted(replicas, b"before") == 10
     redis.kill() if outage == "killed" else redis.process.send_signal(signal.SIGSTOP)
     assert await admitted(replicas, b"during") == 20
+    assert [(await replica.get("/", "GET", b"X-Key: before")).status for replica in replicas] == [429, 429]
     await redis.start() if outage == "killed" else redis.process.send_signal(signal.SIGCONT)
     while caplog.text.count("Redis is back") < 2:
         await asyncio.gather(*(replica.get() for replica in replicas))
@@ -142,7 +144,8 @@ async def test_after_a_failover_writes_reach_the_new_primary(relayed, patient, p
     assert "ReadOnlyError" in caplog.text
 
 
-async def test_a_connection_that_takes_longer_than_a_command_may_is_still_made(relayed):
+async def test_a_connection_that_takes_longer_than_a_command_may_is_still_made(relayed, monkeypatch):
+    monkeypatch.setattr("gateway.cluster.redis.SILENCE", 0.25)
     relay, client = relayed
     relay.gate.clear()
     with pytest.raises(RedisDown):
@@ -164,3 +167,48 @@ async def test_a_connection_that_redis_closed_while_idle_is_no_outage(relayed, p
     await client.command("CLIENT", "KILL", "TYPE", "normal", "SKIPME", "no")
     await relay.tasks[0]
     assert await client.command("PING") == b"PONG"
+
+
+@pytest.fixture
+async def single(redis, monkeypatch):
+    """A client with one connection. `BLPOP` keeps that busy for as long as a test likes."""
+    monkeypatch.setattr("gateway.cluster.redis.MAX_CONNECTIONS", 1)
+    client = Redis(redis.url)
+    await once_it_is_back(client, "CONFIG", "SET", "hz", 500)
+    yield client
+    await client.close()
+
+
+async def test_the_wait_for_a_connection_is_no_outage_and_keeps_the_order(single, patient):
+    slow = [single.command("BLPOP", "nothing", 0.02) for _ in range(90)]  # longer in all than either timeout
+    results = await asyncio.gather(*slow, *(single.command("INCR", "n") for _ in range(4000)))
+    assert results[90:] == list(range(1, 4001))
+
+
+async def test_a_command_that_waits_too_long_fails_alone(single, patient, monkeypatch):
+    monkeypatch.setattr("gateway.cluster.redis.MAX_WAIT", 0.01)
+    slow, late = await asyncio.gather(
+        single.command("BLPOP", "nothing", 0.8), single.command("INCR", "n"), return_exceptions=True
+    )
+    assert (slow, isinstance(late, RedisDown), single.is_down) == (None, True, False)
+    assert await single.command("INCR", "n") == 1
+
+
+async def test_a_frozen_redis_fails_every_waiting_command_with_the_first(single, redis, monkeypatch):
+    for name in ("SILENCE", "MAX_WAIT"):
+        monkeypatch.setattr(f"gateway.cluster.redis.{name}", 3600)
+    redis.process.send_signal(signal.SIGSTOP)
+    async with asyncio.timeout(30):
+        results = await asyncio.gather(*(single.command("PING") for _ in range(1000)), return_exceptions=True)
+    assert {type(result) for result in results} == {RedisDown}
+    assert single.is_down
+
+
+async def test_commands_that_are_cancelled_lose_no_connection(single, patient):
+    for turns in range(12):
+        commands = [asyncio.create_task(single.command("PING")) for _ in range(3)]
+        commands[0].add_done_callback(lambda _, second=commands[1]: second.cancel())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        commands[0].cancel()
+        assert (await asyncio.gather(*commands, return_exceptions=True))[2] == b"PONG"

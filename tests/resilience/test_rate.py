@@ -36,6 +36,8 @@ async def test_a_pause_saves_up_no_more_than_the_burst():
 
 
 @virtual
-async def test_each_key_has_a_bucket_and_the_least_recent_is_forgotten():
+async def test_a_flood_of_new_keys_refills_no_bucket():
     call = RateLimit(1, 60, key=lambda key: key, max_keys=2).wrap(echo)
-    assert await admitted(call, *"ababcba") == list("abca")
+    assert await admitted(call, *range(20), *range(20)) == list(range(20))
+    await asyncio.sleep(60)
+    assert await admitted(call, *range(20)) == list(range(20))

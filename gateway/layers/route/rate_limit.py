@@ -6,7 +6,8 @@ Responses say what is left in RateLimit-Policy and RateLimit (draft-ietf-httpapi
 import asyncio
 import math
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, TypeAdapter, WrapValidator, model_validator
@@ -20,7 +21,7 @@ from gateway.layers.context import BuildContext
 from gateway.layers.layer import Node, Place, RouteLayer
 from gateway.layers.worst_case import Case, WorstCase
 from gateway.resilience import RateLimited
-from gateway.resilience.rate import Bucket, BucketStore, take
+from gateway.resilience.rate import Bucket, BucketStore, Taken, take
 from gateway.schema.types import Count, Duration, Name, Section, checked, default
 from gateway.templates.expression import BadValue
 from gateway.templates.url import whole_expression
@@ -89,10 +90,12 @@ RateLimits = Annotated[RateLimitConfig | _Several, WrapValidator(_one_or_several
 
 
 def disagreements(routes: Sequence["RouteConfig"]) -> Iterator[tuple[int, str]]:
-    """The index of each route that gives a shared limit other settings than its first route did, and a message."""
+    """The index of each route whose limit disagrees with its `auth`, or with a route that shares it, and a message."""
     first: dict[str, tuple[str, dict[str, Any]]] = {}
     for index, route in enumerate(routes):
         for limit in route.rate_limits:
+            if route.auth and route.auth.cookie and limit.key == f"cookie:{route.auth.cookie}":
+                yield index, f'`auth` removes the cookie {route.auth.cookie} from the request; use key: "claim:sub"'
             if limit.name is None:
                 continue
             own = limit.model_dump(mode="json") | limit.implied
@@ -113,8 +116,8 @@ class _Limit:
         by_issuer = config.key == "claim:sub" and bool(config.name or (route.auth and route.auth.has_several_sources))
         self._identify = None if config.key == "global" else caller_id(config.key, by_issuer)
         self._from_claims = whole_expression(config.limit) if isinstance(config.limit, str) else None
-        settings = (config.limit, config.per, config.burst or config.limit, config.key, by_issuer)
-        self._store = build.state.get(("rate", self.scope, settings), BucketStore)
+        self.identity = (self.scope, config.limit, config.per, config.burst or config.limit, config.key, by_issuer)
+        self._store = build.state.get(("rate", self.identity), BucketStore)
         self._window = math.ceil(config.per)  # the header takes whole seconds
 
     def bucket(self, request: Request) -> Bucket:
@@ -139,6 +142,34 @@ class _Limit:
         return b"%b;r=%d;t=%d" % (self._label, left, math.ceil(backlog - 1e-6 if left else bucket.wait(backlog)))
 
 
+def _taker(limits: Sequence[_Limit], build: BuildContext) -> Callable[[Sequence[Bucket]], Awaitable[Taken]]:
+    """The function takes from the buckets that are shared most widely: in Redis, among workers, or in this process."""
+    scopes, cluster = [limit.scope for limit in limits], build.redis
+    take_here = _take_in_process
+    if build.folder is not None:
+        from gateway.cluster.machine_buckets import BucketFile, take_among_workers  # it needs a Unix
+
+        files = [
+            build.state.get(("rate file", limit.identity), partial(BucketFile, build.folder, limit.identity))
+            for limit in limits
+        ]
+
+        async def take_here(buckets: Sequence[Bucket], decided: Taken | None = None) -> Taken:
+            return await take_among_workers(files, buckets, decided) or await _take_in_process(buckets, decided)
+
+    if cluster is None:
+        return take_here
+
+    async def take_everywhere(buckets: Sequence[Bucket]) -> Taken:
+        return await take_here(buckets, await take_shared(cluster, scopes, buckets))
+
+    return take_everywhere
+
+
+async def _take_in_process(buckets: Sequence[Bucket], decided: Taken | None = None) -> Taken:
+    return take(buckets, asyncio.get_running_loop().time(), decided)
+
+
 class RateLimitLayer(RouteLayer[tuple[RateLimitConfig, ...]]):
     key = "rate_limit"
     reasons = ("rate_limited",)
@@ -149,7 +180,7 @@ class RateLimitLayer(RouteLayer[tuple[RateLimitConfig, ...]]):
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
         limits = [_Limit(config, position, self.route, build) for position, config in enumerate(self.settings)]
-        scopes, cluster = [limit.scope for limit in limits], build.redis
+        take_from = _taker(limits, build)
         meter = build.metrics.route(self.route.name) if build.metrics else None
 
         def refusal(buckets: list[Bucket], backlogs: list[float]) -> RateLimited:
@@ -161,8 +192,7 @@ class RateLimitLayer(RouteLayer[tuple[RateLimitConfig, ...]]):
 
         async def limited(request: Request) -> Response:
             buckets = [limit.bucket(request) for limit in limits]
-            shared = cluster and await take_shared(cluster, scopes, buckets)
-            admitted, backlogs = shared or take(buckets, asyncio.get_running_loop().time())
+            admitted, backlogs = await take_from(buckets)
             headers: Headers = [
                 (b"ratelimit-policy", b", ".join(map(_Limit.policy, limits, buckets))),
                 (b"ratelimit", b", ".join(map(_Limit.state, limits, buckets, backlogs))),
