@@ -13,6 +13,11 @@ Claims: TypeAlias = dict[str, Any]
 _SPACE_SEPARATED = ("scope", "scp")  # RFC 8693, section 4.2, and Microsoft Entra's name for it
 
 
+def is_scope(name: str) -> bool:
+    """Whether the claim's text is a list, with spaces between its members."""
+    return name.rpartition(".")[2] in _SPACE_SEPARATED
+
+
 def claim(claims: Claims, name: str) -> Any:
     """The claim of this name, which may be a URL. If there is none, dots lead into nested objects."""
     return claims[name] if name in claims else _nested(claims, name.split("."))
@@ -24,9 +29,9 @@ def _nested(value: Any, names: Sequence[str]) -> Any:
     return value
 
 
-def _members(value: Any, is_scope: bool) -> set[str]:
+def _members(value: Any, splits: bool) -> set[str]:
     """A claim's values as text, since a value from the environment has no other type."""
-    if is_scope and isinstance(value, str):
+    if splits and isinstance(value, str):
         return set(value.split(" "))
     members = value if isinstance(value, list) else [value]
     return {as_text(member) for member in members if not isinstance(member, dict | list | None)}
@@ -46,8 +51,7 @@ class Access:
 
     def allows(self, claims: Claims) -> bool:
         has_claims = all(
-            _members(claim(claims, name), name.rpartition(".")[2] in _SPACE_SEPARATED).intersection(allowed)
-            for name, allowed in self.claims
+            _members(claim(claims, name), is_scope(name)).intersection(allowed) for name, allowed in self.claims
         )
         return has_claims and (not self.roles or self._granted(claims).issuperset(self.roles))
 

@@ -1,10 +1,11 @@
 """Finds a request's token (RFC 6750, section 2).
 
 A token from a cookie or the query is put in the Authorization header. Everything further in, such as the cache's key
-and rules, `forward_headers` and the upstream, then has one place to look, and no URL holds a secret.
+and rules, `forward_headers` and the upstream, then has one place to look, and neither the URL nor Cookie holds it.
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from urllib.parse import unquote_to_bytes
 
@@ -41,6 +42,21 @@ def cookie(headers: Headers, name: str) -> bytes:
     return next((pair.removeprefix(prefix).strip(b'"') for pair in pairs if pair.startswith(prefix)), b"")
 
 
+def without_cookies(headers: Headers, names: Collection[bytes]) -> Headers:
+    """The headers without any cookie of these names. The other cookies stay as they were written."""
+    kept = []
+    for key, value in headers:
+        if key != b"cookie":
+            kept.append((key, value))
+        elif rest := b";".join(pair for pair in value.split(b";") if _cookie_name(pair) not in names).strip(b"; "):
+            kept.append((key, rest))
+    return kept
+
+
+def _cookie_name(pair: bytes) -> bytes:
+    return pair.partition(b"=")[0].strip()
+
+
 @dataclass(frozen=True)
 class TokenSources:
     """The Authorization header, then the query parameter, then the cookie."""
@@ -54,7 +70,9 @@ class TokenSources:
 
     def find(self, request: Request, optional: bool) -> tuple[bytes | None, Request]:
         """The token, or None for a guest, and the request to pass on. Raises ClientError."""
-        token = b""
+        token, sent_as = b"", request
+        if self.cookie:
+            request = replace(request, headers=without_cookies(request.headers, {self.cookie.encode()}))
         if self.query:
             token, query = take_parameter(request.query, self.query)
             request = replace(request, query=query)
@@ -62,7 +80,7 @@ class TokenSources:
         scheme, _, sent = (authorization or b"").partition(b" ")
         if scheme.lower() == b"bearer":
             return sent.strip(), request
-        if token := token or self._from_cookie(request):
+        if token := token or self._from_cookie(sent_as):
             if not re.fullmatch(rb"[!-~]+", token):
                 raise unauthorized("The token is not valid.")
             headers = [*without(request.headers, {b"authorization"}), (b"authorization", b"Bearer " + token)]

@@ -6,13 +6,14 @@ import logging
 import math
 import ssl
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from cryptography.x509 import load_pem_x509_certificate
-from jwt import PyJWK, PyJWKSet, PyJWTError, get_algorithm_by_name
+from jwt import PyJWK, PyJWTError, get_algorithm_by_name
 
 from gateway.http.errors import ClientError
 from gateway.upstream.fetch import fetch_json
@@ -20,8 +21,13 @@ from gateway.upstream.fetch import fetch_json
 log = logging.getLogger("gateway.auth")
 
 MAX_AGE = 300
+"""Seconds after which a key set decides nothing until the issuer has been asked again."""
+REFRESH_AGE = 240
+"""From this age it is fetched in the background, so that under steady traffic no request waits."""
+OUTAGE_WAIT = 0.5
+"""Seconds that a fetch may hold up tokens with a known key, once the issuer has failed."""
 MIN_FETCH_INTERVAL = 5
-"""Minimum seconds between fetches, however many tokens have an unknown key ID."""
+"""Minimum seconds between fetches, however many tokens fit no key."""
 
 
 def load_key(source: bytes | str, algorithms: Sequence[str]) -> Any:
@@ -41,39 +47,50 @@ def _public_key(pem: bytes) -> Any:
     return load_pem_x509_certificate(pem).public_key() if b"BEGIN CERTIFICATE" in pem else load_pem_public_key(pem)
 
 
+def _signing_keys(document: Any) -> list[PyJWK]:
+    """A set with no usable key is still the issuer's answer: it has withdrawn the old ones. Raises ValueError."""
+    if not (isinstance(document, dict) and isinstance(document.get("keys"), list)):
+        raise ValueError("the answer is not a key set")
+    keys = []
+    for entry in document["keys"]:
+        with suppress(PyJWTError, UnsupportedAlgorithm, ValueError, TypeError, KeyError, AttributeError):
+            keys.append(PyJWK(entry))  # RFC 7517, section 5: a key that is not understood is ignored
+    return [key for key in keys if key.public_key_use in (None, "sig")]
+
+
 class KeySet:
     def __init__(self, url: str, tls: ssl.SSLContext | None = None) -> None:
         self._url = url
         self._tls = tls
         self._keys: list[PyJWK] | None = None
-        self._fetched_at = self._tried_at = -math.inf
+        self._fetched_at = self._tried_at = self._failed_at = -math.inf
         self._fetch: asyncio.Task[None] | None = None
-        self._failing = False
 
-    async def find(self, key_id: str | None) -> list[Any]:
-        """Return the keys that may have signed a token. Waits for a fetch only if the key ID is unknown."""
+    async def find(self, key_id: str | None, none_fit: bool) -> list[Any]:
+        """Return the keys that may have signed a token. Raises ClientError if no key set has ever been fetched."""
         now = asyncio.get_running_loop().time()
-        found = self._with_id(key_id)
-        if (not found or now - self._fetched_at > MAX_AGE) and now - self._tried_at > MIN_FETCH_INTERVAL:
+        age = now - self._fetched_at
+        must_ask = none_fit or self._keys is None
+        if (must_ask or age > REFRESH_AGE) and self._fetch is None and now - self._tried_at > MIN_FETCH_INTERVAL:
             self._tried_at = now
             self._fetch = asyncio.create_task(self._refresh(now), context=contextvars.Context())
-        if not found and self._fetch is not None:
-            await asyncio.shield(self._fetch)
-            found = self._with_id(key_id)
+        if self._fetch is not None and (must_ask or age > MAX_AGE):
+            if must_ask or now - self._failed_at > MAX_AGE:
+                await asyncio.shield(self._fetch)
+            elif (left := self._tried_at + OUTAGE_WAIT - now) > 0:
+                await asyncio.wait([self._fetch], timeout=left)
         if self._keys is None:
             raise ClientError("keys_unavailable", headers=[(b"retry-after", b"%d" % MIN_FETCH_INTERVAL)])
-        return found
-
-    def _with_id(self, key_id: str | None) -> list[Any]:
-        return [key.key for key in self._keys or () if key_id is None or key.key_id == key_id]
+        return [key.key for key in self._keys if key_id is None or key.key_id == key_id]
 
     async def _refresh(self, now: float) -> None:
         try:
-            keys = PyJWKSet.from_dict(await fetch_json(self._url, self._tls)).keys
-        except (OSError, ValueError, TypeError, AttributeError, PyJWTError) as error:
-            if not self._failing:
+            self._keys = _signing_keys(await fetch_json(self._url, self._tls))
+        except (OSError, ValueError, RecursionError) as error:
+            if self._failed_at == -math.inf:
                 log.warning("the key set at %s cannot be read: %r", urlsplit(self._url).hostname, error)
-            self._failing = True
+            self._failed_at = now
         else:
-            self._keys = [key for key in keys if key.public_key_use in (None, "sig")]
-            self._fetched_at, self._failing = now, False
+            self._fetched_at, self._failed_at = now, -math.inf
+        finally:
+            self._fetch = None

@@ -9,8 +9,8 @@ import jwt
 from gateway.auth.access import Access, Claims
 from gateway.auth.credentials import unauthorized
 
-Keys: TypeAlias = Callable[[str | None], Awaitable[Sequence[Any]]]
-"""From a token's key id to the keys that may have signed it."""
+Keys: TypeAlias = Callable[[str | None, bool], Awaitable[Sequence[Any]]]
+"""From a token's key id to the keys that may have signed it. The flag says that those given before did not fit."""
 
 _DETAILS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "The token has expired.",
@@ -22,8 +22,8 @@ _DETAILS: dict[type[Exception], str] = {
 
 
 def one_key(key: Any) -> Keys:
-    async def keys(key_id: str | None) -> Sequence[Any]:
-        return [key]
+    async def keys(key_id: str | None, none_fit: bool) -> Sequence[Any]:
+        return [] if none_fit else [key]
 
     return keys
 
@@ -39,7 +39,15 @@ class Issuer:
     """What the route requires of this issuer's tokens."""
 
     async def decode(self, token: bytes) -> Claims:
-        for key in await self.keys(jwt.get_unverified_header(token).get("kid")):
+        key_id = jwt.get_unverified_header(token).get("kid")
+        keys = await self.keys(key_id, False)
+        try:
+            return self._decode(token, keys)
+        except jwt.InvalidSignatureError:  # the issuer may have a new key, with no id or under the old one
+            return self._decode(token, [key for key in await self.keys(key_id, True) if key not in keys])
+
+    def _decode(self, token: bytes, keys: Sequence[Any]) -> Claims:
+        for key in keys:
             try:
                 return jwt.decode(
                     token,

@@ -80,7 +80,7 @@ async def test_credentials_reach_the_upstream_and_not_the_file(cli, upstream):
         upstreams: {{a: {{urls: "{server.url}"}}}}
         routes:
           - path: /me
-            auth: {{jwks_url: "{server.url}/keys"}}
+            auth: {{jwks_url: "{server.url}/keys", issuer: any}}
             forward_headers: Authorization
             compose:
               one: {{upstream: a, path: "/{{{{ claims.sub }}}}?api_key=hunter2-a"}}

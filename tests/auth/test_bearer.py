@@ -109,10 +109,8 @@ async def test_a_key_set_is_followed_as_it_rotates_and_outlives_an_outage(serve,
     async def ask(name):
         return (await gateway.get("/", "GET", b"Authorization: " + token(keys[name], "ES256", name).encode())).status
 
-    issuer = await upstream(reply(500))
-    gateway = await serve(
-        f"routes: [{{path: /, respond: {{}}, auth: {{jwks_url: '{issuer.url}', algorithms: ES256, audience: api}}}}]"
-    )
+    issuer, rest = await upstream(reply(500)), "issuer: us, algorithms: ES256, audience: api"
+    gateway = await serve(f"routes: [{{path: /, respond: {{}}, auth: {{jwks_url: '{issuer.url}', {rest}}}}}]")
     assert await asyncio.gather(*map(ask, "abcabc")) == [503] * 6
     assert len(issuer.requests) == 1
     monkeypatch.setattr("gateway.auth.keys.MIN_FETCH_INTERVAL", -1)

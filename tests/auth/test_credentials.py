@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from websockets.asyncio.client import connect
 from websockets.asyncio.server import serve as serve_websockets
@@ -7,6 +5,7 @@ from websockets.exceptions import InvalidStatus
 
 from gateway.analysis.drill.redact import query_without_secrets
 from gateway.analysis.openapi import add_routes
+from gateway.config import ConfigError
 from tests.auth.tokens import SECRET, guarded, token
 from tests.virtual import Service, Simulated, load, virtual
 
@@ -75,17 +74,16 @@ async def test_a_cache_in_front_is_told_to_keep_users_apart():
         ("/", {}, 200),
         ("/?t=", {"cookie": "sid="}, 200),
         ("/", {"authorization": token()}, 200),
-        ("/", {"authorization": token(roles=None)}, 403),
         ("/", {"authorization": token(exp=1)}, 401),
         ("/", {"authorization": "Basic YTpi"}, 401),
         ("/", {"cookie": "sid=x"}, 401),
         (f"/?t={ANN}%0D%0A", {}, 401),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 @virtual
 async def test_a_guest_passes_and_a_token_is_still_checked(target, headers, status):
-    gateway = guarded(f"{{{ANYWHERE}, optional: true, roles: admin}}", Service({}))
+    gateway = guarded(OPTIONAL, Service({}))
     assert (await gateway.get(target, headers=headers)).status == status
 
 
@@ -158,7 +156,24 @@ def test_openapi_lists_each_place_and_the_guest():
     assert document["components"]["securitySchemes"]["query.t"] == {"type": "apiKey", "in": "query", "name": "t"}
 
 
-@pytest.mark.parametrize(("roles", "codes"), [("[]", []), ("admin", ["optional_roles"])])
-async def test_check_warns_that_roles_do_not_stop_a_guest(cli, roles, codes):
-    text = f"routes: [{{path: /, respond: {{}}, auth: {{{ANYWHERE}, optional: true, roles: {roles}}}}}]"
-    assert [each["code"] for each in json.loads((await cli("check", text, "--json")).stdout)["warnings"]] == codes
+@pytest.mark.parametrize(
+    ("headers", "left"),
+    [
+        ({"cookie": f"sid={ANN}"}, None),
+        ({"cookie": f'sid="{ANN}"; xsid=1; z="a b"'}, 'xsid=1; z="a b"'),
+        ({"cookie": f"a=1; sid={ANN};sid={ANN}; sid ={ANN}; b=2"}, "a=1; b=2"),
+        ({"cookie": f"a=1; sid={ANN}", "authorization": token(sub="bob")}, "a=1"),
+        ({"cookie": f"sid=; sid={ANN}"}, None),
+    ],
+    ids=range(5),
+)
+@virtual
+async def test_the_cookie_of_the_token_is_not_passed_on(headers, left):
+    up = Service({})
+    assert (await guarded(OPTIONAL, up).get(headers=headers)).status == 200
+    assert up.requests[0].header("cookie") == left
+
+
+def test_a_limit_cannot_be_keyed_by_the_cookie_that_is_removed():
+    with pytest.raises(ConfigError, match="claim:sub"):
+        guarded(OPTIONAL, Service({}), "rate_limit: {limit: 1, key: 'cookie:sid'}")

@@ -95,7 +95,7 @@ async def test_a_key_set_behind_a_private_ca(serve, upstream, authority, tmp_pat
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     issuer = await upstream(reply(200, {"keys": [jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), True)]}), tls=tls)
-    auth = f"jwks_url: '{issuer.url}', algorithms: ES256, audience: api"
+    auth = f"jwks_url: '{issuer.url}', issuer: us, algorithms: ES256, audience: api"
     gateway = await serve(f"""
         routes:
           - {{path: /private, respond: {{}}, auth: {{{auth}, ca: ca.pem}}}}
@@ -131,9 +131,46 @@ async def test_explain_shows_each_issuer_without_its_secrets(cli):
         (f"issuers: [{{secret: {SECRET}}}]", "an `issuer` of its own"),
         (TWO.replace("them", "us"), "an `issuer` of its own"),
         ("issuers: [{issuer: us}]", "exactly one of"),
+        ("jwks_url: 'https://a'", "write `issuer: any`"),
+        ("jwks_url: 'https://a', issuer: ''", "cannot be empty"),
+        ("jwks_url: 'https://a', issuer: '*'", "`issuer: any` alone"),
+        ("jwks_url: 'https://a', issuer: [any, us]", "`issuer: any` alone"),
+        (TWO.replace("them", "any"), "an `issuer` of its own"),
+        ("jwks_url: 'http://id.test', issuer: us", "`allow_http: true`"),
+        ("jwks_url: 'http://localhost.id.test', issuer: us", "`allow_http: true`"),
+        ("jwks_url: 'http://127.0.0.1@id.test', issuer: us", "`allow_http: true`"),
+        ("issuers: [{jwks_url: 'http://id.test', issuer: us}]", "`allow_http: true`"),
+        (f"secret: {SECRET}, optional: true, roles: admin", "`roles` keeps nobody out"),
+        (f"secret: {SECRET}, optional: true, claims: {{a: b}}", "`claims` keeps nobody out"),
+        (f"optional: true, issuers: [{{issuer: us, secret: {SECRET}, claims: {{a: b}}}}]", "`claims` keeps nobody out"),
+        *((f"secret: {SECRET}, {key}: 'a,b'", "as in [a, b]") for key in ("roles", "issuer", "audience")),
+        (f"secret: {SECRET}, claims: {{team: 'a, b'}}", "as in [a, b]"),
+        (f"secret: {SECRET}, claims: {{scope: a b}}", "a scope has no spaces"),
+        (f"secret: {SECRET}, roles: a b, roles_claim: scp", "a scope has no spaces"),
+        (f"secret: {SECRET}, roles: ''", "cannot be empty"),
     ],
 )
 def test_a_setting_that_cannot_work_is_refused(auth, message):
     with pytest.raises(ConfigError) as refusal:
         load(f"routes: [{{path: /, respond: {{}}, auth: {{{auth}}}}}]")
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "url", ["'http://localhost:1'", "'http://127.0.0.1:1'", "'http://[::1]:1'", "'http://id.test', allow_http: true"]
+)
+def test_plain_http_is_for_loopback_or_where_the_file_says_so(url):
+    config = load(f"routes: [{{path: /, respond: {{}}, auth: {{issuer: us, jwks_url: {url}}}}}]")
+    assert config.routes[0].auth.jwks_url.startswith("http://")
+
+
+@virtual
+async def test_any_issuer_passes_where_that_is_written_out():
+    gateway = guarded(f"{{secret: {SECRET}, issuer: any}}", Service({}))
+    assert [await status(gateway, iss=name) for name in ("us", "them", None)] == [200] * 3
+
+
+@virtual
+async def test_a_role_with_a_comma_is_written_in_a_list():
+    gateway = guarded(f"{{secret: {SECRET}, roles: ['CN=a,OU=b']}}", Service({}))
+    assert [await status(gateway, roles=roles) for roles in (["CN=a,OU=b"], ["CN=a", "OU=b"])] == [200, 403]

@@ -4,10 +4,11 @@ import re
 import ssl
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from gateway.auth.access import Access
+from gateway.auth.access import Access, is_scope
 from gateway.auth.credentials import TokenSources, cache_headers, take_parameter
 from gateway.http.errors import ClientError
 from gateway.http.messages import TOKEN, Handler, Request, Response
@@ -16,7 +17,7 @@ from gateway.layers.endpoint.transport import ClientTlsConfig, require_tls
 from gateway.layers.layer import DrillPhase, Node, RouteLayer
 from gateway.layers.route.api_keys import ApiKeysConfig
 from gateway.layers.worst_case import Case, WorstCase
-from gateway.schema.types import File, Many, Secret, Section, Selector, Text, Wait, checked, default
+from gateway.schema.types import File, Many, Secret, Section, Selector, Text, Wait, checked, default, is_loopback
 from gateway.templates.expression import Expression
 from gateway.upstream.fetch import FETCH_TIMEOUT
 
@@ -40,7 +41,26 @@ def _name(name: str) -> None:
         raise ValueError("expected a name, such as access_token")
 
 
-Values = Annotated[Many[Text], Field(min_length=1)]
+def _not_joined(value: object) -> object:
+    if isinstance(value, str) and "," in value:
+        raise ValueError('several values go in a list, as in [a, b]; one that has a comma is written ["a,b"]')
+    return value
+
+
+def _not_blank(values: tuple[str, ...]) -> None:
+    if not all(value.strip() for value in values):
+        raise ValueError("a value cannot be empty; if it comes from a variable, set that")
+
+
+def _one_scope_each(key: str, values: tuple[str, ...]) -> None:
+    if any(" " in value for value in values):
+        raise ValueError(f"a scope has no spaces, so no token would pass `{key}`; several go in a list, as in [a, b]")
+
+
+ANY_ISSUER = "any"
+
+Names = Annotated[Many[Text], BeforeValidator(_not_joined), checked(_not_blank)]
+Values = Annotated[Many[Text], Field(min_length=1), BeforeValidator(_not_joined), checked(_not_blank)]
 
 
 class IssuerConfig(Section):
@@ -51,13 +71,15 @@ class IssuerConfig(Section):
     public_key: File | None = None
     """The issuer's public key or X.509 certificate, in PEM."""
     jwks_url: Annotated[str, checked(_http_url)] | None = Field(default=None, repr=False)
-    """Where the issuer publishes its keys."""
+    """Where the issuer publishes its keys. It needs `issuer`."""
+    allow_http: bool = False
+    """Accepts an `http://` `jwks_url` that is not loopback. Whoever can alter that traffic can forge tokens."""
     ca: File | None = None
     """Certificates to trust for `jwks_url`, in PEM, in place of the system's."""
     algorithms: Annotated[Many[Algorithm], Field(min_length=1)] | None = None
     """The algorithms to accept. By default HS256 with a secret, and otherwise RS256."""
     issuer: Values | None = None
-    """`iss` must be one of these."""
+    """`iss` must be one of these. `any` accepts every token that the keys signed."""
     audience: Values | None = None
     """`aud` must name one of these. Without it, a token that names any audience is refused."""
     claims: dict[str, Values] = default({})
@@ -70,6 +92,11 @@ class IssuerConfig(Section):
     @property
     def accepted(self) -> tuple[str, ...]:
         return self.algorithms or (("HS256",) if self.secret else ("RS256",))
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """What `iss` may be, or None for anything."""
+        return None if self.issuer == (ANY_ISSUER,) else self.issuer
 
     @property
     def implied(self) -> dict[str, Any]:
@@ -89,7 +116,15 @@ class IssuerConfig(Section):
     @model_validator(mode="after")
     def _agrees(self) -> Self:
         self._check_keys()
+        self._check_claims()
         return self
+
+    def _check_claims(self) -> None:
+        if {ANY_ISSUER, "*"}.intersection(self.names or ()):
+            raise ValueError("list each issuer by name, or write `issuer: any` alone to accept all")
+        for name, values in self.claims.items():
+            if is_scope(name):
+                _one_scope_each(f"claims.{name}", values)
 
     def _check_keys(self) -> None:
         if sum(source is not None for source in (self.secret, self.public_key, self.jwks_url)) != 1:
@@ -103,6 +138,20 @@ class IssuerConfig(Section):
         require_tls(self.tls)
         if self.jwks_url is None:
             self.key()
+        else:
+            self._check_key_set(self.jwks_url)
+
+    def _check_key_set(self, url: str) -> None:
+        if url.startswith("http:") and not (self.allow_http or is_loopback(urlsplit(url).hostname or "")):
+            raise ValueError(
+                "whoever can alter an http `jwks_url`'s traffic can forge tokens; "
+                "use https, or add `allow_http: true` if that network is trusted"
+            )
+        if self.issuer is None:
+            raise ValueError(
+                "`jwks_url` needs `issuer`, since a provider may sign for all of its tenants with the same keys; "
+                "give the `iss` of your tokens, or write `issuer: any`"
+            )
 
 
 class AuthConfig(IssuerConfig):
@@ -111,14 +160,14 @@ class AuthConfig(IssuerConfig):
     issuers: Annotated[tuple[IssuerConfig, ...], Field(min_length=1)] | None = None
     """Issuers with keys of their own, in place of the settings above. Only `claims` may also be set for all."""
     api_keys: ApiKeysConfig | None = None
-    roles: Many[Text] = ()
+    roles: Names = ()
     """The token or key must grant all of these, or the response is 403."""
     optional: bool = False
-    """Lets a request with no token or key pass, with null `claims`. One that is sent is checked as usual."""
+    """Lets a request with no token or key pass, with null `claims`. It cannot stand beside `roles` or `claims`."""
     query: Annotated[str, checked(_name)] | None = None
     """A query parameter that may carry the token. It is not passed on."""
     cookie: Annotated[str, checked(_name)] | None = None
-    """A cookie that may carry the token."""
+    """A cookie that may carry the token. It is not passed on."""
 
     @property
     def takes_tokens(self) -> bool:
@@ -128,6 +177,20 @@ class AuthConfig(IssuerConfig):
     def has_several_sources(self) -> bool:
         """Whether two callers could have the same `sub`."""
         return bool(self.issuers or (self.api_keys and self.takes_tokens))
+
+    def _check_claims(self) -> None:
+        super()._check_claims()
+        issuers = (self, *(self.issuers or ()))
+        if self.optional and (self.roles or any(each.claims for each in issuers)):
+            key = "roles" if self.roles else "claims"
+            raise ValueError(
+                f"with `optional` a request with no token passes, so `{key}` keeps nobody out; "
+                f"remove `optional` to guard the route, or `{key}` to leave it open"
+            )
+        if all(
+            re.fullmatch(r"[\w.]+", each.roles_claim) and is_scope(each.roles_claim) for each in self.issuers or [self]
+        ):
+            _one_scope_each("roles", self.roles)
 
     def _check_keys(self) -> None:
         if not self.takes_tokens:
@@ -142,7 +205,7 @@ class AuthConfig(IssuerConfig):
         if stray := sorted(self.model_fields_set & IssuerConfig.model_fields.keys() - {"claims"}):
             raise ValueError(f"with `issuers`, {', '.join(stray)} must be set in each of them")
         names = [name for each in self.issuers for name in each.issuer or ()]
-        if not all(each.issuer for each in self.issuers) or len(set(names)) < len(names):
+        if not all(each.names for each in self.issuers) or len(set(names)) < len(names):
             raise ValueError("each of `issuers` needs an `issuer` of its own, since a token's `iss` picks its keys")
 
 
@@ -216,7 +279,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
             keys = build.state.get(("keys", url, trusted), lambda: KeySet(url, config.tls())).find
         claims = [*config.claims.items(), *(auth.claims.items() if auth.issuers else ())]
         access = Access(auth.roles, Expression(config.roles_claim), claims)
-        return Issuer(config.issuer, keys, config.accepted, config.audience, config.leeway, access)
+        return Issuer(config.names, keys, config.accepted, config.audience, config.leeway, access)
 
     def describe(self, parent: Node, request: Request) -> None:
         auth = self.settings
@@ -238,9 +301,6 @@ class AuthLayer(RouteLayer[AuthConfig]):
         issuers = auth.issuers or (auth,)
         if any(each.jwks_url for each in issuers):
             inner = inner.delayed(FETCH_TIMEOUT).failing_with("keys_unavailable")
-        if auth.optional and auth.roles:
-            message = "a request with no token passes, so `roles` keeps nobody out of this route"
-            inner = inner.warning("optional_roles", ("auth", "optional"), message, "remove `optional` or `roles`")
         if auth.api_keys and not auth.api_keys.keys:
             message = f"{auth.api_keys.file} lists no keys, so every key is refused"
             inner = inner.warning("no_api_keys", ("auth", "api_keys"), message, "add an entry from `gateway key NAME`")
