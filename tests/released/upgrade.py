@@ -1,6 +1,9 @@
 """What CHANGELOG.md asks of those who upgrade. Any other break fails the tests."""
 
-STEPS = []
+STEPS = [
+    ('8004/jwks.json"}', '8004/jwks.json", issuer: any}'),
+    ("      claims: {client_id: app}\n      optional: true\n", "      optional: true\n"),
+]
 """Edits to a release's gateway.yaml: the text that it has, and the text that replaces it."""
 
 BREAKS = set()
