@@ -7,7 +7,7 @@ from typing import Any
 from gateway.compose.parts import PartReader
 from gateway.compose.state import StepCall, StepHandler
 from gateway.http.errors import FAILURES, UpstreamError
-from gateway.http.messages import Handler, Headers, Request, Response, without
+from gateway.http.messages import TRANSIENT, Handler, Headers, Request, Response, without
 from gateway.resilience import discard
 from gateway.templates.bodies import BodyTemplate
 from gateway.templates.template import HeaderTemplates
@@ -28,6 +28,17 @@ class Tolerated(Exception):
 
     def __init__(self, response: Response) -> None:
         self.response = response
+
+
+class NotNow(Answered, UpstreamError):
+    """A 408 or a 429, which says nothing of the resource. It is a failure to a step that has a stage to cover one."""
+
+    reason = "bad_status"
+
+    def __init__(self, response: Response, is_tolerated: bool) -> None:
+        UpstreamError.__init__(self, f"The upstream answered {response.status}.")
+        self.response = response
+        self.is_tolerated = is_tolerated
 
 
 class Redirected(UpstreamError):
@@ -90,7 +101,10 @@ def _keys_pair(name: str, texts: Collection[str]) -> bytes:
 
 
 def upstream_call(
-    template: RequestTemplate, upstream: Handler, tolerate: Collection[int], shape: Callable[[Any], Any]
+    template: RequestTemplate,
+    upstream: Handler,
+    tolerate: Collection[int],
+    value_of: Callable[[StepCall, Response], Any],
 ) -> StepHandler:
     async def send(call: StepCall) -> Any:
         try:
@@ -99,9 +113,11 @@ def upstream_call(
             discard(error)  # a step never relays a 5xx
             raise
         if response.status < 300:
-            return shape(response.value)
+            return value_of(call, response)
         if response.status < 400:
             raise Redirected(f"The upstream answered {response.status}, and a step follows no redirect.")
+        if response.status in TRANSIENT:
+            raise NotNow(response, response.status in tolerate)
         raise (Tolerated if response.status in tolerate else Answered)(response)
 
     return send

@@ -13,7 +13,7 @@ from gateway.compose.parts import NOTHING
 from gateway.compose.shape import Shape
 from gateway.compose.state import StepCall, StepHandler
 from gateway.compose.step import Recovery
-from gateway.http.errors import BadBody
+from gateway.http.errors import BadBody, reason_of
 from gateway.templates.expression import BadValue, Expression
 from gateway.templates.url import scalar
 from gateway.values import as_text
@@ -21,6 +21,10 @@ from gateway.values.needs import DECODED, Needs, of_items, of_values
 
 EXCESS = 10
 """A list this many times `max_items` fails the request, even if its step has a fallback."""
+
+
+class _CutShort(Exception):
+    """A step that writes has more items than `max_items`, so it writes none of them."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Each:
     concurrency: int
     max_items: int
     join: str | bool
+    writes: bool
 
     async def run(self, call: StepCall) -> Any:
         try:
@@ -40,7 +45,10 @@ class Each:
         except BadValue as error:
             return await self.recovery.whole_step(call, error)
         self._refuse_excess(len(items))
-        values = await self._values(call, items)
+        try:
+            values = await self._values(call, items)
+        except _CutShort:
+            return await self.recovery.whole_step(call, self._too_many())
         if self.join is True:
             if not all(isinstance(value, dict | None) for value in values):
                 raise BadBody("A response is not an object, so it cannot be merged into its item.")
@@ -74,7 +82,7 @@ class Each:
                 key = (request.target, tuple(request.headers), request.body) if request.is_safe else number
                 slots.append(distinct.setdefault(key, (len(distinct), call))[0])
         if len(calls) > self.max_items:
-            slots += [self._covered(self._too_many())] * (len(calls) - self.max_items)
+            slots += [self._cut_short(step)] * (len(calls) - self.max_items)
         outcomes = await self._fan_out(step, [call for _, call in distinct.values()])
         return [
             await self._value(call, slot if isinstance(slot, Exception) else outcomes[slot])
@@ -98,6 +106,14 @@ class Each:
             raise error
         return error
 
+    def _cut_short(self, step: StepCall) -> Exception:
+        """The outcome of each item past `max_items`."""
+        if self.writes:
+            raise _CutShort
+        error = self._covered(self._too_many())
+        step.incomplete(reason_of(error), "fallback")
+        return error
+
     def _refuse_excess(self, count: int) -> None:
         """Each item past `max_items` costs a fallback, and that work needs a bound too."""
         if count > self.max_items * EXCESS:
@@ -118,11 +134,14 @@ class Index:
     records: Expression | None
     match: Expression
     shape: Shape
+    many: bool
+    """Whether a key's value is the list of all its records."""
 
     def needs(self, wanted: Needs) -> Needs:
-        """What is needed of the response, given what is needed of each record."""
-        record = self.shape.needs(wanted)
-        records = of_items(record | self.match.needs(DECODED)) | of_values(record)
+        """What is needed of the response, given what is needed of each key's value."""
+        value = self.shape.needs(wanted)
+        record = self.shape.needs(wanted.item) if self.many else value
+        records = of_items(record | self.match.needs(DECODED)) | of_values(value)
         return records if self.records is None else self.records.needs(records)
 
     def apply(self, body: Any) -> dict[str, Any]:
@@ -131,13 +150,25 @@ class Index:
         try:
             records = body if self.records is None else self.records.evaluate(body)
             if isinstance(records, list):
-                pairs = zip(map(self.match.evaluate, records), self.shape.apply_each(records), strict=True)
-                return {as_text(key): value for key, value in pairs if key is not None}
+                return self._by_key(list(map(self.match.evaluate, records)), self.shape.apply_each(records))
         except BadValue as error:
             raise error.as_upstream_failure() from None
         if not isinstance(records, dict):
             raise BadBody("The response to a batch is neither a list nor an object.")
         return {key: self.shape.apply(record) for key, record in records.items()}
+
+    def _by_key(self, keys: list[Any], records: list[Any]) -> dict[str, Any]:
+        pairs = zip(keys, records, strict=True)
+        if self.many:
+            lists: dict[str, list[Any]] = {}
+            for key, record in pairs:
+                if key is not None:
+                    lists.setdefault(as_text(key), []).append(record)
+            return lists
+        found = {as_text(key): record for key, record in pairs if key is not None}
+        if len(found) < len(keys) and len(found) < len(keys) - keys.count(None):
+            raise BadBody("Two records of a batch have the same key. `batch.many: true` gives a list for each key.")
+        return found
 
 
 @dataclass(frozen=True)
@@ -146,6 +177,9 @@ class Batch(Each):
 
     key: Expression
     size: int
+    many: bool
+    may_lack: bool
+    """Whether a key with no record is as expected, and not a gap in the value."""
 
     async def _values(self, step: StepCall, items: list[Any]) -> list[Any]:
         distinct: dict[str, Any] = {}
@@ -193,21 +227,34 @@ class Batch(Each):
         """Each key's record or error, by the key's text."""
         texts, found = list(distinct), {}
         if len(texts) > self.max_items:
-            found = dict.fromkeys(texts[self.max_items :], self._covered(self._too_many()))
+            found = dict.fromkeys(texts[self.max_items :], self._cut_short(step))
             del texts[self.max_items :]
         batches = [texts[start : start + self.size] for start in range(0, len(texts), self.size)]
         calls = [self._call(step, batch, distinct) for batch in batches]
         sent = iter(await self._fan_out(step, [call for call in calls if isinstance(call, StepCall)]))
-        absent = BadBody("The response lacks a key.") if self.recovery.fallback else None
         for batch, call in zip(batches, calls, strict=True):
             outcome = next(sent) if isinstance(call, StepCall) else call
             if isinstance(outcome, Exception):
                 found |= dict.fromkeys(batch, outcome)
             else:
+                assert isinstance(call, StepCall)
+                absent = None if outcome.keys() >= (call.keys or {}).keys() else self._absent(call)
                 found |= {text: outcome.get(text, absent) for text in batch}
             if isinstance(call, StepCall):
                 found |= call.known
         return found
+
+    def _absent(self, call: StepCall) -> Any:
+        """The outcome of a key that the response has no record for."""
+        if self.many:
+            return []
+        if self.recovery.fallback is not None:
+            if not self.may_lack:
+                call.incomplete("bad_body", "fallback")
+            return BadBody("The response lacks a key.")
+        if not self.may_lack and not call.is_truncated:
+            call.incomplete("missing")
+        return None
 
     def _call(self, step: StepCall, texts: list[str], distinct: dict[str, Any]) -> StepCall | Exception:
         call = StepCall(step.state, step.scope, step.step, keys={text: distinct[text] for text in texts})

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from gateway.compose.call import Answered, Tolerated
+from gateway.compose.call import Answered, NotNow, Tolerated
 from gateway.compose.parts import NOTHING
 from gateway.compose.state import CompositionState, StepCall, StepHandler
 from gateway.http.errors import ClientError, GatewayError, reason_of
@@ -35,6 +35,8 @@ class Recovery:
     """With `each`, the fallback is the value of one item, and not of the step."""
 
     def covers(self, error: Exception) -> bool:
+        if isinstance(error, NotNow):
+            return error.is_tolerated or self.fallback is not None
         return isinstance(error, Tolerated) or (
             self.fallback is not None and not isinstance(error, Answered | ClientError)
         )
@@ -42,6 +44,8 @@ class Recovery:
     async def value(self, error: Exception, call: StepCall) -> Any:
         """The value of a call that ended in an error that this covers."""
         if self.fallback is None:
+            if isinstance(error, NotNow):  # unlike after a 404, there is a value, and it is missing
+                call.incomplete(error.reason)
             return NOTHING
         return await self.fallback(call.state, call.scope, self._mark_degraded(error, call))
 
@@ -51,7 +55,7 @@ class Recovery:
             raise error
         if not self.is_list:
             return await self.value(error, call)
-        self._mark_degraded(error, call)
+        call.incomplete(self._mark_degraded(error, call), "fallback")
         return []
 
     def _mark_degraded(self, error: Exception, call: StepCall) -> str:

@@ -8,12 +8,12 @@ import re
 from collections.abc import Callable
 from urllib.parse import quote, urljoin
 
+from gateway.http.links import links
 from gateway.http.messages import Origin, Request, header
 from gateway.proxy.rewrite import Prefixes
 
 _URL = re.compile(rb"(?:(https?:)?//([^/?#]*))?([^?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 _RELATIVE = re.compile(rb"[^/:]+(/.*)?", re.DOTALL)
-_LINK_PART = re.compile(rb'(<)([^>]*)(>)|(;\s*anchor\s*=\s*")([^"\\]*)(")|"(?:[^"\\]|\\.)*"', re.IGNORECASE)
 _REFRESH = re.compile(rb"""([\d.]+[\s;,]+(?:url\s*=\s*)?(['"]?))(.*?)(\2)""", re.IGNORECASE)
 _DEFAULT_PORTS = {b"http": b":80", b"https": b":443"}
 _PATH_CHARACTERS = "/%:@!$&'()*+,;="
@@ -48,12 +48,12 @@ class Addresses:
 
     def link(self, value: bytes) -> bytes:
         """Rewrite each member's target and anchor (RFC 8288), and nothing inside another quoted string."""
-
-        def rewritten(found: re.Match[bytes]) -> bytes:
-            before, url, after = found.group(1, 2, 3) if found[1] else found.group(4, 5, 6)
-            return before + self.url(url) + after if before else found[0]
-
-        return _LINK_PART.sub(rewritten, value)
+        pieces, at = [], 0
+        for target, parameters in links(value):
+            for span in filter(None, (target, parameters.get(b"anchor"))):
+                pieces += [value[at : span.start], self.url(value[span])]
+                at = span.stop
+        return b"".join([*pieces, value[at:]])
 
     def refresh(self, value: bytes) -> bytes:
         found = _REFRESH.fullmatch(value)

@@ -146,7 +146,8 @@ class Breaker(Policy):
     An error that matches a class or predicate in `exclude` counts as a success. An error that `ignore` accepts, a
     cancellation, and an inner policy's rejection that `failures` does not list count as nothing. `on_change` is told
     each new state and its cause. A call that `paced(*args, **kwargs)` accepts goes at its caller's pace, as an upload
-    does: it is never slow, and as a probe it keeps others waiting for one cooldown at most.
+    does: it is never slow, and as a probe it keeps others waiting for one cooldown at most. `cancelled` is given each
+    cancellation, and may return a failure to count in its place.
     """
 
     def __init__(
@@ -165,6 +166,7 @@ class Breaker(Policy):
         ignore: Callable[[Exception], bool] | None = None,
         paced: Callable[..., bool] | None = None,
         on_change: Callable[[State, str], object] | None = None,
+        cancelled: Callable[[BaseException], Exception | None] | None = None,
     ) -> None:
         if failure_rate is None and consecutive_failures is None:
             failure_rate = 0.5
@@ -175,6 +177,7 @@ class Breaker(Policy):
         )
         self._ignore = ignore
         self._paced = paced
+        self._cancelled = cancelled
         self._circuit = _Circuit(name, rule, cooldown, exclude)
         self._circuit.add_listener(_Listener(on_change))
 
@@ -190,8 +193,9 @@ class Breaker(Policy):
                 stopwatch = None if is_paced or circuit.rule.slow_call is None else Stopwatch()
             try:
                 result = await call(*args, **kwargs)
-            except BaseException as error:
+            except BaseException as raised:
                 now, lag = loop.time(), stopwatch.stop() if stopwatch else 0
+                error = raised if isinstance(raised, Exception) else self._cancelled and self._cancelled(raised)
                 if isinstance(error, Exception) and self._counts(error):
                     failure = error if circuit.is_system_error(error) else None
                     circuit.record(epoch, failure, now - stopwatch.began - lag if stopwatch else 0, now)

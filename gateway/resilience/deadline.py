@@ -10,7 +10,7 @@ from contextvars import ContextVar
 
 from gateway.resilience.policy import Call, P, Policy, T, require
 from gateway.resilience.timeout import Countdown, TimedOut
-from gateway.resilience.timers import Timer
+from gateway.resilience.timers import JITTER, Timer
 
 
 class DeadlineExceeded(TimedOut):
@@ -20,13 +20,14 @@ class DeadlineExceeded(TimedOut):
 class _Clock(Timer):
     """One operation's deadline. Its one timer cancels every call that is under `enforce_deadline`, in any task."""
 
-    __slots__ = ("_expired_at", "calls", "parent")
+    __slots__ = ("_expired_at", "_started_at", "calls", "parent")
 
     def __init__(self, seconds: float, parent: "_Clock | None") -> None:
         self._loop = asyncio.get_running_loop()
         self._seconds = seconds
         self._queue = None
         self.expired = False
+        self._started_at, self._expired_at = self._loop.time(), math.inf
         self.parent = parent
         self.calls: dict[Countdown, None] = {}
         self.resume()
@@ -39,6 +40,13 @@ class _Clock(Timer):
         self._expired_at = self._loop.time()
         for call in self.calls:
             call.expire()
+
+    def ran_out_on(self, began: float, share: float) -> bool:
+        assert self._seconds is not None
+        took = self._expired_at - self._started_at
+        lag = max(took - self._seconds, 0)
+        is_now = 0 <= self._loop.time() - self._expired_at + JITTER < self._seconds
+        return is_now and lag <= self._seconds / 4 and self._expired_at - began - lag >= share * self._seconds
 
     def stop(self) -> None:
         """A task that the operation spawned keeps this clock in its context, and is no longer bound by it."""
@@ -55,6 +63,15 @@ def time_left() -> float:
     while clock is not None:
         left, clock = min(left, clock.left()), clock.parent
     return left
+
+
+def ran_out_on(began: float, share: float) -> bool:
+    """Whether the deadline has just ended, and a call that began at `began` had this share of its time.
+
+    It is false if the event loop's lag made the deadline over a quarter late, since the call may have been starved.
+    """
+    clock = _clock.get()
+    return clock is not None and clock.ran_out_on(began, share)
 
 
 def start_deadline(call: Call[P, T], seconds: float) -> Call[P, T]:

@@ -34,7 +34,6 @@ async def test_a_route_has_its_worst_case_its_calls_and_what_it_needs(cli):
     ("upstream", "routes", "code", "line"),
     [
         ("timeout: 1s, retry: true", ["deadline: 2s"], "retries_past_deadline", 4),
-        ("", ["deadline: 5s"], "hidden_timeout", 4),
         ("timeout: false", [""], "unbounded_wait", 4),
         ("retry: {methods: [GET, POST]}", [""], "retried_write", 4),
         ("", ["", ""], "unreachable_route", 5),

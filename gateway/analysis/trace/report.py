@@ -9,7 +9,7 @@ from typing import Any
 from gateway.analysis.trace.run import Run
 from gateway.analysis.trace.shown import Shown, content_of
 from gateway.analysis.trace.watch import SeenCall, SeenStep
-from gateway.compose.call import Answered, Tolerated
+from gateway.compose.call import Answered, NotNow, Tolerated
 from gateway.compose.parts import NOTHING
 from gateway.compose.step import SKIPPED
 from gateway.config import Config
@@ -118,7 +118,7 @@ def _outcome(step: SeenStep, is_degraded: bool) -> str:
 def _explained(error: BaseException) -> str:
     if isinstance(error, CancelledError):
         return "cancelled: The gateway stopped waiting for it."
-    if isinstance(error, Answered | Tolerated):
+    if isinstance(error, Answered | Tolerated) and not isinstance(error, NotNow):
         kind = "tolerated" if isinstance(error, Tolerated) else "client_error"
         return f"{kind}: The upstream answered {error.response.status}."
     failure = error.as_failure() if isinstance(error, BadValue) else error

@@ -7,7 +7,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from gateway.http.errors import ConnectFailed, LocalFailure, UpstreamTimeout
+from gateway.http.errors import BadBody, ConnectFailed, LocalFailure, UpstreamTimeout
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.streams import BUFFER_LIMIT, Pipe, Stream, buffer
 from gateway.layers.context import BuildContext
@@ -16,6 +16,7 @@ from gateway.layers.worst_case import Case, WorstCase
 from gateway.resilience.timeout import Countdown
 from gateway.resilience.timers import Stopwatch
 from gateway.schema.types import duration_text
+from gateway.upstream.blame import Pace, Unreadable
 
 SMALL_BODY_WAIT = 0.1
 """Seconds to wait for the rest of a small body. Once buffered, it can be retried if it is cut, and is written once."""
@@ -32,28 +33,35 @@ class TimeoutLayer(UpstreamLayer[bool]):
         return True
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
-        timeout, is_timed = self.upstream.timeout, self._is_timed
+        timeout, is_timed, pace = self.upstream.timeout, self._is_timed, Pace()
 
         async def timed(request: Request) -> Response:
+            clock = asyncio.get_running_loop().time
+            began, response = clock(), None
             with Countdown((request.timeout or timeout) if is_timed else None, UpstreamTimeout) as countdown:
-                if isinstance(request.body, Stream):
+                if is_upload := isinstance(request.body, Stream):
                     request = replace(request, body=_PacedUpload(request.body, countdown))
                 try:
                     response = await inner(request)
-                except ConnectFailed as error:
-                    error.time_left = countdown.left()
-                    raise
-                response.context = request.context
-                try:
+                    response.context = request.context
                     if request.reader is not None and response.status < 500:
                         body, reading = response.body, request.reader(response)
                         await (_read_in_time(body, reading, countdown) if isinstance(body, Pipe) else reading)
                     elif isinstance(response.body, Pipe):
                         response.body = await _buffered_if_small(response.body)
-                except BaseException:
-                    response.close()
+                except BaseException as error:
+                    if response is not None:
+                        response.close()
+                        if isinstance(error, BadBody):
+                            raise Unreadable(error.detail) from error
+                    if isinstance(error, ConnectFailed):
+                        error.time_left = countdown.left()
+                    elif isinstance(error, asyncio.CancelledError) and not is_upload and pace.has_hung(began, clock()):
+                        error.args = (UpstreamTimeout(),)  # it stays a cancellation, so that nothing goes on after it
                     raise
-                return response
+            if not is_upload:
+                pace.answered(began, clock())
+            return response
 
         return timed
 

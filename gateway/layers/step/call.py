@@ -5,10 +5,11 @@ from typing import Any
 
 from gateway.compose.call import RequestTemplate, upstream_call
 from gateway.compose.each import Index
+from gateway.compose.paging import NEXT_IN_BODY, body_has_next, has_more
 from gateway.compose.parts import PartReader
 from gateway.compose.shape import Shape
-from gateway.compose.state import StepHandler
-from gateway.http.messages import Request
+from gateway.compose.state import StepCall, StepHandler
+from gateway.http.messages import Request, Response
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Node, StepLayer
 from gateway.layers.needs import StepNeeds
@@ -25,9 +26,9 @@ from gateway.values.partial import ResponseDecoder
 def shape_of(layer: StepLayer[Any]) -> Shape | Index:
     step, batch = layer.step, layer.step.batch
     shape = Shape(step.pick, merged=layer.route.merges and step.into is True)
-    return (
-        Index(expression(batch.records) if batch.records else None, expression(batch.match), shape) if batch else shape
-    )
+    if batch is None:
+        return shape
+    return Index(expression(batch.records) if batch.records else None, expression(batch.match), shape, batch.many)
 
 
 def part_reader(layer: StepLayer[Any], build: BuildContext) -> PartReader:
@@ -56,14 +57,38 @@ class CallLayer(StepLayer[str]):
     is_innermost = True
 
     def wrap(self, inner: StepHandler, build: BuildContext) -> StepHandler:
-        shape = (lambda page: page) if self.step.pages else shape_of(self).apply  # pages are shaped together
-        return upstream_call(request_template(self, build), build.handler(self.settings), self.step.tolerate, shape)
+        upstream = build.handler(self.settings)
+        return upstream_call(request_template(self, build), upstream, self.step.tolerate, self._value_of())
+
+    def _value_of(self) -> Callable[[StepCall, Response], Any]:
+        step, shape = self.step, shape_of(self).apply
+        if step.pages:  # they are shaped together
+            return lambda call, response: response.value
+        if step.writes or "pages" in step.model_fields_set:  # `pages: false` says that one page is what is wanted
+            return lambda call, response: shape(response.value)
+        batch = step.batch
+
+        def value_of(call: StepCall, response: Response) -> Any:
+            value, call.is_truncated = shape(response.value), False
+            if batch is None:
+                is_cut = has_more(response)
+            else:  # a next page does not matter once each key has its one record
+                may_lack = batch.many or not value.keys() >= (call.keys or {}).keys()
+                is_cut = may_lack and (has_more(response) or (bool(batch.records) and body_has_next(response.value)))
+            if is_cut:
+                call.truncate()
+            return value
+
+        return value_of
 
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
         step = self.step
         sent = UrlTemplate(step.path or "/", step.query), HeaderTemplates(step.headers), step.body_template
         scope = union(*(template.needs() for template in sent if template))
-        return StepNeeds(scope, wanted if step.pages else shape_of(self).needs(wanted))
+        if step.pages:
+            return StepNeeds(scope, wanted)
+        response = shape_of(self).needs(wanted)
+        return StepNeeds(scope, response | NEXT_IN_BODY if step.batch and step.batch.records else response)
 
     def describe(self, parent: Node, request: Request) -> None:
         step = self.step

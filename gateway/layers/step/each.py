@@ -28,6 +28,8 @@ class BatchConfig(Section):
     """A record's key, as a JMESPath expression over the record."""
     records: Selector | None = None
     """Where the records are in the response, if they are not the whole of it."""
+    many: bool = False
+    """A key may have any number of records, and its value is the list of them. Without this, two are a failure."""
     size: Count = 100
     """The most keys in one call."""
 
@@ -39,8 +41,10 @@ class EachLayer(StepLayer[str]):
     def wrap(self, inner: StepHandler, build: BuildContext) -> StepHandler:
         step, batch = self.step, self.step.batch
         parts = (whole_expression(self.settings), request_template(self, build), inner, recovery_for(self, build))
-        each = (*parts, step.concurrency, step.max_items, step.join)
-        return (Batch(*each, whole_expression(batch.key), batch.size) if batch else Each(*each)).run
+        each = (*parts, step.concurrency, step.max_items, step.join, step.writes)
+        if batch is None:
+            return Each(*each).run
+        return Batch(*each, whole_expression(batch.key), batch.size, batch.many, may_lack=404 in step.tolerate).run
 
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
         step, item = self.step, wanted.item
@@ -57,4 +61,8 @@ class EachLayer(StepLayer[str]):
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         step = self.step
         count = math.ceil(step.max_items / (step.batch.size if step.batch else 1))
-        return inner._replace(seconds=inner.seconds * math.ceil(count / step.concurrency), calls=inner.calls * count)
+        seconds, may_degrade = (
+            inner.seconds * math.ceil(count / step.concurrency),
+            inner.may_degrade or bool(step.batch),
+        )
+        return inner._replace(seconds=seconds, calls=inner.calls * count, may_degrade=may_degrade)

@@ -1,6 +1,5 @@
 """`pages`: follows a list's pages on the same upstream, and gives all of their items as one list."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
@@ -9,11 +8,13 @@ from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 from msgspec.structs import replace
 from pydantic import Field, model_validator
 
-from gateway.compose.call import RequestTemplate
+from gateway.compose.call import RequestTemplate, Tolerated
+from gateway.compose.paging import ends_early, next_page
+from gateway.compose.parts import NOTHING
 from gateway.compose.state import StepCall, StepHandler
 from gateway.http.charsets import client_text, wire_bytes
-from gateway.http.errors import BadBody
-from gateway.http.messages import Request, Response, header
+from gateway.http.errors import BadBody, BadStatus
+from gateway.http.messages import Request, Response
 from gateway.http.paths import has_dot_segment
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import DrillPhase, StepLayer
@@ -22,13 +23,11 @@ from gateway.layers.step.call import request_template, shape_of
 from gateway.layers.step.fail_when import scope_with_response
 from gateway.layers.worst_case import Case, WorstCase
 from gateway.schema.types import Count, Section, WholeTemplate, default
-from gateway.templates.expression import BadValue, Expression, is_true
+from gateway.templates.expression import BadValue, Expression, Read, is_true
 from gateway.templates.url import escape, scalar, whole_expression
 from gateway.upstream.transport import Address
 from gateway.values.needs import DECODED, UNUSED, Needs, of_items
 
-_LINK = re.compile(r'<([^>]*)>((?:[^,"]|"[^"]*")*)')  # RFC 8288, section 3
-_RELATION = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;]*))', re.IGNORECASE)
 _AS_WRITTEN = "/?%:@!$&'()*+,;=[]"
 
 
@@ -107,46 +106,77 @@ class _Pages:
     hosts: set[bytes] | None
 
     async def fetch(self, call: StepCall) -> Any:
-        items: list[Any] = []
-        responses: list[Response] = []
-        page, size = StepCall(call.state, call.scope, call.step, self.template.request_of(call)), 0
-        for _ in range(self.most):
-            try:
-                await self.inner(page)
-            except Exception:
-                call.response = page.response
-                raise
-            assert page.response is not None and isinstance(page.response.body, bytes)
-            responses.append(page.response)
-            if (size := size + len(page.response.body) + 1) > self.byte_limit:
-                raise BadBody(f"The upstream's pages together are larger than {self.byte_limit} bytes.")
-            try:
-                items += self._items_of(page)
-                following = self._after(page)
-            except BadValue as error:
-                raise error.as_failure() from None
-            if following is None:
-                break
-            page = following
+        pages, items, is_whole = await self._follow(call)
         value = self.shape(items)
         # Only now, since after a `wait` the call has meanwhile been given a stale response.
-        call.response, call.later_pages, call.is_truncated = responses[0], responses[1:], False
-        if following is not None:
+        call.response, call.later_pages, call.is_truncated = pages[0], pages[1:], False
+        if not is_whole:
             call.truncate()
         return value
 
+    async def _follow(self, call: StepCall) -> tuple[list[Response], list[Any], bool]:
+        """The responses, their items, and whether those are all. It stops where the upstream repeats itself."""
+        items: list[Any] = []
+        responses: list[Response] = []
+        asked, bodies, size = set[object](), set[bytes](), 0
+        page = StepCall(call.state, call.scope, call.step, self.template.request_of(call), keys=call.keys)
+        asked.add(sent := self._identity(page))
+        for _ in range(self.most):
+            responses.append(response := await self._response(page, call, is_first=not responses))
+            assert isinstance(response.body, bytes)
+            if (size := size + len(response.body) + 1) > self.byte_limit:
+                raise BadBody(f"The upstream's pages together are larger than {self.byte_limit} bytes.")
+            try:
+                found, following = self._items_of(page), self._after(page)
+                previous, sent = sent, following and self._identity(following)
+            except BadValue as error:
+                raise error.as_failure() from None
+            if found and response.body in bodies:
+                break
+            items += found
+            if following is None or (sent == previous and not found):  # some APIs end by giving the cursor back
+                return responses, items, not ends_early(response)
+            if sent in asked:
+                break
+            asked.add(sent)
+            bodies.add(response.body)
+            page = following
+        return responses, items, False
+
+    def _identity(self, page: StepCall) -> object:
+        request = self.template.request_of(page)
+        return request.target, tuple(request.headers), request.body
+
+    async def _response(self, page: StepCall, call: StepCall, is_first: bool) -> Response:
+        try:
+            await self.inner(page)
+        except Exception as error:
+            call.response = page.response
+            if isinstance(error, Tolerated) and not is_first:  # the list exists, so "nothing" would be untrue
+                raise BadStatus(error.response) from None
+            raise
+        assert page.response is not None
+        return page.response
+
     def _items_of(self, page: StepCall) -> list[Any]:
-        items = self.items.evaluate(scope_with_response(page))
-        if not isinstance(items, list | None):
+        """A list that is null is empty, and so is a 204. A page without one may be an error in disguise."""
+        items = self.items.evaluate(scope := scope_with_response(page))
+        if isinstance(items, list):
+            return items
+        if items is not None:
             raise BadValue(self.items, "is not a list", items)
-        return items or []
+        assert page.response is not None
+        is_null = page.response.value is not NOTHING and any(_is_null(scope, read) for read in self.items.reads)
+        if not is_null and page.response.status != 204:
+            raise BadValue(self.items, "is missing from a page; if that means an empty list, add || `[]`")
+        return []
 
     def _after(self, page: StepCall) -> StepCall | None:
         """The call for the next page, if there is one."""
         request, response = page.request, page.response
         assert request is not None and response is not None
         if self.next is None:
-            text = _next_link(response)
+            text = None if (link := next_page(response)) is None else client_text(link)
         else:
             value = self.next.evaluate(scope_with_response(page))
             text = scalar(value, self.next) if is_true(value) else None
@@ -154,7 +184,7 @@ class _Pages:
             return None
         if not self.takes_cursor:
             return StepCall(page.state, page.scope, page.step, self._followed(text, request, response))
-        following = StepCall(page.state, {**page.scope, "cursor": value}, page.step)
+        following = StepCall(page.state, {**page.scope, "cursor": value}, page.step, keys=page.keys)
         if self.param is not None:
             request = self.template.request_of(following)
             request.query = _with_parameter(request.query, self.param, text)
@@ -183,8 +213,10 @@ def _with_parameter(query: bytes, name: str, value: str) -> bytes:
     return b"&".join([f"{escape(name)}={escape(value)}".encode(), *others])
 
 
-def _next_link(response: Response) -> str | None:
-    for url, parameters in _LINK.findall(client_text(header(response.headers, b"link") or b"")):
-        if (relation := _RELATION.search(parameters)) and "next" in (relation[1] or relation[2] or "").lower().split():
-            return str(url)
-    return None
+def _is_null(value: Any, path: Read) -> bool:
+    """Whether the path leads to a null that is written out."""
+    for name in path:
+        if type(value) is not dict or name not in value:
+            return False
+        value = value[name]
+    return value is None

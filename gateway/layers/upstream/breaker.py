@@ -1,6 +1,5 @@
 """`breaker`: stops calling an upstream that keeps failing."""
 
-import math
 from typing import Any, Literal
 
 from gateway.http.errors import BadBody, BadStatus, ConnectFailed, ConnectionLost, UpstreamError, UpstreamTimeout
@@ -9,9 +8,9 @@ from gateway.http.streams import Stream
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import UpstreamLayer
 from gateway.layers.upstream.statuses import is_exempt
-from gateway.layers.worst_case import Case, WorstCase
 from gateway.resilience import Breaker, BulkheadFull
-from gateway.schema.types import Count, Duration, ErrorStatus, Many, Section, Share, default, duration_text
+from gateway.schema.types import Count, Duration, ErrorStatus, Many, Section, Share, default
+from gateway.upstream.blame import Unreadable, failure_behind, isolating_errors
 
 FailureKind = Literal["timeout", "connect_failed", "connection_lost", "bad_status", "bad_body", "bulkhead_full"]
 
@@ -59,25 +58,20 @@ class BreakerLayer(UpstreamLayer[BreakerConfig]):
     reasons = ("circuit_open",)
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
-        return (
-            build.upstreams[self.place.name]
-            .keep(self.key, lambda: _breaker(self.place.name, self.settings))
-            .wrap(inner)
-        )
-
-    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
-        if case.deadline == math.inf or (case.timeout or self.upstream.timeout or math.inf) < case.deadline:
-            return inner
-        deadline = duration_text(case.deadline)
-        message = (
-            f"the deadline of {deadline} ends before {self.place.name} times out, so its breaker never sees it hang"
-        )
-        return inner.warning("hidden_timeout", case.keys, message, f"set a `timeout` below {deadline}")
+        name, config = self.place.name, self.settings
+        if config.consecutive_failures is None and "bad_status" not in config.failures:  # these count every error
+            inner = isolating_errors(inner)
+        return build.upstreams[name].keep(self.key, lambda: _breaker(name, config)).wrap(inner)
 
 
 def _breaker(name: str, config: BreakerConfig) -> Breaker:
     def ignore(error: Exception) -> bool:
-        """A client's broken upload says nothing about the upstream. Nor does one bad endpoint, except as the probe."""
+        """A client's broken upload, or one bad record, says nothing about the upstream.
+
+        Nor does an error of one endpoint, request or client while the others do well, except as the probe.
+        """
+        if isinstance(error, Unreadable) and "bad_body" not in config.failures:
+            return True
         return not isinstance(error, UpstreamError) or (error.isolated and breaker.snapshot()["state"] == "closed")
 
     breaker = Breaker(
@@ -87,5 +81,6 @@ def _breaker(name: str, config: BreakerConfig) -> Breaker:
         exclude=[lambda error: is_exempt(error, config.statuses)],
         ignore=ignore,
         paced=lambda request: isinstance(request.body, Stream),
+        cancelled=failure_behind,
     )
     return breaker

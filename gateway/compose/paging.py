@@ -1,0 +1,51 @@
+"""The signs that a response holds only a part of a list."""
+
+import re
+from typing import Any
+
+from gateway.http.links import next_link
+from gateway.http.messages import Response, header
+from gateway.templates.expression import is_true
+from gateway.values.needs import DECODED, of_field, union
+
+_RANGE = re.compile(rb"(?:\w++[ =])?\d{1,18}-(\d{1,18})/(\d{1,18})")
+_NEXT = (
+    *("next", "next_page", "nextPage", "next_cursor", "nextCursor", "next_page_token", "nextPageToken"),
+    *("next_token", "nextToken", "NextToken", "nextLink", "@odata.nextLink", "has_more", "hasMore"),
+)
+_HOLDERS = ("links", "_links", "meta", "paging", "pagination")
+_NEXT_NEEDS = union(*(of_field(name, DECODED) for name in _NEXT))
+
+NEXT_IN_BODY = union(_NEXT_NEEDS, *(of_field(name, _NEXT_NEEDS) for name in _HOLDERS))
+"""What `body_has_next` needs."""
+
+
+def next_page(response: Response) -> bytes | None:
+    value = header(response.headers, b"link")
+    return None if value is None else next_link(value)
+
+
+def has_more(response: Response) -> bool:
+    """Whether its status or its Link says that this is not all. Every step's response is asked."""
+    if response.status == 206:
+        return True
+    for name, _ in response.headers:
+        if name == b"link":
+            return next_page(response) is not None
+    return False
+
+
+def ends_early(response: Response) -> bool:
+    """Whether it is a 206 whose Content-Range does not reach the end."""
+    if response.status != 206:
+        return False
+    found = _RANGE.fullmatch(header(response.headers, b"content-range") or b"")
+    return found is None or int(found[1]) + 1 < int(found[2])
+
+
+def body_has_next(body: Any) -> bool:
+    """Whether the object around a list of records names a next page, in one of the usual ways."""
+    if type(body) is not dict:
+        return False
+    holders = [holder for holder in (body, *map(body.get, _HOLDERS)) if type(holder) is dict]
+    return any(is_true(holder.get(name)) for holder in holders for name in _NEXT)
