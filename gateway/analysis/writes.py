@@ -9,15 +9,11 @@ from gateway.layers.worst_case import Finding
 
 
 def writes_without_undo(route: RouteConfig) -> Iterator[Finding]:
-    """A POST is taken for a read on a route that takes GET, and in a step that keeps or pages its responses."""
+    """A POST is taken for a read on a route that takes GET."""
     if route.compose is None or SAFE & (route.allowed or SAFE):
         return
     steps = route.compose
-    writes = [
-        name
-        for name, step in steps.items()
-        if step.upstream and step.method not in SAFE and not (step.cache or step.stale or step.pages)
-    ]
+    writes = [name for name, step in steps.items() if step.writes]
     earlier: dict[str, set[str]] = {}
     for name in TopologicalSorter({name: step.inputs for name, step in steps.items()}).static_order():
         earlier[name] = set(steps[name].inputs).union(*(earlier[each] for each in steps[name].inputs))
@@ -25,7 +21,7 @@ def writes_without_undo(route: RouteConfig) -> Iterator[Finding]:
         later = [other for other in writes if other != name and other not in earlier[name]]
         if steps[name].each and not steps[name].batch:
             later.append("another of its items")
-        if later and not steps[name].undo:
-            message = f"this write stays if {' or '.join(later)} then fails"
-            remedy = "give it an `undo`, or make it the last write with `needs`"
+        if later and not (steps[name].undo or steps[name].may_stay):
+            message = f"this write is listed in doubt if {' or '.join(later)} then fails"
+            remedy = "give it an `undo`, make it the last write with `needs`, or write `undo: false` if it may stay"
             yield Finding("no_undo", ("compose", name), message, remedy, name, is_note=True)

@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from gateway.config.document import Keys
 from gateway.config.route import RouteConfig
 from gateway.config.step import SENT_KEYS, StepConfig
+from gateway.http.messages import SAFE
 from gateway.http.routing import pattern
 from gateway.layers.step.python import PythonConfig
 from gateway.schema.types import suggestion
@@ -18,6 +19,7 @@ def route_problems(route: RouteConfig) -> Iterator[tuple[Keys, str]]:
             if problem := _read_problem(route, keys, read):
                 yield keys, problem
     yield from _api_key_problems(route)
+    yield from _write_problems(route)
     steps = route.compose or {}
     for name, step in steps.items():
         for key, problem in _step_problems(route, name, step):
@@ -42,6 +44,21 @@ def _api_key_problems(route: RouteConfig) -> Iterator[tuple[Keys, str]]:
             yield at, f"`auth` removes {keys.header} from the request; use the key's claims, such as `sub`"
 
 
+def _write_problems(route: RouteConfig) -> Iterator[tuple[Keys, str]]:
+    reading = sorted(SAFE & (route.allowed or SAFE))
+    for name, step in (route.compose or {}).items():
+        if reading and step.writes and step.method != "POST":
+            message = f"a {reading[0]} of this route would send a {step.method}"
+            yield ("compose", name, "method"), f"{message}; give the route `methods: {step.method}`, without GET"
+    if (fallback := route.fallback) is None:
+        return
+    if route.allowed and (stray := sorted(set(fallback.methods) - route.allowed)):
+        yield ("fallback", "methods"), f"the route does not take {', '.join(stray)}; remove it here"
+    if not (reading or fallback.methods or fallback.upstream or route.only_reads):
+        message = "a fallback covers only reads, since it would hide that a write failed; name the writes in its"
+        yield ("fallback",), f"{message} `methods`, or write `fallback: false`"
+
+
 def _names(route: RouteConfig, keys: tuple[str, ...]) -> list[str]:
     """What a template at `keys` may read."""
     names = ["path", "query", "headers", "claims"]
@@ -58,7 +75,9 @@ def _names(route: RouteConfig, keys: tuple[str, ...]) -> list[str]:
     if step.pages and key in SENT_KEYS:
         names.append("cursor")
     if step.batch is not None:
-        return names + (["keys"] if key in SENT_KEYS else {"batch": ["item"], "fallback": ["item", "key"]}.get(key, []))
+        return names + (
+            ["keys"] if key in (*SENT_KEYS, "undo") else {"batch": ["item"], "fallback": ["item", "key"]}.get(key, [])
+        )
     return [*names, "item"] if step.each is not None and key not in ("when", "each") else names
 
 

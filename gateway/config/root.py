@@ -3,6 +3,7 @@
 import importlib.util
 import re
 import ssl
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -159,6 +160,10 @@ def _redis(url: SecretStr) -> None:
         raise ValueError("expected one host; Sentinel and Cluster are not supported")
 
 
+def _url_or_none(url: object) -> object:
+    return None if url in ("", False, "false") else url
+
+
 def _tracing(wanted: bool) -> None:
     if wanted and not tracing.is_installed():
         raise ValueError("this needs the package's `tracing` extra")
@@ -198,12 +203,14 @@ class Config(Section):
     limits: LimitsConfig = default({})
     trusted_proxies: Many[IPvAnyNetwork] = ()
     """Addresses or networks whose X-Forwarded headers are believed."""
-    redis: Annotated[Annotated[SecretStr, checked(_redis)] | None, BeforeValidator(lambda url: url or None)] = None
-    """A Redis URL. Through it, replicas share rate limits, admin commands and metrics. An empty one is none."""
+    redis: Annotated[Annotated[SecretStr, checked(_redis)] | None, BeforeValidator(_url_or_none)] = None
+    """A Redis URL, or `false` for none. Through it, replicas share limits, writes, admin commands and metrics."""
+    redis_may_evict: bool = False
+    """Records writes even in a Redis that evicts keys when it is full. An evicted write can run again."""
     store: Annotated[Path, AfterValidator(lambda path, info: (folder_of(info) / path.expanduser()).absolute())] = (
         default("state/gateway.sqlite3")
     )
-    """The SQLite file for `idempotency` and `undo`, made when a route needs it. With `redis`, that is used instead."""
+    """The SQLite file that records writes, made when a route needs it. With `redis`, its records move there."""
     tracing: Annotated[bool, checked(_tracing)] | None = None
     """Sends OpenTelemetry spans. By default it is on when the `OTEL_*` variables name a collector."""
     access_log: bool = True
@@ -223,6 +230,22 @@ class Config(Section):
         if errors:
             raise ValidationError.from_exception_data("routes", errors)
         return routes
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _redis_is_meant(cls, keys: Any, validate: Callable[[Any], Self]) -> Self:
+        config = validate(keys)
+        is_empty = isinstance(keys, dict) and keys.get("redis", False) in ("", None)
+        if is_empty and any(route.guards_writes or route.rate_limits for route in config.routes):
+            message = "it is empty, so each replica would have its own keys and limits; give a URL, or false for none"
+            error: InitErrorDetails = {
+                "type": "value_error",
+                "loc": ("redis",),
+                "input": None,
+                "ctx": {"error": message},
+            }
+            raise ValidationError.from_exception_data("redis", [error])
+        return config
 
     def sides(self, name: str) -> list[str]:
         """The upstreams that serve this one's calls: itself, or its sides that have a share, the largest first."""

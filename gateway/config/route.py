@@ -152,8 +152,20 @@ class RouteConfig(Section):
         return any(step.undo for step in (self.compose or {}).values())
 
     @property
+    def only_reads(self) -> bool:
+        """Whether it is a composition that is known to change nothing, whatever its method."""
+        return bool(self.compose and not self.uses_python and not any(step.writes for step in self.compose.values()))
+
+    @property
+    def has_sequence(self) -> bool:
+        """Whether a failure can leave its writes half done, so that each request must be recorded."""
+        writes = [step for step in (self.compose or {}).values() if step.writes]
+        is_several = len(writes) > 1 or any(step.each for step in writes)
+        return self.has_undo or (is_several and not (self.allowed or SAFE) <= SAFE)
+
+    @property
     def guards_writes(self) -> bool:
-        return self.idempotency is not None or self.has_undo
+        return self.idempotency is not None or self.has_sequence
 
     @property
     def reads_responses(self) -> bool:

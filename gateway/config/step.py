@@ -23,6 +23,7 @@ from gateway.schema.types import (
     Many,
     Merged,
     Method,
+    Off,
     PathTemplate,
     Section,
     Selector,
@@ -139,7 +140,8 @@ class StepConfig(Section):
     """The JSON Schema of its response, for an upstream with no `openapi`. It gives a type, and is not enforced."""
     fail_when: WholeTemplate | None = None
     """A 2xx is a failure when this is true. It can read `response.status`, `.headers` and `.body`."""
-    undo: UndoConfig | None = None
+    undo: Off[UndoConfig] = Field(default=None, validate_default=False)
+    """Takes the write back if the request then fails. `false` says that it may stay, so it is not listed in doubt."""
     pages: Switch[PagesConfig] = default(False)
     cache: Switch[StepCacheConfig] = default(False)
     timeout: Duration | None = None
@@ -187,9 +189,8 @@ class StepConfig(Section):
         return self.method not in SAFE and not self.only_reads
 
     @property
-    def acts_as(self) -> str:
-        """The method that policies treat it as."""
-        return "QUERY" if self.only_reads else self.method
+    def may_stay(self) -> bool:
+        return self.undo is None and "undo" in self.model_fields_set
 
     @cached_property
     def reads(self) -> dict[str, set[Read]]:
@@ -256,7 +257,7 @@ class StepConfig(Section):
             raise ValueError(f"`{implied}` on a write would repeat it, or report one that never happened")
         if self.safe and self.writes:
             raise ValueError(f"a {self.method} writes; `safe` is for a POST that only reads, such as a GraphQL query")
-        if self.undo and not self.writes:
+        if "undo" in self.model_fields_set and not self.writes:
             raise ValueError(
                 "`undo` is for a step that writes to an upstream, with no `safe`, `stale`, `cache` or `pages`"
             )

@@ -12,7 +12,7 @@ from http import HTTPStatus
 import msgspec
 
 from gateway.http.dates import http_date
-from gateway.http.messages import IDEMPOTENT, Context, Headers, Request, Response, header, whole
+from gateway.http.messages import Context, Headers, Request, Response, header, whole
 from gateway.resilience import BulkheadFull, CircuitOpen, DeadlineExceeded, RateLimited, Rejected, TimedOut
 from gateway.resilience.policy import Closeable
 
@@ -184,13 +184,27 @@ _OTHER_REASONS: dict[type[BaseException], str] = {
 """A subclass comes before its base."""
 
 
-def may_repeat(error: Exception, request: Request, methods: Collection[str] = IDEMPOTENT) -> bool:
-    """Whether the request may go again after `error`: it was never sent, or its method is safe to repeat."""
-    return request.replayable and (was_never_sent(error) or request.only_reads or request.method in methods)
+def may_repeat(error: Exception, request: Request, methods: Collection[str] = ()) -> bool:
+    """Whether the request may go again after `error`: it was never sent, it is safe, or it has one of `methods`."""
+    return request.replayable and (was_never_sent(error) or request.is_safe or request.method in methods)
 
 
 def was_never_sent(error: BaseException) -> bool:
     return isinstance(error, ConnectFailed | Rejected)
+
+
+def may_have_run(outcome: Response | BaseException) -> bool:
+    """Whether the upstream may have carried out an attempt that ended in this way.
+
+    A service can commit and then answer 500, and a proxy in front of it sends a bare 503 when it loses the service in
+    the middle of a request. Only a 503 with Retry-After is a refusal. A 307 or 308 asks for the request elsewhere.
+    """
+    response = outcome.response if isinstance(outcome, BadStatus) else outcome
+    if not isinstance(response, Response):
+        return not was_never_sent(response)
+    if response.status == 503:
+        return header(response.headers, b"retry-after") is None
+    return not (400 <= response.status < 500 or response.status in (307, 308))
 
 
 def reason_of(error: BaseException) -> str:

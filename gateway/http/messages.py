@@ -118,6 +118,8 @@ class Context(Struct):
     body_limit: int | None = None
     """The most bytes that the route accepts in a request's body."""
     claims: dict[str, Any] | None = None
+    has_token: bool = False
+    """Whether the claims are a token's, and not an API key's."""
     query: dict[str, Any] | None = None
     """On a route with a schema for it, the query's converted values and defaults."""
     upstream: str | None = None
@@ -141,13 +143,13 @@ class Context(Struct):
     responded_at: float = 0
     """When a response that is sent in parts began."""
     writes: "WriteLog | None" = None
-    """On a route with `idempotency` or `undo`."""
+    """On a route whose writes are recorded."""
     failing_step: str | None = None
     """The step that a drill makes fail."""
     failing_upstreams: Container[str] = ()
     """The upstreams that a drill makes fail."""
-    headers: Headers | None = None
-    """The client's, if a `sticky` reads them."""
+    headers: Headers = []
+    """The client's, with any credential that a layer has since taken out of the request."""
     draw: bytes = b""
     """Random bytes that choose the side of each `split` that has no caller to go by."""
     vary: tuple[bytes, ...] = ()

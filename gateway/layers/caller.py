@@ -1,17 +1,43 @@
-"""Tells callers apart: by address, header, cookie or claim."""
+"""Who asks: the `Caller` of a request, and the keys by address, header, cookie or claim that a file can name."""
 
 import re
 from collections.abc import Callable
 from ipaddress import ip_network
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple, Self
 
 from gateway.auth.access import claim
 from gateway.auth.credentials import cookie
 from gateway.http.errors import ClientError
-from gateway.http.messages import TOKEN, Request, digest, spellings
+from gateway.http.messages import TOKEN, Context, Headers, Request, digest, spellings
 from gateway.schema.types import checked
 
 FORMS = rf"client|(header|cookie):{TOKEN}|claim:\S+"
+
+CREDENTIAL = re.compile(rb"^authorization$|api[-_]?key|[-_](auth|session|access)([-_]|$)|(?<!srf)[-_]token$")
+RENEWED_CLAIMS = frozenset({"exp", "iat", "nbf", "jti", "auth_time", "nonce", "at_hash", "uti", "aio", "rh"})
+"""The claims that differ between two tokens of one caller."""
+
+
+class Caller(NamedTuple):
+    """Never the address, which a phone changes."""
+
+    account: Any
+    """Whom `auth` has verified, or None. Many users may share an API key's account."""
+    credentials: Headers
+    """What else may say who asks, and only an upstream can verify. A verified token leaves nothing to say."""
+
+    @classmethod
+    def of(cls, context: Context) -> Self:
+        claims, credentials = context.claims, [] if context.has_token else credentials_in(context.headers)
+        if claims is None:
+            return cls(None, credentials)
+        if claims.get("sub") is not None:
+            return cls((claims.get("iss"), claims["sub"]), credentials)
+        return cls({name: value for name, value in sorted(claims.items()) if name not in RENEWED_CLAIMS}, credentials)
+
+
+def credentials_in(headers: Headers) -> Headers:
+    return sorted(pair for pair in headers if pair[0] == b"cookie" or CREDENTIAL.search(pair[0]))
 
 
 def _form(form: str) -> None:

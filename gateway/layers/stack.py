@@ -20,7 +20,7 @@ from gateway.layers.route.cache import CacheLayer
 from gateway.layers.route.compose import ComposeLayer
 from gateway.layers.route.etag import EtagLayer
 from gateway.layers.route.fallback import RouteFallbackLayer
-from gateway.layers.route.idempotency import IdempotencyLayer
+from gateway.layers.route.idempotency import IdempotencyLayer, RunToTheEndLayer
 from gateway.layers.route.proxy import ProxyLayer
 from gateway.layers.route.rate_limit import RateLimitLayer
 from gateway.layers.route.request import RequestLayer
@@ -49,14 +49,13 @@ from gateway.layers.upstream.hedge import HedgeLayer
 from gateway.layers.upstream.mirror import MirrorLayer
 from gateway.layers.upstream.pool import PoolLayer
 from gateway.layers.upstream.retry import RetryLayer
-from gateway.layers.upstream.split import ClientHeadersLayer, SplitLayer
+from gateway.layers.upstream.split import SplitLayer
 
 EDGE: list[type[AnyLayer]] = [
     OverloadLayer,
     CorsLayer,
     CompressLayer,
     MatchLayer,
-    ClientHeadersLayer,
     BuffersLayer,
 ]
 
@@ -71,6 +70,7 @@ ROUTE: list[type[AnyLayer]] = [
     RequireLayer,
     policies.RoutePoliciesLayer,  # outside the cache, so that it sees every request
     IdempotencyLayer,  # inside auth, so that nobody is given a stored response without it
+    RunToTheEndLayer,
     EtagLayer,  # outside the fallback, so that it knows when a response is degraded
     RouteFallbackLayer,  # outside the cache, so that a substitute is never stored
     CacheLayer,

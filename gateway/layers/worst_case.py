@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple, Self, TypeVar
 
 from gateway.http.errors import FAILURE_REASONS
-from gateway.http.messages import IDEMPOTENT
+from gateway.http.messages import SAFE
 
 T = TypeVar("T")
 
@@ -43,6 +43,11 @@ class Case(NamedTuple):
     """The route's or the step's own timeout, which replaces the upstream's."""
     keys: tuple[str, ...] = ()
     """Where in the route the call is configured."""
+    only_reads: bool = False
+
+    @property
+    def is_safe(self) -> bool:
+        return self.only_reads or self.method in SAFE
 
 
 class WorstCase(NamedTuple):
@@ -97,9 +102,9 @@ class WorstCase(NamedTuple):
         """With a fallback for every failure of an upstream."""
         return self._replace(reasons=self.reasons.difference(FAILURE_REASONS), requires=(), may_degrade=True)
 
-    def or_else(self, secondary: "WorstCase", method: str) -> "WorstCase":
+    def or_else(self, secondary: "WorstCase", is_repeated: bool) -> "WorstCase":
         """With the same request sent to a secondary upstream on failure. A write goes there only if it was not sent."""
-        if method in IDEMPOTENT:
+        if is_repeated:
             both = combined([self.covered(), secondary.covered()._replace(reasons=secondary.reasons)])
             seconds, calls = self.seconds + secondary.seconds, self.calls + secondary.calls
         else:

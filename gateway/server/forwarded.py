@@ -45,6 +45,7 @@ class RequestSanitizer:
     def admit(self, request: Request, scope: Scope, receive: Receive) -> None:
         """Fill in the request's headers, body and context from the scope."""
         headers, context = request.headers, request.context
+        context.headers = headers
         intercepted: dict[bytes, bytes] = {}
         for pair in scope["headers"]:
             name = pair[0]

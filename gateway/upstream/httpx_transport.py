@@ -25,6 +25,7 @@ from gateway.upstream.transport import (
     framed_headers,
     malformed,
     may_resend,
+    resending,
 )
 
 _unparsed = attrgetter("stream._httpcore_stream._stream._connection._h11_state.trailing_data")
@@ -175,7 +176,11 @@ class _HttpxExchange:
         if self.response.cancelled():  # it could not be interrupted while httpx was cleaning up
             raise asyncio.CancelledError
         self._ending = False
-        return await transport.handle_async_request(outgoing)
+        with resending(request):
+            try:
+                return await transport.handle_async_request(outgoing)
+            except httpx.TransportError as error:
+                raise _translate_error(error) from error
 
     async def _trace(self, event: str, _: dict[str, Any]) -> None:
         if event == "connection.connect_tcp.started":

@@ -8,7 +8,7 @@ import asyncio
 from gateway.http.errors import ConnectFailed, ConnectionLost
 from gateway.http.messages import Request, Response
 from gateway.upstream.connection import Connection, UpstreamExchange
-from gateway.upstream.transport import Address, ConnectionOptions, dial, framed_headers, may_resend
+from gateway.upstream.transport import Address, ConnectionOptions, dial, framed_headers, may_resend, resending
 
 MAX_IDLE = 1024
 
@@ -27,8 +27,9 @@ class NativeTransport:
         target = request.target_below(self._origin.prefix)
         head = b"".join((request.method.encode(), b" ", target, b" HTTP/1.1\r\n", lines, b"\r\n\r\n"))
         reused = self._take_idle()
+        connection = reused or await self._connect()
         while True:
-            exchange = UpstreamExchange(reused or await self._connect(), request, head, self._options.idle_timeout)
+            exchange = UpstreamExchange(connection, request, head, self._options.idle_timeout)
             try:
                 return await exchange.response
             except BaseException as error:
@@ -37,7 +38,8 @@ class NativeTransport:
                     reused and isinstance(error, ConnectionLost) and not exchange.received_any and may_resend(request)
                 ):
                     raise
-            reused = None
+            with resending(request):
+                reused, connection = None, await self._connect()
 
     def close(self) -> None:
         self._closed = True

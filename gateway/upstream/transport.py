@@ -3,12 +3,14 @@
 import asyncio
 import re
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, Self
 from urllib.parse import quote, urlsplit
 
-from gateway.http.errors import BadBody, ConnectFailed
+from gateway.http.errors import BadBody, ConnectFailed, ConnectionLost
 from gateway.http.messages import IDEMPOTENT, Headers, Origin, Request, Response, header
 from gateway.http.resources import require_free_file
 from gateway.http.streams import Stream
@@ -130,8 +132,23 @@ def framed_headers(request: Request, origin: Origin) -> Headers:
 
 
 def may_resend(request: Request) -> bool:
-    """Whether a request may be resent once after a reused connection closed with no response (RFC 9112, 9.3.1)."""
-    return request.method in IDEMPOTENT and request.replayable
+    """Whether a request may be resent once after a reused connection closed with no response (RFC 9112, 9.3.1).
+
+    A write that is being recorded is not, since the record must show that the first try may have been carried out.
+    """
+    is_repeatable = request.is_safe or (request.method in IDEMPOTENT and request.context.writes is None)
+    return is_repeatable and request.replayable
+
+
+@contextmanager
+def resending(request: Request) -> Iterator[None]:
+    """Around the second try. If it cannot connect, a write was sent all the same."""
+    try:
+        yield
+    except ConnectFailed as error:
+        if request.is_safe:
+            raise
+        raise ConnectionLost from error
 
 
 def declared_length(headers: Headers) -> int | None:

@@ -34,6 +34,8 @@ _FIXED_AT_START: dict[str, Callable[[Config], object]] = {
     "admin.listen": lambda config: config.admin and config.admin.listen,
     "admin.token": lambda config: config.admin and config.admin.token,
     "redis": lambda config: config.redis,
+    "redis_may_evict": lambda config: config.redis_may_evict,
+    "store": lambda config: config.store,
     "tracing": lambda config: config.tracing,
     "openapi": lambda config: config.openapi,
     "limits.websocket_message": lambda config: config.limits.websocket_message,

@@ -10,14 +10,15 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from gateway.http.messages import Degraded, Headers
+from gateway.writes.routes import KnownRoutes, Scope
 from gateway.writes.stores import RecordStore, Row
 
 log = logging.getLogger("gateway.writes")
@@ -53,11 +54,13 @@ class Record(msgspec.Struct):
     """How many earlier runs under this key undid a write. The keys that are sent upstream depend on it."""
     response: SavedResponse | None = None
     cause: str = ""
-    """Why it is in doubt: `unanswered`, `undo_failed` or `interrupted`."""
+    """Why it is in doubt: `unanswered`, `undo_failed`, `not_undone` or `interrupted`."""
     writes: dict[str, str] = {}
     """In doubt, each write's outcome."""
+    proof: bytes | None = None
+    """A digest of the headers and claims that a retry must share with this request to be given its response."""
     cookies: bytes = b""
-    """A digest of the cookies that a retry needs in order to be given the response."""
+    """What a record with no `proof` has in its place: a digest of the cookies of a caller with no claims."""
 
     def row(self) -> Row:
         value = msgspec.msgpack.encode(self)
@@ -75,6 +78,7 @@ class Journal:
     def __init__(self, store: RecordStore, count: Callable[[str, str], None]) -> None:
         """`count` takes a route and an event."""
         self._store = store
+        self._routes = KnownRoutes(store)
         self._count = count
         self._tasks: set[asyncio.Task[Any]] = set()
         self._releasing: set[asyncio.Task[Any]] = set()
@@ -89,6 +93,8 @@ class Journal:
     async def claim(self, record: Record) -> Record:
         """Take the record's key, unless it is taken. Returns the record that holds it. Raises OSError."""
         mine, expected = replace(record, lease_ends=time.time() + LEASE), None
+        with self._noting_failure():
+            await self._store.require_lasting()
         try:
             while (current := await self._store.swap(mine.id, expected, mine.row())) != expected:
                 earlier = None if current is None else _decode(current)
@@ -104,6 +110,19 @@ class Journal:
                 _start(self._update_patiently(mine, replace(mine, state="free")), self._releasing)
             raise
         return mine
+
+    async def scopes(self, scope: Scope, path: bytes) -> list[Scope]:
+        """Where this route keeps its keys, and then where else a request for `path` may have one. Raises OSError."""
+        with self._noting_failure():
+            own, *others = await self._routes.related_to(scope)
+        return [own, *(each for each in others if each.takes(path))]
+
+    async def find(self, id: str) -> Record | None:
+        """The record that holds this key, if one does. Raises OSError."""
+        with self._noting_failure():
+            value = await self._store.get(id)
+        record = None if value is None else _decode(value)
+        return record if record and record.state != "free" else None
 
     async def hold(self, record: Record) -> None:
         """Renew the record's lease until cancelled."""
@@ -128,13 +147,15 @@ class Journal:
         value = await self._store.get(id)
         if value is None or (record := _decode(value)).state != "in_doubt":
             return False
-        resolved = replace(record, state="done" if record.response else "free")
+        # The operator may have taken a write back, and an upstream would answer its key with that same write.
+        resolved = replace(record, state="done" if record.response else "free", generation=record.generation + 1)
         return await self._store.swap(id, value, resolved.row()) == value
 
     async def sweep(self) -> None:
         """One round of housekeeping, and the pause before the next."""
         try:
             await self._doubt_the_dead()
+            await self._routes.refresh()
             self.in_doubt_count = await self._store.count("in_doubt")
             await self._store.remove_expired()
         except OSError as error:
@@ -190,9 +211,20 @@ class Journal:
                     return
             expected = current
 
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._note_failure(error)
+            raise
+
     def _note_failure(self, error: OSError) -> None:
         if not self._is_failing:
-            log.error("the store of writes is unavailable, so the routes that need it refuse them: %r", error)
+            log.error(
+                "the store of writes is unavailable, so the routes that need it refuse them: %s",
+                str(error) or type(error).__name__,
+            )
         self._is_failing = True
 
     def _report(self, record: Record) -> None:

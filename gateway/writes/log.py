@@ -6,14 +6,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gateway.http.errors import BadStatus, ConnectFailed
+from gateway.http.errors import UpstreamTimeout, may_have_run
 from gateway.http.messages import Request, Response, digest
 from gateway.resilience import Rejected
 
 Outcome = Literal["not_written", "in_doubt", "written", "undone", "undo_failed"]
-
-_FROM_AN_INTERMEDIARY = (502, 504)
-"""These say that a proxy in front of the upstream gave up, and not that the upstream did."""
 
 
 @dataclass(eq=False)
@@ -26,7 +23,10 @@ class Write:
     step: str | None = None
     outcome: Outcome = "not_written"
     attempts_running: int = 0
-    got_500: bool = False
+    may_arrive_late: bool = False
+    """An attempt got no answer, so it could still be carried out after an undo."""
+    may_stay: bool = False
+    """Its step says that it needs no undo."""
     undo: Callable[[], Awaitable[bool]] | None = None
     """Returns whether it succeeded."""
 
@@ -36,25 +36,21 @@ class Write:
     def note(self, attempt: Response | BaseException) -> None:
         """An attempt has ended. A later failure does not take back an earlier doubt or success."""
         self.attempts_running -= 1
-        self.got_500 |= isinstance(attempt, BadStatus) and attempt.response.status == 500
+        if not may_have_run(attempt):
+            return
         if isinstance(attempt, Response) and attempt.status < 400:
             self.outcome = "written"
-        elif self.outcome == "not_written" and self.attempts and _may_have_written(attempt):
+        elif self.outcome == "not_written" and self.attempts:
             self.outcome = "in_doubt"
-
-
-def _may_have_written(attempt: Response | BaseException) -> bool:
-    if isinstance(attempt, BadStatus):
-        return attempt.response.status in _FROM_AN_INTERMEDIARY
-    return not isinstance(attempt, Response | ConnectFailed | Rejected)
+        self.may_arrive_late |= isinstance(attempt, UpstreamTimeout)
 
 
 @dataclass
 class WriteLog:
     seed: bytes = b""
     """What the keys that are sent upstream are derived from."""
-    client_key: bytes | None = None
-    """The client's Idempotency-Key header, as it was sent."""
+    is_undo: bool = False
+    """Whether these are the attempts of one undo, and not a request's writes."""
     writes: dict[int, Write] = field(default_factory=dict)
     """In the order that they began. A step begins after its inputs have ended, so this follows the dependencies."""
     calls: set[asyncio.Future[Any]] = field(default_factory=set)
@@ -71,6 +67,8 @@ class WriteLog:
         if (write := self.of(request)) is None:
             path = request.path[:200].decode("ascii", "backslashreplace")
             write = self.writes[id(request.tried)] = Write(upstream, request.method, path, request.tried)
+        if write.outcome == "not_written":  # a split may have given the call to another side since
+            write.upstream = upstream
         write.attempts_running += 1
         return write
 
@@ -78,10 +76,11 @@ class WriteLog:
         return self.writes.get(id(request.tried))
 
     def key_for(self, upstream: str, request: Request) -> bytes:
-        """An Idempotency-Key for one call. It is the same when the client retries, unless something was undone."""
-        call = digest(
-            upstream, request.method, request.target, request.body if isinstance(request.body, bytes) else None
-        )
+        """An Idempotency-Key for one call. It is the same when the client retries, unless something was undone.
+
+        It does not depend on what a step sends, which an earlier read may have changed by the time of the retry.
+        """
+        call = digest(request.step or (upstream, request.method, request.path))
         self._sent[call] += 1
         return digest(self.seed, call, self._sent[call])[:16].hex().encode()
 
@@ -96,7 +95,10 @@ class WriteLog:
         if not self.is_complete:
             for write in reversed(self.having("written")):
                 if write.undo is not None:
-                    write.outcome = "undone" if await write.undo() else "undo_failed"
+                    is_undone = await write.undo()
+                    write.outcome = (
+                        "undo_failed" if not is_undone else "in_doubt" if write.may_arrive_late else "undone"
+                    )
 
     def close(self) -> None:
         """No write may begin from now on, and one that is still in flight is in doubt."""

@@ -1,20 +1,17 @@
 """Runs a request that writes from its claim to its last undo, whatever becomes of its client."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from gateway.http.errors import ClientLeft, error_response
-from gateway.http.messages import Handler, Request, Response, digest, header
+from gateway.http.messages import Handler, Request, Response, digest
 from gateway.http.streams import buffer
 from gateway.resilience.deadline import time_left
 from gateway.writes.journal import Journal, Record, SavedResponse
 from gateway.writes.log import WriteLog
-
-log = logging.getLogger("gateway.writes")
 
 SETTLE_WAIT = 1
 """Seconds that a response waits for undos and for its record. The rest goes on in the background."""
@@ -46,8 +43,8 @@ class _Sequence:
         self._record = record
         self._max_response = max_response
         self._saved: SavedResponse | None = None
-        seed = digest(record.id, record.fingerprint, record.generation)
-        self._writes = request.context.writes = WriteLog(seed, header(request.headers, b"idempotency-key"))
+        seed = digest(record.id, record.fingerprint, record.proof, record.generation)
+        self._writes = request.context.writes = WriteLog(seed)
         self._responding = asyncio.create_task(self._respond())
         self._finishing = route.journal.keep(self._finish())
         request.context.outlived_by(self._finishing)
@@ -114,12 +111,10 @@ class _Sequence:
         if writes.having("undo_failed"):
             return self._in_doubt(record, "undo_failed")
         staying = writes.having("written")
-        if staying and not (writes.is_complete or self._route.is_proxy):
-            names = "; ".join(map(str, staying[:20]))
-            log.warning("request %s failed, and these writes stay: %s", record.request_id, names)
-        # A proxied 500 is the upstream's own result, and may have come after its write.
-        is_proxied_500 = self._route.is_proxy and any(write.got_500 for write in writes.writes.values())
-        if staying or is_proxied_500 or (writes.is_complete and not writes.writes):  # a function may write by itself
+        has_failed = not (writes.is_complete or self._route.is_proxy)
+        if has_failed and not all(write.may_stay for write in staying):
+            return self._in_doubt(record, "not_undone")
+        if staying or (writes.is_complete and not writes.writes):  # a function may write by itself
             return replace(record, state="done", response=self._saved)
         return replace(record, state="free")
 

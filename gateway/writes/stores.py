@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import sqlite3
 import time
 from collections.abc import Callable
@@ -20,6 +21,9 @@ VERSION = 1
 TIMEOUT = 2
 """Seconds for one operation on the file."""
 MAX_FILE = 4 * 2**30
+ROUTES = "routes"
+"""The key of the one row that is not a record."""
+SETTINGS_MAX_AGE = 5
 _MAX_WAITING = 1000
 _TEMPORARY_ERRORS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR")
 
@@ -39,6 +43,9 @@ class RecordStore(Protocol):
 
     async def open(self) -> None:
         """Raises OSError only if the store can never work. One that is down for now is no error."""
+
+    async def require_lasting(self) -> None:
+        """Raises OSError if the store may drop a row before it expires."""
 
     async def get(self, key: str) -> bytes | None: ...
 
@@ -66,6 +73,18 @@ class SqliteStore:
     async def open(self) -> None:
         if self._path is not None:
             await asyncio.to_thread(prepare_file, self._path)
+
+    async def require_lasting(self) -> None:
+        """A full file refuses new rows, and drops none."""
+
+    async def rows(self, limit: int) -> list[tuple[str, Row]]:
+        query = "SELECT * FROM records WHERE expires IS NULL OR expires > ? LIMIT ?"
+        rows = await self._run(lambda database: database.execute(query, (time.time(), limit)).fetchall())
+        return [(key, Row(*columns)) for key, *columns in rows]
+
+    async def remove(self, keys: list[str]) -> None:
+        query = f"DELETE FROM records WHERE key IN ({', '.join('?' * len(keys))})"
+        await self._run(lambda database: database.execute(query, keys).rowcount)
 
     async def get(self, key: str) -> bytes | None:
         return await self._run(lambda database: _value_of(database, key))
@@ -186,11 +205,39 @@ return current
 class RedisStore:
     """Shared by replicas. Each index is a sorted set."""
 
-    def __init__(self, redis: Redis) -> None:
+    def __init__(self, redis: Redis, file: Path | None = None, may_evict: bool = False) -> None:
+        """`file` is where the records were before there was a Redis."""
         self._redis = redis
+        self._file = file
+        self._may_evict = may_evict
+        self._lasts_until = -math.inf
 
     async def open(self) -> None:
-        """The format's version is in each key, so another format is never met."""
+        """Move the file's records here. The format's version is in each key, so another format is never met."""
+        if self._file is None or not self._file.exists():
+            return
+        file = SqliteStore(self._file)
+        try:
+            while rows := await file.rows(32):
+                await asyncio.gather(*(self.swap(key, None, row) for key, row in rows))
+                await file.remove([key for key, _ in rows])
+        except OSError as error:
+            problem = f"the records in {self._file} could not be moved to Redis: {str(error) or 'it is unavailable'}"
+            raise OSError(f"{problem}; start again once it is up, or delete that file to forget them") from None
+        finally:
+            await file.close()
+
+    async def require_lasting(self) -> None:
+        """Managed services block CONFIG, and not INFO."""
+        now = asyncio.get_running_loop().time()
+        if self._may_evict or now < self._lasts_until:
+            return
+        settings = dict(re.findall(rb"(maxmemory(?:_policy)?):(\S+)", await self._redis.command("INFO", "memory")))
+        policy = settings.get(b"maxmemory_policy", b"noeviction").decode()
+        if policy != "noeviction" and settings.get(b"maxmemory") != b"0":
+            remedy = "set its maxmemory-policy to noeviction, or accept that with `redis_may_evict: true`"
+            raise OSError(f"Redis evicts keys when it is full ({policy}), so a write could run twice; {remedy}")
+        self._lasts_until = now + SETTINGS_MAX_AGE
 
     async def get(self, key: str) -> bytes | None:
         return await self._redis.command("GET", _RECORD + key) or None

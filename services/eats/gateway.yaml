@@ -5,7 +5,7 @@
 version: 1
 listen: 127.0.0.1:9999
 admin: {listen: 127.0.0.1:9990}
-redis: ${EATS_REDIS_URL:-}
+redis: ${EATS_REDIS_URL:-false}
 cors: {origins: ["*"]}
 openapi: true
 limits: {drain: 5s}

@@ -94,7 +94,7 @@ async def test_a_drill_shows_what_becomes_of_the_writes_and_makes_no_store(drill
     assert got["healthy"] == {"stay": [ORDERED, CHARGED]}
     assert got["orders down"] == {}
     assert got["orders slow"] == {"in_doubt": [ORDERED]}
-    assert got["payments 500"] == {"undone": [ORDERED]}
+    assert got["payments 500"] == {"undone": [ORDERED], "in_doubt": [CHARGED]}
     assert got["payments slow"] == {"undone": [ORDERED], "in_doubt": [CHARGED]}
     assert list(tmp_path.rglob("*.sqlite3")) == []
 

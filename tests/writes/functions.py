@@ -16,3 +16,8 @@ async def leaves_a_task(context):
 
     strays.append((go, asyncio.create_task(later())))
     return {}
+
+
+async def transfers(context):
+    await context.call("a", "/debits", method="POST")
+    await context.call("b", "/credits", method="POST")

@@ -60,7 +60,8 @@ async def test_a_duplicate_is_refused_in_flight_and_replayed_afterwards(target):
     assert replayed.header("idempotent-replayed") == "true"
     assert (await shop.post(target, body=b"[]")).status == 422
     assert len(shop.orders.requests) == calls
-    assert (await shop.post(target, authorization="other")).body != first.body
+    assert (await shop.post(target, authorization="other")).status == 409
+    assert len(shop.orders.requests) == calls
 
 
 @pytest.mark.parametrize("key", [None, "x" * 256, "a b"])
@@ -76,21 +77,34 @@ async def test_a_response_that_is_too_large_to_keep_still_runs_only_once():
     assert [(await shop.post("/proxied")).status for _ in range(2)] == [200, 409]
 
 
-@pytest.mark.parametrize(("status", "calls"), [(400, 2), (503, 2), (500, 1), (504, 1)])
+@pytest.mark.parametrize(
+    ("status", "retry_after", "calls"),
+    [
+        (400, False, 2),
+        (307, False, 2),
+        (308, False, 2),
+        (503, True, 2),
+        (503, False, 1),
+        (500, True, 1),
+        (504, False, 1),
+        (303, False, 1),
+    ],
+)
 @virtual
-async def test_a_proxied_write_runs_again_only_if_nothing_can_have_been_written(status, calls):
+async def test_a_proxied_write_runs_again_only_if_nothing_can_have_been_written(status, retry_after, calls):
     shop = Shop()
+    shop.orders.headers = [(b"retry-after", b"1")] * retry_after
     shop.orders.status = status
     await shop.post("/proxied")
     await shop.post("/proxied")
     assert len(shop.orders.requests) == calls
 
 
-@pytest.mark.parametrize("status", [402, 500])
+@pytest.mark.parametrize("status", [402, 503])
 @virtual
 async def test_a_failure_undoes_the_writes_in_reverse_and_frees_the_key(status):
     shop = Shop()
-    shop.payments.status = status
+    shop.payments.status, shop.payments.headers = status, [(b"retry-after", b"1")]
     assert (await shop.post()).status == (402 if status == 402 else 502)
     assert shop.undone == ["/holds/2", "/orders/1"]
     shop.payments.status = 200
@@ -101,7 +115,7 @@ async def test_a_failure_undoes_the_writes_in_reverse_and_frees_the_key(status):
 @virtual
 async def test_a_retry_that_undid_nothing_sends_the_same_key_upstream():
     shop = Shop()
-    for shop.orders.status in (500, 200):
+    for shop.orders.status in (429, 200):
         await shop.post()
     assert keys(shop.orders)[0] == keys(shop.orders)[1] != "k"
 
@@ -120,7 +134,7 @@ async def test_a_write_that_succeeds_after_the_deadline_is_undone_too():
     assert await shop.journal.in_doubt() == []
 
 
-@pytest.mark.parametrize("payments", [{"delay": 60}, {"value": ConnectionLost()}])
+@pytest.mark.parametrize("payments", [{"delay": 60}, {"value": ConnectionLost()}, {"status": 500}, {"status": 503}])
 @virtual
 async def test_an_unanswered_write_is_in_doubt_and_never_runs_again_by_itself(payments, caplog):
     shop = Shop()
@@ -167,6 +181,13 @@ async def test_a_client_that_leaves_does_not_stop_a_sequence_that_has_begun_to_w
         ("compose: {a: {upstream: a, method: POST, path: /, undo: {path: /}}}", "cannot take GET"),
         ("methods: POST, compose: {a: {upstream: a, path: /, undo: {path: /}}}", "a step that writes"),
         ("compose: {a: {upstream: a, path: /}}, idempotency: true", "takes writes"),
+        ("compose: {a: {upstream: a, method: DELETE, path: /}}", "give the route `methods: DELETE`"),
+        ("methods: [GET, PUT], compose: {a: {upstream: a, method: PUT, path: /}}", "a GET of this route would send"),
+        ("methods: PUT, compose: {a: {upstream: a, method: PUT, path: /, safe: true}}", "a POST that only reads"),
+        ("compose: {a: {upstream: a, method: POST, path: /, safe: false, stale: 1m}}", "`stale` on a write"),
+        ("methods: POST, proxy: {upstream: a}, fallback: {body: {}}", "covers only reads"),
+        ("methods: GET, proxy: {upstream: a}, fallback: {body: {}, methods: POST}", "does not take POST"),
+        ("proxy: {upstream: a}, idempotency: {ignore_headers: Cookie}", "ignoring credentials"),
     ],
 )
 def test_a_setting_that_could_not_work_is_refused(route, message):

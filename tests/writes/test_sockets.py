@@ -5,11 +5,12 @@ import asyncio
 import pytest
 
 from gateway import UpstreamFailure
+from gateway.cluster.redis import Redis
 from gateway.writes import sequence
 from gateway.writes.journal import Journal
 from gateway.writes.stores import SqliteStore
 from tests.auth.tokens import SECRET, token
-from tests.wire import CHUNKED, chunk, eventually, hang, hang_up, reply, request, then_close
+from tests.wire import CHUNKED, chunk, eventually, hang_up, reply, request, then_close
 from tests.writes import functions
 
 pytestmark = pytest.mark.anyio
@@ -88,13 +89,13 @@ async def test_a_replay_needs_a_valid_token_of_the_same_subject(shop, serve):
     assert (await post(gateway, f"Authorization: {token(sub=8)}")).body != first.body
 
 
-async def test_without_auth_callers_are_told_apart_by_their_credentials(shop, serve):
+@pytest.mark.parametrize("name", ["Authorization", "X-Api-Key", "Private-Token", "Cookie", "X-User"])
+async def test_without_auth_a_used_key_with_other_credentials_is_neither_replayed_nor_run(shop, serve, name):
     gateway = await serve(shop.text(PROXY))
-    names = ("Authorization", "X-Api-Key", "Private-Token", "Cookie")
-    callers = [f"{name}: {value}" for name in names for value in "ab"]
-    bodies = [(await post(gateway, caller)).body for caller in callers]
-    assert len(set(bodies)) == len(callers)
-    assert [(await post(gateway, caller, "X-Csrf-Token: new")).body for caller in callers] == bodies
+    first = await post(gateway, f"{name}: a")
+    assert (await post(gateway, f"{name}: b")).status == 409
+    assert (await post(gateway, f"{name}: a", "X-Csrf-Token: new", "X-Retry-Count: 1")).body == first.body
+    assert len(shop.calls) == 1
 
 
 async def test_a_shared_api_key_with_other_cookies_is_neither_replayed_nor_run(shop, serve):
@@ -106,10 +107,11 @@ async def test_a_shared_api_key_with_other_cookies_is_neither_replayed_nor_run(s
 
 @pytest.mark.parametrize(("own", "distinct"), [("", 1), ("headers: {Authorization: ours}", 2)])
 async def test_an_upstream_that_cannot_tell_callers_apart_gets_a_key_for_each(shop, serve, own, distinct):
-    gateway = await serve(shop.text(PROXY, own))
-    for caller in "ab":
+    gateway = await serve(shop.text(PROXY, own, idempotency="false"))
+    for caller in "aba":
         await post(gateway, f"Authorization: {caller}")
     assert len(set(shop.keys)) == distinct
+    assert shop.keys[0] == shop.keys[2]
 
 
 @pytest.mark.parametrize(("route", "held", "calls"), [(CHECKOUT, "/orders", 2), (PROXY, "/", 1)])
@@ -186,13 +188,67 @@ async def test_attempts_share_a_key_and_only_a_success_ends_the_doubt_of_a_lost_
     assert len(await shop.in_doubt()) == doubts
 
 
-async def test_the_loser_of_a_hedge_leaves_no_doubt(shop, serve):
-    gateway = await serve(shop.text(PROXY, "hedge: {delay: 50ms}"))
-    shop.answers["/"] = [hang]
-    first = await post(gateway, method="PUT")
-    assert (await post(gateway, method="PUT")).body == first.body
-    assert await shop.in_doubt() == []
+@pytest.mark.parametrize("idempotency", ["true", "false"])
+async def test_a_put_whose_reused_connection_dies_is_not_taken_for_unsent(shop, serve, transport, idempotency):
+    async def commit_and_die(message, peer):
+        shop.server.server.close()
+
+    gateway = await serve(shop.text(PROXY, f"transport: {transport}", idempotency=idempotency))
+    await gateway.get("/", "PUT", body=b"{}")
     await eventually(gateway.is_idle)
+    shop.answers["/"] = [commit_and_die]
+    assert (await post(gateway, method="PUT")).json()["reason"] == "connection_lost"
+    assert shop.server.connections == 1
+    assert len(await shop.in_doubt()) == (idempotency == "true")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("/o/{id}", "/o/{order}"),
+        ("/o/{id}", "/o/{id:int}"),
+        ("/**", "/o/{id}"),
+        ("/o/{id}", "/o/**'', host: ''front.test"),
+    ],
+)
+async def test_a_key_outlives_a_change_to_its_route(shop, serve, before, after):
+    def text(path):
+        return shop.text(PROXY).replace("path: /,", f"path: '{path}',".replace("''", "'"))
+
+    gateway = await serve(text(before))
+    first = await gateway.get("/o/7", "POST", KEY, body=b"{}")
+    assert await gateway.reload(text(after)) == []
+    for each in (gateway, await serve(text(after))):
+        assert (await each.get("/o/7", "POST", KEY, body=b"{}")).body == first.body
+    assert len(shop.calls) == 1
+
+
+async def test_the_records_move_to_a_redis_that_is_added(shop, serve, redis):
+    first = await post(gateway := await serve(shop.text(PROXY)))
+    shop.answers["/"] = [hang_up]
+    await gateway.get("/", "POST", b"Idempotency-Key: lost", body=b"{}")
+    gateway = await serve(shop.text(PROXY, top=f"redis: '{redis.url}'\nadmin: {{listen: '127.0.0.1:0'}}"))
+    assert (await post(gateway)).body == first.body
+    assert len((await gateway.admin("/doubts")).json()) == 1
+    assert await shop.in_doubt() == []
+
+
+@pytest.mark.parametrize(
+    ("policy", "memory", "accepted", "status"),
+    [
+        ("volatile-lru", "64mb", False, 503),
+        ("volatile-lru", "64mb", True, 200),
+        ("allkeys-lru", "0", False, 200),
+        ("noeviction", "64mb", False, 200),
+    ],
+)
+async def test_a_redis_that_evicts_takes_no_writes(shop, serve, redis, policy, memory, accepted, status, caplog):
+    client = Redis(redis.url)
+    await client.command("CONFIG", "SET", "maxmemory-policy", policy, "maxmemory", memory)
+    await client.close()
+    gateway = await serve(shop.text(PROXY, top=f"redis: '{redis.url}'\nredis_may_evict: {accepted}"))
+    assert (await post(gateway)).status == status
+    assert ("redis_may_evict" in caplog.text) == (status == 503)
 
 
 async def test_a_write_to_a_secondary_is_undone_there(shop, serve):
@@ -214,18 +270,18 @@ async def test_a_token_request_is_no_write_and_an_undo_carries_the_token(shop, s
 
 
 async def test_a_route_fallback_does_not_keep_the_writes_or_the_key(shop, serve):
-    gateway = await serve(shop.text(f"{CHECKOUT}, fallback: {{status: 202}}"))
-    shop.answers["/charges"] = [reply(503)]
+    gateway = await serve(shop.text(f"{CHECKOUT}, fallback: {{status: 202, methods: POST}}"))
+    shop.answers["/charges"] = [reply(503, b"", b"Retry-After: 1")]
     assert (await post(gateway)).status == 202
     assert (await settled(gateway)).status == 200
     assert shop.calls[2] == "DELETE /orders/1"
 
 
 async def test_a_route_fallback_does_not_let_a_proxied_500_run_again(shop, serve):
-    gateway = await serve(shop.text(f"{PROXY}, fallback: {{status: 202}}"))
+    gateway = await serve(shop.text(f"{PROXY}, fallback: {{status: 202, methods: POST}}"))
     shop.answers["/"] = [reply(500)]
     await post(gateway)
-    assert (await settled(gateway)).status == 202
+    assert (await settled(gateway)).status == 409
     assert len(shop.calls) == 1
 
 

@@ -1,17 +1,16 @@
-"""What becomes of a drilled request's writes, on a route with `idempotency` or `undo`."""
+"""What becomes of a drilled request's writes, on a route that records them."""
 
 import asyncio
 
 from gateway.config.route import RouteConfig
-from gateway.http.messages import SAFE, Context, Request
+from gateway.http.messages import Context, Request
 
 FATES = {"written": "stay", "undone": "undone", "undo_failed": "undo_failed", "in_doubt": "in_doubt"}
 """A drill's word for each outcome. A write that was not made is left out."""
 
 
 def is_undo(route: RouteConfig, call: Request) -> bool:
-    """On such a route, an undo is the only write that is not itself logged."""
-    return route.has_undo and call.method not in SAFE and call.context.writes is None
+    return call.context.writes is not None and call.context.writes.is_undo
 
 
 async def settled_writes(context: Context, timeout: float) -> dict[str, list[str]] | None:

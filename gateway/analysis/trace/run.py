@@ -58,9 +58,9 @@ def route_for(config: Config, request: TracedRequest) -> RouteConfig | None:
 
 def writes_of(route: RouteConfig, method: str) -> list[str]:
     """Each way in which the request may change something."""
-    found = [f"it is a {method}"] * (method not in SAFE)
+    found = [f"it is a {method}"] * (method not in SAFE and not route.only_reads)
     for name, step in (route.compose or {}).items():
-        if step.method not in SAFE:
+        if step.writes:
             found.append(f"step {name} sends {step.method} to {step.upstream}")
     return found + ["the route runs Python"] * route.uses_python
 

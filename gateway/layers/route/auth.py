@@ -262,7 +262,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
             if token is not None:
                 claims, issuer = await verify(token, issuers)
                 issuer.access.check(claims)
-                request.context.claims = claims
+                request.context.claims, request.context.has_token = claims, True
             return passed_on
 
         return check

@@ -76,7 +76,13 @@ class ComposeLayer(RouteLayer[dict[str, "StepConfig"]]):
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         steps = {
             name: self.plan.step(self.route, name, step).worst_case(
-                case._replace(method=step.acts_as, methods=[step.acts_as], timeout=step.timeout, keys=("compose", name))
+                case._replace(
+                    method=step.method,
+                    methods=[step.method],
+                    only_reads=step.only_reads,
+                    timeout=step.timeout,
+                    keys=("compose", name),
+                )
             )
             for name, step in self.settings.items()
         }

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Self
 from pydantic import model_validator
 
 from gateway.http.errors import FAILURES, may_repeat, reason_of
-from gateway.http.messages import Degraded, Handler, Request, Response
+from gateway.http.messages import SAFE, Degraded, Handler, Request, Response
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Node, RouteLayer
 from gateway.layers.route.respond import RespondConfig
 from gateway.layers.worst_case import Case, WorstCase
 from gateway.resilience import Fallback
 from gateway.resilience.deadline import ignore_deadline
-from gateway.schema.types import UpstreamName
+from gateway.schema.types import Many, Method, UpstreamName
 
 if TYPE_CHECKING:
     from gateway.wiring.plan import Stack
@@ -23,11 +23,13 @@ class FallbackConfig(RespondConfig):
     """What a route answers when it fails: a fixed response, or on a proxy another upstream's."""
 
     upstream: UpstreamName | None = None
-    """Gets the same request, if it is safe to repeat."""
+    """Gets the same request: a read, or a write that was never sent."""
+    methods: Many[Method] = ()
+    """Writes that it covers too, even if they may have been carried out."""
 
     @model_validator(mode="after")
     def _agrees(self) -> Self:
-        if self.upstream is not None and len(self.model_fields_set) > 1:
+        if self.upstream is not None and self.model_fields_set - {"upstream", "methods"}:
             raise ValueError("a fallback is either an upstream, or a status, headers and body")
         return self
 
@@ -40,8 +42,11 @@ class RouteFallbackLayer(RouteLayer[FallbackConfig]):
         substitute = ignore_deadline(self._secondary.build(build)) if is_secondary else self.settings.handler()
 
         def covers(error: Exception, request: Request) -> bool:
-            has_fallen_back = bool(request.context.covered)
-            return not has_fallen_back and (not is_secondary or may_repeat(error, request))
+            if request.context.covered:  # it has already fallen back
+                return False
+            if is_secondary:
+                return may_repeat(error, request, self.settings.methods)
+            return self._covers(request.method)
 
         async def fall_back(error: Exception, request: Request) -> Response:
             context = request.context
@@ -52,6 +57,9 @@ class RouteFallbackLayer(RouteLayer[FallbackConfig]):
             return response
 
         return Fallback(fall_back, on=FAILURES, when=covers).wrap(inner)
+
+    def _covers(self, method: str) -> bool:
+        return method in SAFE or method in self.settings.methods or self.route.only_reads
 
     @property
     def _secondary(self) -> "Stack":
@@ -69,9 +77,9 @@ class RouteFallbackLayer(RouteLayer[FallbackConfig]):
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         if self.settings.upstream is None:
-            return inner.covered()
+            return inner.covered() if self._covers(case.method) else inner
         secondary = self._secondary.worst_case(case._replace(deadline=math.inf, keys=("fallback",)))
-        return inner.or_else(secondary, case.method)._replace(
+        return inner.or_else(secondary, self._covers(case.method))._replace(
             critical_path=inner.critical_path + secondary.critical_path,
             overrun_seconds=inner.overrun_seconds + secondary.seconds,
         )

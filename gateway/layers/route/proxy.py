@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import model_validator
 
-from gateway.http.messages import IDEMPOTENT, Handler, Request
+from gateway.http.messages import SAFE, Handler, Request
 from gateway.http.streams import BUFFER_LIMIT
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Node, RouteLayer
@@ -85,7 +85,7 @@ class ProxyLayer(RouteLayer[ProxyConfig]):
     def _replay_buffers(self) -> dict[str, int]:
         """For each method that may be sent twice, the largest body to keep for that."""
         fallback = self.route.fallback
-        buffers = dict.fromkeys(IDEMPOTENT, BUFFER_LIMIT) if fallback and fallback.upstream else {}
+        buffers = dict.fromkeys((*SAFE, *fallback.methods), BUFFER_LIMIT) if fallback and fallback.upstream else {}
         for retry in self.plan.retries(self.settings.upstream):
             buffers |= dict.fromkeys(retry.methods, retry.replay_buffer)
         return buffers

@@ -53,4 +53,4 @@ class SecondaryLayer(StepLayer[str]):
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         """When both fail, the client is told the first failure."""
-        return inner.or_else(self._secondary.worst_case(case), case.method)._replace(reasons=inner.reasons)
+        return inner.or_else(self._secondary.worst_case(case), case.is_safe)._replace(reasons=inner.reasons)

@@ -1,22 +1,23 @@
 """`undo`: the call that takes a step's write back, if the request then fails.
 
-On a route with `undo` or `idempotency` the layer is on for every step that writes. It lets the write run to its own
+On a route that records its writes the layer is on for every step that writes. It lets the write run to its own
 timeout when the step is cancelled, by the deadline or another step's failure, so that its outcome is known.
 """
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Self
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from msgspec.structs import replace
 from pydantic import Field, model_validator
 
 from gateway.compose.call import call_headers
-from gateway.compose.parts import NOTHING
+from gateway.compose.parts import NOTHING, PartReader
+from gateway.compose.responses import with_body
 from gateway.compose.state import StepCall, StepHandler
-from gateway.http.errors import FAILURES, BadStatus, GatewayError, may_repeat, reason_of
-from gateway.http.messages import SAFE, Handler, Request, without
+from gateway.http.errors import FAILURES, GatewayError, reason_of
+from gateway.http.messages import IDEMPOTENT, SAFE, TRANSIENT, Handler, Request, Response, without
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Node, Place, StepLayer
 from gateway.layers.needs import StepNeeds
@@ -32,19 +33,24 @@ from gateway.schema.types import (
     JsonTemplate,
     Many,
     Method,
+    Off,
     PathTemplate,
     Section,
+    WholeTemplate,
     default,
 )
 from gateway.templates.bodies import BodyTemplate, form_body, json_body
-from gateway.templates.expression import Read
-from gateway.templates.template import HeaderTemplates
-from gateway.templates.url import UrlTemplate
-from gateway.values.needs import Needs, union
+from gateway.templates.expression import BadValue, Expression, Read, Scope, is_true
+from gateway.templates.template import HeaderTemplates, Template, split
+from gateway.templates.url import UrlTemplate, whole_expression
+from gateway.values.needs import DECODED, Needs, union
+from gateway.values.partial import partial_decoder
+from gateway.writes.log import WriteLog
+
+if TYPE_CHECKING:
+    from gateway.config.step import StepConfig
 
 log = logging.getLogger("gateway.writes")
-
-_NOT_CARRIED_OUT = (408, 429, 503)
 
 
 class UndoConfig(Section):
@@ -67,7 +73,10 @@ class UndoConfig(Section):
     attempts: Annotated[Count, Field(le=10)] = 5
     """Attempts in all, after waits of 0.5, 1, 2 s and so on. A POST that may have arrived is not sent again."""
     tolerate: Many[Annotated[int, Field(ge=400, le=499)]] = ()
-    """4xx statuses that mean that there is nothing left to undo. For a DELETE, 404 and 410 always do."""
+    """4xx statuses that mean that there is nothing left to undo. For a DELETE, so does 410, and 404 after an attempt
+    that may have arrived."""
+    fail_when: Off[WholeTemplate] = Field(default=None, validate_default=False)
+    """A 2xx with a body is a failure when this is true. By default it is the step's own."""
 
     def templates(self) -> tuple[UrlTemplate, HeaderTemplates, BodyTemplate | None]:
         body = form_body(self.form) if self.form is not None else None if self.body is None else json_body(self.body)
@@ -75,7 +84,8 @@ class UndoConfig(Section):
 
     @property
     def reads(self) -> set[Read]:
-        return {read for template in self.templates() if template for read in template.reads}
+        sent = {read for template in self.templates() if template for read in template.reads}
+        return sent | Template(self.fail_when).reads
 
     @model_validator(mode="after")
     def _agrees(self) -> Self:
@@ -99,7 +109,8 @@ class UndoLayer(StepLayer[bool]):
         step = self.step
         # An undo goes to the side of a split that took the write, whichever side the split would choose by then.
         sides = build.config.sides(step.upstream) if step.upstream else []
-        undos = {side: _Undo(step.undo, side, build.handler(side)) for side in sides} if step.undo else {}
+        reader = PartReader(build.config.limits.part, partial_decoder(DECODED), True, step.format)
+        undos = {side: _Undo(step, self.place.name, build.handler(side), reader) for side in sides if step.undo}
 
         async def write(call: StepCall) -> Any:
             value = error = None
@@ -111,7 +122,7 @@ class UndoLayer(StepLayer[bool]):
             finally:
                 writes = call.state.request.context.writes
                 if writes and call.request and (written := writes.of(call.request)):
-                    written.step = call.step
+                    written.step, written.may_stay = call.step, step.may_stay
                     written.undo = undos[written.upstream].prepare(call, value, error) if undos else None
 
         async def shielded(call: StepCall) -> Any:
@@ -126,7 +137,10 @@ class UndoLayer(StepLayer[bool]):
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
         templates = self.step.undo.templates() if self.step.undo else ()
         scope = union(*(template.needs() for template in templates if template))
-        return inner(wanted | scope.field("steps").field(self.place.name)).reading(scope)
+        own = scope.field("steps").field(self.place.name)
+        needs = inner(wanted | (own.item if self.step.batch else own)).reading(scope)
+        condition = Template(self.step.undo and self.step.undo.fail_when).needs(DECODED)
+        return needs._replace(scope=needs.scope | condition.without("response"))
 
     def describe(self, parent: Node, request: Request) -> None:
         if undo := self.step.undo:
@@ -144,13 +158,26 @@ def _ignore_outcome(task: asyncio.Future[Any]) -> None:
         task.exception()
 
 
+def _expressions(source: Any) -> Iterator[Expression]:
+    if isinstance(source, str):
+        yield from (part for part in split(source) if isinstance(part, Expression))
+    for member in source.values() if isinstance(source, dict) else source if isinstance(source, list) else ():
+        yield from _expressions(member)
+
+
 class _Undo:
-    def __init__(self, config: UndoConfig, name: str, upstream: Handler) -> None:
-        self._config = config
-        self._name = name
+    def __init__(self, step: "StepConfig", name: str, upstream: Handler, reader: PartReader) -> None:
+        assert step.undo is not None
+        self._config = config = step.undo
         self._upstream = upstream
         self._url, self._headers, self._body = config.templates()
-        self._gone = {*config.tolerate, *((404, 410) if config.method == "DELETE" else ())}
+        condition = config.fail_when if "fail_when" in config.model_fields_set else step.fail_when
+        self._fail_when = whole_expression(condition) if condition else None
+        self._reader = reader
+        own = {("steps", name), ("responses", name), ("response", "body"), ("response", "headers")}
+        written = _expressions([config.path, config.query, config.headers, config.body, config.form])
+        self._references = [each for each in written if any(read[:2] in own for read in each.reads)]
+        """What names the write to the upstream."""
         retry = Retry(on_result=lambda outcome: outcome is None, attempts=config.attempts, delay=0.5, budget=False)
         self._send = retry.wrap(self._attempt)
 
@@ -161,7 +188,8 @@ class _Undo:
             try:
                 if error is not None:
                     raise error
-                return bool(await self._send(self._request(call, value)))
+                scope = self._scope(call, value)
+                return bool(await self._send(self._request(call, scope), scope))
             except Exception as failure:
                 cause = getattr(failure, "note", "") or reason_of(failure)
                 log.error("step %s of request %s cannot be undone: %s", call.step, call.state.request.request_id, cause)
@@ -169,38 +197,55 @@ class _Undo:
 
         return undo
 
-    def _request(self, call: StepCall, value: Any) -> Request:
-        context, sent, config = call.state.request.context, call.request, self._config
-        assert sent is not None and context.writes is not None
+    def _scope(self, call: StepCall, value: Any) -> Scope:
         scope = dict(scope_with_response(call))
+        if call.keys is not None:
+            scope["keys"], value = list(call.keys.values()), list(value.values())
         scope["steps"] = scope["steps"] | {call.step: None if value is NOTHING else value}
         scope["responses"] = scope["responses"] | {call.step: scope["response"]}
+        if self._references and all(each.evaluate(scope) in (None, []) for each in self._references):
+            raise BadValue(self._references[0], "has no value, so the undo would name nothing")
+        return scope
+
+    def _request(self, call: StepCall, scope: Scope) -> Request:
+        context, sent, config = call.state.request.context, call.request, self._config
+        assert sent is not None and context.writes is not None
         own = without(sent.headers, {b"content-type", b"idempotency-key", b"if-match", b"if-none-match"})
-        headers = without(
-            call_headers(own, "json", self._body.content_type if self._body else None), self._headers.names
-        )
-        body = self._body.render(scope) if self._body else None if config.method == "DELETE" else b""
-        alone = replace(context, writes=None, buffers=None)
+        headers = call_headers(own, self._reader.format, self._body.content_type if self._body else None)
         request = Request(
             config.method,
             *self._url.render(scope),
-            headers + self._headers.render(scope),
-            body,
-            alone,
+            without(headers, self._headers.names) + self._headers.render(scope),
+            self._body.render(scope) if self._body else None if config.method == "DELETE" else b"",
+            replace(context, writes=WriteLog(is_undo=True), buffers=None),
             timeout=config.timeout,
+            reader=self._reader.read if self._fail_when else None,
             step=call.step,
         )
         if request.header("idempotency-key") is None:
-            request.headers.append((b"idempotency-key", context.writes.key_for(self._name, request)))
+            key = context.writes.key_for("", replace(request, step=f"{call.step} undo"))
+            request.headers.append((b"idempotency-key", key))
         return request
 
-    async def _attempt(self, request: Request) -> bool | None:
+    async def _attempt(self, request: Request, scope: Scope) -> bool | None:
         """Whether it is undone, or None to try again."""
+        attempts = request.context.writes
+        assert attempts is not None
         try:
             response = await self._upstream(replace(request, tried=[]))
         except (*FAILURES, GatewayError) as error:
             discard(error)
-            is_refused = isinstance(error, BadStatus) and error.response.status in _NOT_CARRIED_OUT
-            return None if is_refused or may_repeat(error, request) else False
+            return None if request.method in IDEMPOTENT or not attempts.having("in_doubt", "written") else False
         response.close()
-        return None if response.status in _NOT_CARRIED_OUT else response.status < 300 or response.status in self._gone
+        if response.status in TRANSIENT:
+            return None
+        if response.status < 300:
+            return not self._reports_failure(response, scope)
+        # A first 404 more likely means a wrong path than a write that has gone by itself.
+        is_gone = response.status == 410 or (response.status == 404 and attempts.having("in_doubt"))
+        return response.status in self._config.tolerate or bool(request.method == "DELETE" and is_gone)
+
+    def _reports_failure(self, response: Response, scope: Scope) -> bool:
+        if self._fail_when is None or response.value is NOTHING:
+            return False
+        return is_true(self._fail_when.evaluate({**scope, "response": with_body(response, response.value)}))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gateway.http.messages import IDEMPOTENT, Handler, Request
+from gateway.http.messages import Handler, Request
 from gateway.http.streams import Stream
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import UpstreamLayer
@@ -16,7 +16,7 @@ from gateway.schema.types import Count, Duration, Section
 
 
 class HedgeConfig(Section):
-    """Sends a slow idempotent call again, to another endpoint if there is one, and takes the first response."""
+    """Sends a slow read again, to another endpoint if there is one, and takes the first response."""
 
     delay: Duration
     """How long an attempt may go unanswered before the next starts. The upstream's p95 is a good choice."""
@@ -33,7 +33,7 @@ class HedgeLayer(UpstreamLayer[HedgeConfig]):
         return hedge.wrap(inner)
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
-        if case.method not in IDEMPOTENT:
+        if not case.is_safe:
             return inner
         delay = self.settings.delay
 
@@ -48,4 +48,5 @@ class HedgeLayer(UpstreamLayer[HedgeConfig]):
 
 
 def _may_hedge(request: Request) -> bool:
-    return request.method in IDEMPOTENT and not isinstance(request.body, Stream) and not request.websocket
+    """The losing copy of a write could land after the client's next one."""
+    return request.is_safe and not isinstance(request.body, Stream) and not request.websocket

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from gateway.http.errors import UpstreamError, may_repeat
+from gateway.http.errors import UpstreamError, was_never_sent
 from gateway.http.messages import IDEMPOTENT, Handler, Request
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import DrillPhase, UpstreamLayer
@@ -50,7 +50,9 @@ class RetryLayer(UpstreamLayer[RetryConfig]):
         config, count = self.settings, build.counter(self.place.name)
 
         def when(error: Exception, request: Request) -> bool:
-            return may_repeat(error, request, config.methods) and not is_exempt(error, config.statuses)
+            is_listed = ("GET" if request.only_reads else request.method) in config.methods
+            may_go = request.replayable and (is_listed or was_never_sent(error))
+            return may_go and not is_exempt(error, config.statuses)
 
         waits = config.model_dump(exclude={"statuses", "methods", "replay_buffer"})
         budget = budget_for(self, build)
@@ -59,7 +61,7 @@ class RetryLayer(UpstreamLayer[RetryConfig]):
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         config = self.settings
         waits = list(backoff(config.attempts, config.delay, config.multiplier, config.max_delay))
-        if case.method not in config.methods:  # it is tried again only while it has not been sent
+        if ("GET" if case.only_reads else case.method) not in config.methods:  # then only while it is not sent
             return inner.delayed(sum(inner.unsent_seconds + wait for wait in waits))
         earliest_starts = accumulate(wait / 2 if config.jitter else wait for wait in waits)
         calls = inner.calls * (1 + sum(start < case.deadline for start in earliest_starts))
@@ -77,7 +79,7 @@ class RetryLayer(UpstreamLayer[RetryConfig]):
             message = f"{config.attempts} attempts on {name} {take}, and do not fit the deadline of {deadline}"
             remedy = "lower `timeout`, `retry.attempts` or `retry.delay`, or raise the deadline"
             worst = worst.warning("retries_past_deadline", case.keys, message, remedy)
-        if writes := sorted(set(case.methods) & set(config.methods) - IDEMPOTENT):
+        if not case.only_reads and (writes := sorted(set(case.methods) & set(config.methods) - IDEMPOTENT)):
             message = f"{', '.join(writes)} to {name} is retried, so one request can be carried out twice"
             remedy = "take it out of `retry.methods`, unless the upstream checks an idempotency key"
             worst = worst.warning("retried_write", case.keys, message, remedy)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gateway.http.messages import Handler, Request, Response
 from gateway.layers.caller import caller_key
 from gateway.layers.context import BuildContext
-from gateway.layers.layer import DrillPhase, EdgeLayer, Node, Place, UpstreamLayer
+from gateway.layers.layer import DrillPhase, Node, UpstreamLayer
 from gateway.layers.worst_case import Case, WorstCase, combined
 from gateway.resilience import CircuitOpen
 from gateway.resilience.breaker import would_admit
@@ -68,10 +68,8 @@ class SplitLayer(UpstreamLayer[dict[str, float]]):
 
         def key_of(request: Request) -> bytes:
             context = request.context
-            if caller is not None:
-                as_sent = request if context.headers is None else replace(request, headers=context.headers)
-                if (key := caller(as_sent)) is not None:
-                    return b"%b %b " % (salt, key.encode())
+            if caller is not None and (key := caller(replace(request, headers=context.headers))) is not None:
+                return b"%b %b " % (salt, key.encode())
             context.draw = context.draw or randbytes(8)
             return salt + context.draw
 
@@ -107,21 +105,3 @@ class _DrilledSplit(SplitLayer):
             return build.handler(next(failing, sides[0]))(request)
 
         return split
-
-
-class ClientHeadersLayer(EdgeLayer[bool]):
-    """Keeps the client's headers for `sticky`, since a step does not send them."""
-
-    key = "sticky"
-
-    @classmethod
-    def read(cls, place: Place) -> bool | None:
-        keys = (upstream.sticky or "" for upstream in place.plan.config.upstreams.values())
-        return any(key.startswith(("header:", "cookie:")) for key in keys) or None
-
-    def wrap(self, inner: Handler, build: BuildContext) -> Handler:
-        def keeping(request: Request) -> Awaitable[Response]:
-            request.context.headers = request.headers.copy()
-            return inner(request)
-
-        return keeping

@@ -4,43 +4,74 @@ from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
-from gateway.http.messages import Handler, Request, Response, header, without
+from gateway.http.messages import SAFE, Handler, Request, Response, digest, header, without
+from gateway.layers.caller import Caller, credentials_in
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Place, UpstreamLayer
 
 
-class _WritesLayer(UpstreamLayer[bool]):
+class WriteKeyLayer(UpstreamLayer[bool]):
+    """Chooses the Idempotency-Key of each write. It is outside the retry, so attempts share it.
+
+    On a route that records its writes, each gets a key of its own. And an upstream that cannot see who asks would
+    answer one caller's key with another's response, so there the client's key is replaced by one for that caller.
+    """
+
     key = "writes"
 
     @classmethod
-    def read(cls, place: Place) -> bool | None:
-        return place.plan.guards_writes or None
-
-
-class WriteKeyLayer(_WritesLayer):
-    """Gives each write its own Idempotency-Key, unless it has one. It is outside the retry, so attempts share it.
-
-    An upstream that is sent the gateway's credentials sees all callers as one, and would answer one caller's key with
-    another's response. So there the client's own key is replaced too.
-    """
+    def read(cls, place: Place) -> bool:
+        return True
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
-        name, hides_callers = self.place.name, bool(self.upstream.oauth2 or self.upstream.headers)
+        name, upstream = self.place.name, self.upstream
+        identifies_itself = bool(upstream.oauth2 or upstream.headers or upstream.tls.cert or upstream.policies)
+
+        def key_for(request: Request) -> bytes | None:
+            """None keeps what the request has."""
+            context, key = request.context, header(request.headers, b"idempotency-key")
+            if key is not None:
+                if key != header(context.headers, b"idempotency-key"):
+                    return None
+                if not identifies_itself and _shows_caller(request):
+                    return None
+            if context.writes is not None:
+                return context.writes.key_for(name, request)
+            return key and _for_caller(key, Caller.of(context))
 
         def keyed(request: Request) -> Awaitable[Response]:
-            writes = request.context.writes
-            if writes is not None and not request.is_safe:
-                key = header(request.headers, b"idempotency-key")
-                if key is None or (hides_callers and key == writes.client_key):
-                    others = without(request.headers, {b"idempotency-key"})
-                    request = replace(request, headers=[*others, (b"idempotency-key", writes.key_for(name, request))])
+            if request.method not in SAFE and not request.only_reads and (key := key_for(request)):
+                others = without(request.headers, {b"idempotency-key"})
+                request = replace(request, headers=[*others, (b"idempotency-key", key)])
             return inner(request)
 
         return keyed
 
 
-class WriteLogLayer(_WritesLayer):
+def _shows_caller(call: Request) -> bool:
+    """Whether the call carries all that tells its client from others."""
+    context, sent = call.context, credentials_in(call.headers)
+    if context.has_token:
+        return header(call.headers, b"authorization") is not None
+    return context.claims is None and all(pair in sent for pair in credentials_in(context.headers))
+
+
+def _for_caller(key: bytes, caller: Caller) -> bytes:
+    """Cookies count only where there is no Authorization, since one may change between retries."""
+    credentials = caller.credentials
+    if header(credentials, b"authorization") is not None:
+        credentials = without(credentials, {b"cookie"})
+    return digest(caller.account, credentials, key)[:16].hex().encode()
+
+
+class WriteLogLayer(UpstreamLayer[bool]):
     """Notes how each attempt ended. It is inside the retry, since any one attempt can leave a doubt."""
+
+    key = "writes"
+
+    @classmethod
+    def read(cls, place: Place) -> bool | None:
+        return place.plan.guards_writes or None
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
         name = self.place.name

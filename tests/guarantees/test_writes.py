@@ -1,0 +1,115 @@
+"""A write happens once: generated routes against a model bank that may commit and then answer anything."""
+
+import asyncio
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from gateway.analysis.simulation import StandIn, in_isolation, simulate
+from gateway.http.errors import ConnectFailed, ConnectionLost
+from gateway.http.messages import Response
+from gateway.wiring.gateway import Gateway
+from tests.virtual import load, virtual
+
+RETRY_AFTER = [(b"retry-after", b"1")]
+AFTER_A_COMMIT = [*["ok"] * 8, "late", "hang", "lost", "garbage", 500, 502, 503, 504]
+WITHOUT_ONE = ["unreachable", "hang", "lost", "refused", 400, 402, 409, 429, 500, 503]
+
+
+class Bank:
+    """It does not deduplicate, so every write that reaches it and commits is one more entry."""
+
+    def __init__(self, draw):
+        self.draw, self.entries, self.removed = draw, {}, set()
+
+    async def __call__(self, request):
+        commits = self.draw.random() < 0.8
+        answer = self.draw.choice(AFTER_A_COMMIT if commits else WITHOUT_ONE)
+        body = self._commit(request) if commits else {}
+        await asyncio.sleep({"late": 0.8, "hang": 60}.get(answer, 0.1))
+        if answer in ("unreachable", "lost"):
+            raise ConnectionLost if answer == "lost" else ConnectFailed
+        if answer == "refused":
+            return Response(503, list(RETRY_AFTER), b"")
+        if body is None and answer in ("ok", "late", "garbage"):
+            return Response(404, [], b"")
+        content = b"{" if answer == "garbage" else json.dumps(body).encode()
+        return Response(answer if isinstance(answer, int) else 200, [(b"content-type", b"application/json")], content)
+
+    def _commit(self, request):
+        _, kind, *rest = request.path.decode().split("/")
+        if kind == "read":
+            return {"price": self.draw.random()}
+        if request.method == "DELETE":
+            if int(rest[0]) in self.removed:
+                return None
+            self.removed.add(int(rest[0]))
+            return {}
+        self.entries[len(self.entries)] = (json.loads(request.body)["order"], kind, request.header("x-request-id"))
+        return {"id": len(self.entries) - 1}
+
+    @property
+    def standing(self):
+        return [entry for id, entry in self.entries.items() if id not in self.removed]
+
+
+def generated(draw):
+    """The file, whether its route takes keys, and the kinds of entry that one whole request makes."""
+
+    def maybe(text, chance=0.4):
+        return text if draw.random() < chance else ""
+
+    is_proxy, names = draw.random() < 0.25, ["debit", "credit", "fee"][: draw.randint(1, 3)]
+    has_keys = is_proxy or len(names) == 1 or draw.random() < 0.7
+    steps = [maybe("quote: {upstream: bank, method: POST, path: /read, safe: true, into: false}")]
+    for before, name in zip([None, *names], names, strict=False):
+        price = ", price: '{{ steps.quote.price }}'" * bool(steps[0])
+        undo = maybe(f"undo: {{path: '/{name}/{{{{ steps.{name}.id }}}}', timeout: 1s}},", 0.6)
+        order = maybe(f"needs: {before},", 0.7) * bool(before) + maybe("secondary: spare,", 0.2)
+        sent = f"method: POST, path: /{name}, body: {{order: '{{{{ body.order }}}}'{price}}}"
+        steps.append(f"{name}: {{upstream: {draw.choice(['bank', 'both'])}, {undo} {order} {sent}, into: {name}}}")
+    handler = "proxy: {upstream: bank}" if is_proxy else f"compose: {{{', '.join(filter(None, steps))}}}"
+    policies = maybe("retry: true,") + maybe("hedge: {delay: 50ms},") + maybe("headers: {X-Api-Key: the-gateways-key},")
+    text = f"""
+        upstreams:
+          bank: {{urls: 'http://bank', {policies} timeout: 1s, breaker: false}}
+          spare: {{urls: 'http://spare', timeout: 1s}}
+          both: {{split: {{bank: 1, spare: 1}}}}
+        routes: [{{path: /debit, methods: POST, idempotency: {has_keys}, {maybe("deadline: 700ms,")} {handler}}}]
+    """
+    return text, has_keys, ["debit"] if is_proxy else names
+
+
+async def order(gateway, draw, number, has_keys):
+    """A client that may leave, and with a key retries. Returns the ids of its requests that got a 200."""
+    successes = set()
+    for attempt in range(3 if has_keys else 1):
+        id = f"{number}-{attempt}"
+        headers = {"idempotency-key": f"k{number}", "x-request-id": id, "content-type": "application/json"}
+        headers["cookie"] = f"analytics={draw.random() < 0.15}"
+        asking = asyncio.create_task(simulate(gateway, "/debit", "POST", headers, b'{"order": %d}' % number))
+        await asyncio.wait([asking], timeout=draw.choice([0.15, 30, 30]))
+        if not asking.cancel() and asking.result().status == 200 and not asking.result().header("idempotent-replayed"):
+            successes.add(id)
+        await asyncio.sleep(draw.choice([0, 0.3, 90]))
+    return successes
+
+
+@pytest.mark.parametrize("seed", range(10))
+@virtual
+async def test_no_key_is_charged_twice_and_each_write_is_kept_undone_or_listed(seed):
+    draw, fates = random.Random(seed), Counter()
+    for _ in range(10):
+        (text, has_keys, kinds), bank = generated(draw), Bank(draw)
+        gateway = Gateway(in_isolation(load(text)), dict.fromkeys(["bank", "spare"], StandIn(bank)))
+        successes = set().union(*await asyncio.gather(*(order(gateway, draw, each, has_keys) for each in range(8))))
+        await asyncio.sleep(120)
+        listed = {each.request_id for journal in gateway.compiled.build.journals for each in await journal.in_doubt()}
+
+        assert max(Counter(entry[:2] for entry in bank.standing).values(), default=1) == 1, text
+        for id in successes | {id for _, _, id in bank.standing} - listed:
+            assert sorted(kind for _, kind, by in bank.standing if by == id) == sorted(kinds), text
+        fates.update(kept=len(successes), undone=len(bank.removed), listed=len(listed))
+    assert min(fates.values()) > 0
