@@ -18,6 +18,7 @@ from gateway.resilience.policy import Closeable
 
 if TYPE_CHECKING:
     from gateway.http.buffers import Buffers
+    from gateway.http.reuse import Reuse
     from gateway.writes.log import WriteLog
 
 Headers: TypeAlias = list[tuple[bytes, bytes]]
@@ -154,6 +155,10 @@ class Context(Struct):
     """Random bytes that choose the side of each `split` that has no caller to go by."""
     vary: tuple[bytes, ...] = ()
     """The headers that the choice of the route depended on."""
+    reuse: "Reuse | None" = None
+    """What the parts of a composition allow a cache to do, if any of them says."""
+    unasked: Mapping[bytes, list[bytes]] | None = None
+    """On a proxy, the client's credentials that the route does not name, by header."""
     buffers: "Buffers | None" = None
     reserved: int = 0
     """The bytes that this request holds in memory. They count toward `limits.buffers` until its response is ready."""

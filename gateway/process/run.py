@@ -38,8 +38,7 @@ def run(file: Path, *, workers: int, watch: bool, log_format: LogFormat | None) 
 
     def announce() -> None:
         if config.redis is None and any(route.rate_limit for route in config.routes):
-            level = logging.WARNING if workers > 1 else logging.INFO
-            log.log(level, "rate limits are per process; set `redis` to share them among workers and replicas")
+            log.info("rate limits are kept by this gateway alone; set `redis` to share them among replicas")
         for name in (name for name, upstream in config.upstreams.items() if upstream.fault):
             log.warning("the configuration injects a fault into %s", name)
         for name in (name for name, upstream in config.upstreams.items() if upstream.mock):

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -45,7 +46,8 @@ class Worker:
         self._reading = reading or Reading.begin(file)
         self.before_reload: Callable[[], None] = lambda: None
         self.after_reload: Callable[[Reading, Loaded | None], None] = lambda reading, loaded: None
-        self.gateway = gateway = Gateway(config)
+        folder = siblings.folder if siblings and sys.platform != "win32" else None  # Windows has no flock
+        self.gateway = gateway = Gateway(config, folder=folder)
         admission = admission_of(gateway.compiled.build)
         self.listener = Listener(GatewayApp(gateway)._dispatch, lambda: gateway.compiled.limits, sock, admission)
         self.listener.tls = config.tls.context() if config.tls else None

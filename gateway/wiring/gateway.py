@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from gateway.cluster.redis import Redis
@@ -56,8 +57,10 @@ class Gateway:
         transports: Mapping[str, Connect] | None = None,
         drill: DrillPhase | None = None,
         planner: Callable[[Config, DrillPhase | None], Plan] = Plan,
+        folder: Path | None = None,
     ) -> None:
-        """`transports` replaces the transport of the upstreams that it names."""
+        """`transports` replaces the transport of the upstreams that it names. Workers share `folder`."""
+        self._folder = folder
         self._transports = transports or {}
         self._drill = drill
         self._planner = planner
@@ -156,7 +159,7 @@ class Gateway:
             if not spec.split
         }
         plan = self._planner(config, self._drill)
-        build = BuildContext(config, upstreams, state, self.redis, self.metrics, self._tracing)
+        build = BuildContext(config, upstreams, state, self.redis, self.metrics, self._tracing, folder=self._folder)
         # An upstream is built after those that it sends to.
         for name, _ in sorted(config.upstreams.items(), key=lambda pair: (bool(pair[1].split), bool(pair[1].mirror))):
             build.handlers[name] = plan.upstream(name).build(build)

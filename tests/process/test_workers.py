@@ -30,7 +30,7 @@ async def pair(launch, upstream):
 
 
 async def test_reloads_orders_and_figures_cover_every_worker(pair):
-    assert "rate limits are per process" in pair.log
+    assert "rate limits are kept by this gateway alone" in pair.log
     assert await seen(pair) == {(200, b"1")}
     pair.change(2)
     pair.process.send_signal(signal.SIGHUP)
@@ -73,3 +73,22 @@ async def test_a_replacement_has_the_api_keys_in_force_while_their_file_is_broke
     psutil.Process((await workers(gateway))[0]).kill()
     await eventually(lambda: "is being replaced" in gateway.log)
     assert {(await gateway.get("/", "GET", b"X-Api-Key: key")).status for _ in range(20)} == {200}
+
+
+@pytest.mark.parametrize("store", ["none", "down"])
+async def test_workers_share_a_limit_through_a_reload_and_a_crash(launch, store, tmp_path):
+    top = f"redis: 'unix://{tmp_path}/missing'" if store == "down" else ""
+    route = "{path: /, respond: {}, rate_limit: [{limit: 5, per: 1h}, {limit: 9, per: 1h, key: client}]}"
+    gateway = await launch(f"admin: {{listen: '127.0.0.1:0'}}\nroutes: [{route}]\n{top}", "--workers", "2")
+
+    async def admitted():
+        return [answer.status for answer in await asyncio.gather(*(gateway.get() for _ in range(40)))].count(200)
+
+    while len(pids := await workers(gateway)) < 2:
+        await asyncio.sleep(0.1)
+    assert await admitted() == 5
+    assert (await gateway.admin("/reload", "POST")).json()["applied"] == 2
+    for pid in pids:
+        psutil.Process(pid).kill()
+    await eventually(lambda: gateway.log.count("is being replaced") == 2)
+    assert await admitted() == 0
