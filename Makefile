@@ -31,7 +31,7 @@ chaos: $(READY)  ## Ten minutes. Needs redis-server
 
 fuzz: $(READY)  ## Three minutes for each target
 	$(BIN)/pip install --quiet atheris
-	for target in templates patterns configuration importer responses requests; do \
+	for target in templates patterns configuration importer responses requests exchanges; do \
 		$(BIN)/python -m loadtests.fuzz $$target $(ARGS) || exit; done
 
 # Pins the newest versions that pyproject.toml allows. httpbin wants another greenlet on each Python, so that stays free.

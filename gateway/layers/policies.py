@@ -34,7 +34,7 @@ class PolicyConfig(Section):
     arguments: Annotated[dict[str, Any], Field(alias="with", repr=False)] = default({})
     """The keyword arguments to call it with."""
     timeout: Duration = default("30s")
-    """The time that it may take for a request, not counting the call that it wraps."""
+    """The time that it may take before the call that it wraps, and again after it."""
 
     def create(self) -> Policy:
         policy: Policy = self.python(**deepcopy(self.arguments))
@@ -97,7 +97,7 @@ class _PoliciesLayer(Layer[tuple[PolicyConfig, ...], Handler]):
 
 
 class _OwnTime(Countdown):
-    """Stands still while a policy waits for the handler that it wraps, which has limits of its own."""
+    """Stops while a policy waits for the handler that it wraps, which has limits of its own, and then starts anew."""
 
     calls = 0
 

@@ -1,6 +1,7 @@
 """Fuzzes one target with atheris. An input that fails is saved in the working directory as crash-*."""
 
 import argparse
+import resource
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,7 +9,7 @@ from tempfile import TemporaryDirectory
 import atheris
 
 with atheris.instrument_imports(include=["gateway", "jmespath"]):
-    from loadtests.fuzz import text, wire
+    from loadtests.fuzz import cost, meter, text, wire
 
 ROOT = Path(__file__).parents[2]
 _ZUUL = b"""zuul.prefix=/api
@@ -54,13 +55,16 @@ SEEDS = {
         b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
         b"OPTIONS /a HTTP/1.0\r\nMax-Forwards: 1\r\nAuthorization: Bearer eyJhbGciOiJIUzI1NiJ9.e30.YQ\r\n\r\n",
     ],
+    meter.exchanges: cost.SEEDS,
 }
 TARGETS = {target.__name__: target for target in SEEDS}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("target", choices=TARGETS)
 parser.add_argument("--seconds", type=int, default=180)
+parser.add_argument("--memory", type=int, default=1024, help="the cap on each process's address space, in MiB")
 options = parser.parse_args()
+resource.setrlimit(resource.RLIMIT_AS, (options.memory * 2**20,) * 2)
 with TemporaryDirectory(prefix="corpus-") as corpus:
     for number, seed in enumerate(SEEDS[TARGETS[options.target]]):
         Path(corpus, str(number)).write_bytes(seed)

@@ -116,17 +116,23 @@ def _gateway() -> Gateway:
     return Gateway(load_config(config | {"trusted_proxies": "127.0.0.1"}), {"up": StandIn(_upstream)})
 
 
-async def _requests(data: bytes) -> None:
-    compiled, wire = _gateway().compiled, _Wire()
+def connect(gateway: Gateway) -> tuple[ClientConnection, _Wire, set[object]]:
+    """A client's connection, what is written to it, and its tasks."""
+    compiled, wire = gateway.compiled, _Wire()
     wire.get_extra_info = {"peername": ("127.0.0.1", 1)}.get  # type: ignore[method-assign, assignment]
     state: Any = SimpleNamespace(connections=set(), tasks=set())
     config: Any = SimpleNamespace(loaded_app=compiled.asgi.serve)
     connection = ClientConnection(lambda: compiled.limits, config=config, server_state=state, app_state={})
     connection.connection_made(wire)
+    return connection, wire, state.tasks
+
+
+async def _requests(data: bytes) -> None:
+    connection, wire, tasks = connect(_gateway())
     await _feed(connection, wire, data)
     connection.connection_lost(None)
     await asyncio.sleep(0.001)
-    assert not state.tasks and b"HTTP/1.1 500" not in wire.written
+    assert not tasks and b"HTTP/1.1 500" not in wire.written
 
 
 def requests(data: bytes) -> None:
