@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -12,7 +11,8 @@ MAX_DEPTH = 128
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STRING = re.compile(rb'"[^"]*"')
-_DEPTH_CHANGE = {ord("["): 1, ord("]"): -1}
+_VALLEYS = [b"]" * depth + b"[" * depth for depth in (1, 1, 1, 64, 32, 16, 8, 4, 2)]
+"""Most documents are settled by the first three."""
 
 
 class Number(float):
@@ -65,11 +65,13 @@ def _is_too_deep(data: bytes) -> bool:
         return False
     if len(structure) - len(brackets) != 2 * structure.count(b'""'):  # some string holds a bracket
         brackets = _STRING.sub(b"", structure.replace(b'""', b""))
-    for removed in range(1, 9):  # each pass takes off the innermost level
-        brackets = brackets.replace(b"[]", b"")
-        if removed + len(brackets) // 2 <= MAX_DEPTH:
-            return False
-    return removed + max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets))) > MAX_DEPTH
+    # Taking out a `][` joins two neighbours, and keeps the greatest depth. One nest is left in the end.
+    while b"][" in brackets:
+        for valley in _VALLEYS:
+            brackets = brackets.replace(valley, b"")
+            if len(brackets) <= 2 * MAX_DEPTH:
+                return False
+    return len(brackets) > 2 * MAX_DEPTH
 
 
 def as_text(value: object) -> str:
