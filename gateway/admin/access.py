@@ -45,7 +45,7 @@ class Access:
                 return 403, "A page on another site cannot use the admin port."
         elif not _PUBLIC_PATHS.fullmatch(scope["path"]) and not compare_digest(_presented_token(headers), self._token):
             return 401, "The admin token is required, as a bearer token."
-        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_BODY:
+        if "transfer-encoding" in headers or float(headers.get("content-length", 0)) > MAX_BODY:
             return 413, f"A body needs a Content-Length of at most {MAX_BODY}."
         return None
 

@@ -84,7 +84,7 @@ class RequestSanitizer:
             raise ClientError("bad_request", "The body's framing is ambiguous.", headers=[(b"connection", b"close")])
         if length is None and not coding and request.method in ("GET", "HEAD"):
             return None
-        size = None if length is None else int(length)
+        size = None if length is None else int(length.lstrip(b"0") or 0)  # `int` refuses thousands of digits
         return b"" if size == 0 else Upload(size, receive, self._limits.body_idle, request.context)
 
     def _in_trusted_network(self, address: str) -> bool:
