@@ -2,19 +2,20 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import CloseCode
 from websockets.server import ServerProtocol
 
+from gateway.http.paced import PacedTransport
 from gateway.http.streams import BUFFER_LIMIT
-from gateway.http.websocket import ClosesMidMessage
+from gateway.http.websocket import ClosesMidMessage, JoinsFragments
 from gateway.server.limits import Limits
 from gateway.server.websocket import CLOSE_TIMEOUT
 
 
-class _Protocol(ClosesMidMessage, ServerProtocol):
+class _Protocol(ClosesMidMessage, JoinsFragments, ServerProtocol):
     pass
 
 
@@ -32,7 +33,18 @@ class UpgradedConnection(WebSocketsSansIOProtocol):
         self._limits = limits
         self.conn = _Protocol(max_size=self.config.ws_max_size, logger=self.logger)
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._paced = PacedTransport(transport, self._read)
+        super().connection_made(cast(asyncio.Transport, self._paced))
+
     def data_received(self, data: bytes) -> None:
+        self._paced.received(data)
+
+    def eof_received(self) -> None:
+        self._paced.flush()
+        super().eof_received()
+
+    def _read(self, data: bytes) -> None:
         if self.disconnected:  # lingering
             return
         super().data_received(data)

@@ -1,6 +1,8 @@
 """Opens a WebSocket to an endpoint. The handshake is an ordinary attempt, under the upstream's policies."""
 
+import asyncio
 from contextlib import suppress
+from typing import cast
 from urllib.parse import urlsplit
 
 from websockets.asyncio.client import ClientConnection
@@ -12,8 +14,9 @@ from websockets.uri import WebSocketURI
 
 from gateway.http.errors import ConnectionLost
 from gateway.http.messages import Headers, Request, Response, header, without
+from gateway.http.paced import PacedTransport
 from gateway.http.streams import Channel, Closed
-from gateway.http.websocket import ClosesMidMessage
+from gateway.http.websocket import ClosesMidMessage, JoinsFragments
 from gateway.upstream.transport import Address, ConnectionOptions, dial
 
 # Each hop makes its own handshake.
@@ -21,8 +24,21 @@ _HANDSHAKE = frozenset(b"sec-websocket-" + name for name in b"key version extens
 _SUBPROTOCOL = b"sec-websocket-protocol"
 
 
-class _Protocol(ClosesMidMessage, ClientProtocol):
+class _Protocol(ClosesMidMessage, JoinsFragments, ClientProtocol):
     pass
+
+
+class _Connection(ClientConnection):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._paced = PacedTransport(transport, super().data_received)
+        super().connection_made(cast(asyncio.Transport, self._paced))
+
+    def data_received(self, data: bytes) -> None:
+        self._paced.received(data)
+
+    def eof_received(self) -> None:
+        self._paced.flush()
+        super().eof_received()
 
 
 class _Socket(Channel):
@@ -72,7 +88,7 @@ async def _connect(address: Address, options: ConnectionOptions, request: Reques
     path, _, query = request.target_below(address.origin.prefix).decode().partition("?")
     uri = WebSocketURI(address.secure, host, port, path, query)
     protocol = _Protocol(uri, subprotocols=[Subprotocol(o) for o in offered] or None, max_size=options.max_message)
-    connection = ClientConnection(protocol, max_queue=4)
+    connection = _Connection(protocol, max_queue=4)
     await dial(address, options, connection)
     return connection
 

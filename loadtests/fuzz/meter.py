@@ -4,6 +4,7 @@ Measuring coverage slows Python several times. So the fuzzer's process runs each
 with no instrumentation, runs it pumped and times it.
 """
 
+import gc
 import subprocess
 import sys
 from functools import cache
@@ -37,5 +38,8 @@ def exchanges(data: bytes) -> None:
 
 
 if __name__ == "__main__":
+    rig()
+    gc.freeze()  # as `gateway run` does, with a threshold like its own
+    gc.set_threshold(20_000)
     for line in sys.stdin:
         print(rig().run(bytes.fromhex(line))[1], flush=True)
