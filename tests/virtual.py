@@ -80,13 +80,13 @@ def composed(steps, route="", **services):
 
 
 class Fleet:
-    def __init__(self, options="", weights=(1, 1, 1)):
+    def __init__(self, options="", weights=(1, 1, 1), route=""):
         self.a, self.b, self.c = services = [Service(name) for name in "abc"]
         urls = ", ".join(
             f"{{url: 'http://{name}', weight: {weight}}}" for name, weight in zip("abc", weights, strict=True)
         )
         config = load(
-            f"upstreams: {{up: {{urls: [{urls}], {options}}}}}\nroutes: [{{path: /, proxy: {{upstream: up}}}}]"
+            f"upstreams: {{up: {{urls: [{urls}], {options}}}}}\nroutes: [{{path: /, proxy: {{upstream: up}}, {route}}}]"
         )
         self.gateway = Gateway(config, {"up": lambda address, link: StandIn(services["abc".index(address.host)])})
 

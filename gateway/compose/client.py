@@ -15,7 +15,11 @@ from gateway.http.messages import TOKEN, Context, Handler, Headers, Request, Res
 from gateway.http.paths import has_dot_segment
 from gateway.resilience.policy import discard
 from gateway.templates.bodies import FORM, JSON, TEXT
-from gateway.values import decode, encode
+from gateway.values import encode
+from gateway.values.needs import DECODED
+from gateway.values.partial import ResponseDecoder
+
+_DECODER = ResponseDecoder(lambda: DECODED)
 
 
 class UpstreamFailure(UpstreamError):
@@ -41,7 +45,7 @@ class Answer:
     def json(self) -> Any:
         """The body as JSON, or with `format="xml"` converted from XML. Raises ValueError if it is not."""
         headers = [(b"content-type", self.headers.get("content-type", "").encode())]
-        return decode((xml_to_json if self.format == "xml" else as_utf8)(self.body, headers))
+        return _DECODER.decode((xml_to_json if self.format == "xml" else as_utf8)(self.body, headers))
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def from_function(
             responses={name: scope["responses"][name] for name in inputs},
             item=scope.get("item"),
             reason=reason,
-            call=Client(upstreams, limit, state.request.context, state.forwarded).call,
+            call=Client(state.guarding_writes(upstreams, inputs), limit, state.request.context, state.forwarded).call,
         )
         with contained():
             result = await call(context)

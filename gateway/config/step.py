@@ -238,8 +238,8 @@ class StepConfig(Section):
         if self.python is None and (self.upstream is None or self.path is None):
             raise ValueError("a step needs `upstream` and `path`, or `python`")
         self._check_safety()
-        if self.pages and self.batch:
-            raise ValueError("a batch cannot have `pages`; lower `batch.size` until a response fits one page")
+        if self.pages and self.batch and self.batch.records:
+            raise ValueError("with `pages`, say where the records are in `pages.items`, and not in `batch.records`")
         if self.pages and self.pages.next == "link" and self.sends("cursor"):
             raise ValueError("`cursor` needs a template in `pages.next` that gives it")
         self._check_body()

@@ -75,6 +75,8 @@ class StepTyping:
             inference = Inference(self.reporter("batch"))
             records = inference.expression(expression(batch.records), body) if batch.records else body
             inference.expression(expression(batch.match), items_of(records))
+            if batch.many:
+                return array_of(self._picked(items_of(records))) | self._picked(values_of(records))
             return self._picked(items_of(records) | values_of(records)) | (NEVER if self.step.optional else NULL)
 
         one = self._call(record)

@@ -15,6 +15,7 @@ from gateway.http.errors import BadStatus, ConnectFailed, NoEndpoint, UpstreamEr
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.streams import Stream
 from gateway.upstream.balance import Balance
+from gateway.upstream.blame import failure_behind
 from gateway.upstream.endpoint import Ejection, Endpoint
 from gateway.upstream.transport import Address, ConnectionOptions, Transport
 
@@ -79,6 +80,8 @@ class Pool:
                 local = endpoint.local_failure(error, began, self._timeout_of(request))
                 if local is None and isinstance(error, UpstreamError):
                     self._blame(endpoint, error)
+                elif hung := failure_behind(error):
+                    self._blame(endpoint, hung)
                 unreachable += (endpoint,)
                 if not isinstance(error, ConnectFailed) or (endpoint := self._choose(request, unreachable)) is None:
                     if local is not None:

@@ -26,7 +26,9 @@ class StoringLayer(StepLayer[S]):
 
         def version() -> Hashable:
             shape = (step.pick, step.batch, step.pages, value_needs()) if stores_values else None
-            return repr((data_version, keeps_headers, step.format, step.fail_when, shape))
+            return repr(
+                (data_version, keeps_headers, step.format, step.fail_when, "pages" in step.model_fields_set, shape)
+            )
 
         has_policies = any(side.policies for side in build.config.side_configs(step.upstream))
         reads = {read for key in ("pages", "fail_when") for read in step.reads.get(key, ()) if read[0] != "response"}
