@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from gateway.cache.freshness import Directives, seconds
 from gateway.cache.rules import Terms
 from gateway.cache.validation import conditional_headers, has_validator, unless_unmodified, updated_headers
 from gateway.http.errors import FAILURES, BadStatus, reason_of
+from gateway.http.freshness import Directives, seconds
 from gateway.http.messages import TRANSIENT, Degraded, Handler, Headers, Request, Response, digest, header, without
 from gateway.http.streams import buffer
 from gateway.resilience import discard
@@ -125,7 +125,7 @@ class ResponseLookup(Lookup[Response]):
         """Load again for later requests. The client's own has ended, so this one has its own context."""
         if self.key in self.store.flights:
             return
-        context = replace(self._request.context, buffers=None, degraded=(), covered=())
+        context = replace(self._request.context, buffers=None, degraded=(), covered=(), reuse=None)
         headers = conditional_headers(self._request.headers, [])
         lookup = ResponseLookup(
             self._cache, replace(self._request, method="GET", headers=headers, context=context), self.key, {}

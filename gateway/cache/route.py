@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gateway.cache.freshness import Directives, directives
 from gateway.cache.lookup import ResponseLookup
 from gateway.cache.rules import Rules
 from gateway.http.errors import FAILURES
+from gateway.http.freshness import Directives, directives
 from gateway.http.messages import SAFE, Handler, Request, Response, digest
 from gateway.resilience.cache import Store
 
@@ -43,6 +43,8 @@ class RouteCache:
     version: int
     """Changes with the route's configuration."""
     tally: Callable[[str], None] | None
+    sides: Callable[[Request], object] | None
+    """The caller's sides of the splits that have `sticky`."""
 
     async def respond(self, request: Request) -> Response:
         if request.method not in SAFE:
@@ -50,7 +52,7 @@ class RouteCache:
         asked, context = directives(request.headers), request.context
         if _bypasses(request, asked):
             return self._marked(await self.inner(request), "bypass")
-        who = (self.rules.identity(request), context.claims)
+        who = (self.rules.identity(request), context.claims, self.sides and self.sides(request))
         key = digest(self.version, self.generations.of(request.target), context.origin, request.target, who)
         lookup = ResponseLookup(self, request, key, asked)
         try:

@@ -5,9 +5,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from gateway.cache.freshness import Directives, directives, initial_age, max_age, seconds, stated_age, time_to_expiry
 from gateway.cache.validation import has_validator
+from gateway.http.freshness import Directives, directives, initial_age, max_age, seconds, stated_age, time_to_expiry
 from gateway.http.messages import TRACING, Headers, Request, Response, header, tokens
+from gateway.http.reuse import FREELY
 
 _CACHEABLE_BY_DEFAULT = frozenset({200, 203, 204, 300, 301, 308, 404, 405, 410, 414})  # RFC 9110, section 15.1
 _NEVER_STORED = frozenset({206, 304, 408, 412, 416, 428, 429, 431, 511})
@@ -63,11 +64,13 @@ class Rules:
             age = age if self.ttl is None else stated_age(headers)  # `ttl` does not depend on the upstream's clock
         if not self._may_store(request, response, said, states_lifetime=lifetime is not None):
             return None
-        limit = math.inf if self.ttl is None else age - stated_age(headers) + self.ttl
+        parts = request.context.reuse or FREELY
+        limit = min(age + parts.fresh_for, math.inf if self.ttl is None else age - stated_age(headers) + self.ttl)
         lifetimes = (lifetime if lifetime is not None else self.ttl or 0, max_age(for_cdns), limit)
         fresh_for = 0 if b"no-cache" in said else min(each for each in lifetimes if each is not None)
         stale_for = refresh_for = fresh_for
-        if not said.keys() & _FORBID_STALE and (lifetime is not None or self.ttl is not None):
+        forbids_stale = not _FORBID_STALE.isdisjoint(said.keys() | parts.restrictions)
+        if not forbids_stale and (lifetime is not None or self.ttl is not None):
             stale_for += seconds(said[b"stale-if-error"]) if b"stale-if-error" in said else self.stale_if_error
             refresh_for = min(fresh_for + seconds(said.get(b"stale-while-revalidate")), limit)
         if age >= max(stale_for, refresh_for) and not has_validator(headers):

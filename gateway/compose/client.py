@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 from urllib.parse import quote, unquote_to_bytes, urlencode
 
 from gateway.compose.call import call_headers
@@ -13,6 +13,7 @@ from gateway.http.charsets import as_utf8
 from gateway.http.errors import FAILURES, REASONS, GatewayError, UpstreamError, reason_of
 from gateway.http.messages import TOKEN, Context, Handler, Headers, Request, Response, with_fields
 from gateway.http.paths import has_dot_segment
+from gateway.http.reuse import note_part, reuse_of
 from gateway.resilience.policy import discard
 from gateway.templates.bodies import FORM, JSON, TEXT
 from gateway.values import encode
@@ -88,12 +89,13 @@ class Client:
             discard(error)
             detail = error.detail if isinstance(error, GatewayError) else ""
             raise UpstreamFailure(upstream, reason_of(error), detail) from None
+        note_part(self.context, reuse_of(response.headers))
         fields = {name.decode(): value.decode("latin-1") for name, value in response.headers}
         cookies = tuple(value.decode("latin-1") for name, value in response.headers if name == b"set-cookie")
-        return Answer(response.status, fields, response.value, cookies, format)
+        return Answer(response.status, fields, cast(bytes, response.body), cookies, format)
 
     async def _read(self, response: Response) -> None:
-        response.value = await read_whole(response, self.limit)
+        await read_whole(response, self.limit)
 
 
 def _body(json: Any, form: Mapping[str, Any] | None, content: str | bytes | None) -> tuple[bytes | None, bytes | None]:

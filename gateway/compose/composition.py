@@ -13,6 +13,7 @@ from gateway.compose.state import CompositionState, StepCall
 from gateway.compose.step import SKIPPED, Builder, Step
 from gateway.http.errors import BadBody, GatewayError, reason_of
 from gateway.http.messages import TRACING, Request, Response, whole, without
+from gateway.http.reuse import restricted
 from gateway.http.timing import StepTime
 from gateway.templates.expression import BadValue, Read
 from gateway.templates.scope import reads_name, scope_builder
@@ -25,6 +26,8 @@ ALWAYS_FORWARDED = TRACING | frozenset(
     b"accept-language baggage x-forwarded-for x-forwarded-host x-forwarded-port x-forwarded-proto".split()
 )
 _RELAYED = frozenset({b"content-type", b"content-language", b"www-authenticate", b"retry-after"})
+_THE_GATEWAYS_OWN = frozenset({b"accept", b"origin", b"user-agent"})
+"""Parts often vary by these, but the client's reach them only if the route forwards them."""
 
 
 def rank(steps: Sequence[Step]) -> list[Step]:
@@ -98,7 +101,7 @@ class Composition:
             values[step.name] = None if value is NOTHING else value
 
         if failed := await Run(self._graph, job, len(self._steps)).finish():
-            return self._failure(request, failed)
+            return self._within_its_parts(request, self._failure(request, failed))
         try:
             body = self._merged(values) if self._response is None else await self._response(state, state.scope, None)
             response = whole(self._checked_status(state), self._encoded(body, state))
@@ -113,6 +116,13 @@ class Composition:
             marked = [(mark, step.upstream) for step in self._steps for mark in marks if mark.name == step.name]
             request.context.degraded = tuple(mark for mark, _ in marked)
             request.context.covered = tuple({upstream for _, upstream in marked})
+        return response if request.context.reuse is None else self._within_its_parts(request, response)
+
+    def _within_its_parts(self, request: Request, response: Response) -> Response:
+        """No cache may do with the whole what it could not do with a part."""
+        if (reuse := request.context.reuse) is not None:
+            vary = reuse.vary - (_THE_GATEWAYS_OWN - self._forwarded)
+            response.headers = restricted(response.headers, reuse._replace(vary=vary))
         return response
 
     def _encoded(self, body: Any, state: CompositionState) -> bytes:

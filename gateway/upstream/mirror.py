@@ -14,6 +14,7 @@ from gateway.http.errors import BadStatus, GatewayError
 from gateway.http.messages import Context, Handler, Headers, Request, Response, header
 from gateway.http.streams import Stream, buffer
 from gateway.resilience import Rejected
+from gateway.upstream.credentials import without_unasked
 from gateway.values import decode
 
 log = logging.getLogger("gateway")
@@ -81,6 +82,8 @@ class Mirror:
     target: Handler
     copies: Copies
     count: Callable[[str], None]
+    hides_clients: bool
+    """Whether the primary is sent the gateway's credentials, so that the client's are not meant for a copy either."""
     rate: float
     methods: Collection[str]
     max_concurrent: int
@@ -94,7 +97,7 @@ class Mirror:
             self.count("dropped")
             return await self.primary(request)
         self.copies.count += 1
-        copy, seen = _copy_of(request), _Seen()
+        copy, seen = _copy_of(request, self.hides_clients), _Seen()
         try:
             response = await self.primary(request)
         except Exception as error:
@@ -168,11 +171,11 @@ class Mirror:
             return "json_differs"
 
 
-def _copy_of(request: Request) -> Request:
+def _copy_of(request: Request, hides_clients: bool) -> Request:
     """It has a context of its own, so nothing that happens to it reaches the client's log line, buffers or writes."""
     of = request.context
-    context = Context(of.request_id, of.client, of.origin, of.route, claims=of.claims)
-    headers = [*request.headers, (b"gateway-mirror", b"true")]
+    context = Context(of.request_id, of.client, of.origin, of.route, claims=of.claims, unasked=of.unasked)
+    headers = [*(without_unasked(request) if hides_clients else request.headers), (b"gateway-mirror", b"true")]
     return Request(
         request.method,
         request.path,

@@ -9,7 +9,7 @@ from gateway.http.errors import ConnectFailed
 from gateway.wiring.gateway import Gateway
 from tests.virtual import Service, Simulated, load, virtual
 
-OAUTH2 = "oauth2: {token_url: 'http://id/token', client_id: shop, client_secret: hunter2-hunter2, scope: [a, b]}"
+OAUTH2 = "oauth2: {token_url: 'https://id/token', client_id: shop, client_secret: hunter2-hunter2, scope: [a, b]}"
 TEXT = """
     upstreams: {up: {urls: 'http://up', %s}}
     routes: [{path: /, proxy: {upstream: up}}, {path: /step, compose: {a: {upstream: up, path: /, fallback: {}}}}]
@@ -113,5 +113,5 @@ async def test_the_tools_count_the_token_and_show_no_secret(cli):
     assert route["worst_seconds"] == 4
     assert route["most_calls"] == 4
     explained = (await cli("explain", text, "GET", "/")).stdout
-    assert "oauth2  token_url=http://id/token" in explained
+    assert "oauth2  token_url=https://id/token" in explained
     assert "hunter2" not in explained

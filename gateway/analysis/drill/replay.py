@@ -16,11 +16,11 @@ from gateway.analysis.drill.file import Asked, DrillError, Outcome, Recording
 from gateway.analysis.drill.redact import Redactor, query_without_secrets
 from gateway.analysis.drill.writes import is_undo, settled_writes
 from gateway.analysis.simulation import ClientResponse, StandIn, admitted, in_isolation, route_of, simulate
-from gateway.cache.freshness import directives, max_age
 from gateway.config import Config
 from gateway.config.route import RouteConfig
 from gateway.http.charsets import charset_of
 from gateway.http.errors import REASONS, ClientError, ConnectFailed
+from gateway.http.freshness import directives, max_age
 from gateway.http.messages import Context, Handler, Headers, Request, Response
 from gateway.layers.layer import DrillPhase
 from gateway.values import decode, encode

@@ -10,6 +10,7 @@ from gateway.cache.rules import ANONYMOUS, Rules
 from gateway.http.messages import Handler
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import RouteLayer
+from gateway.layers.sides import sticky_sides
 from gateway.layers.worst_case import Case, WorstCase
 from gateway.resilience.deadline import start_deadline
 from gateway.schema.types import Duration, FieldName, Many, Section, Wait, default
@@ -46,8 +47,10 @@ class CacheLayer(RouteLayer[CacheConfig]):
         upstreams = build.config.upstreams if route.uses_python else self.plan.worst_case(route, method="GET").upstreams
         version = build.state.version(("cached", route.name), (route, [*map(build.data_version, upstreams)]))
         tally = build.metrics.route(route.name).tally if build.metrics else None
+        called = [route.proxy.upstream] if route.proxy else [step.upstream for step in (route.compose or {}).values()]
+        sides = sticky_sides(self.plan, build.config.upstreams if route.uses_python else filter(None, called))
         rules = Rules(config.ttl, config.stale_if_error, config.per_user, self._ignored_headers())
-        return RouteCache(inner, in_background, store, generations, rules, route.part, version, tally).respond
+        return RouteCache(inner, in_background, store, generations, rules, route.part, version, tally, sides).respond
 
     def _ignored_headers(self) -> frozenset[bytes]:
         """The request headers to leave out of the key. One that the route reads or forwards stays in it."""

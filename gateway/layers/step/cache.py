@@ -3,11 +3,9 @@
 from contextlib import ExitStack
 from typing import Any
 
-from gateway.cache.freshness import directives
 from gateway.compose.state import StepCall, StepHandler
 from gateway.compose.stored import StoredResults
 from gateway.http.errors import FAILURES, UpstreamError
-from gateway.http.messages import header
 from gateway.layers.context import BuildContext
 from gateway.layers.step.storing import StoringLayer
 from gateway.layers.worst_case import Case, WorstCase
@@ -19,7 +17,7 @@ class StepCacheConfig(Section):
     """Keeps the step's responses in each process's memory, by all that the call sends. A batch's are kept by key."""
 
     ttl: Duration
-    """How long a response is reused."""
+    """The longest that a response is reused. Its own headers can shorten or forbid that."""
 
 
 class StepCacheLayer(StoringLayer[StepCacheConfig]):
@@ -49,13 +47,6 @@ class StepCacheLayer(StoringLayer[StepCacheConfig]):
         return super().worst_case(inner, case).delayed(inner.seconds)._replace(stale_after=self.settings.ttl)
 
 
-def _may_store(call: StepCall) -> bool:
-    return all(
-        b"no-store" not in directives(response.headers) and header(response.headers, b"set-cookie") is None
-        for response in filter(None, (call.response, *call.later_pages))
-    )
-
-
 class _StepLookup(Lookup[Any]):
     errors = FAILURES
 
@@ -80,8 +71,7 @@ class _StepLookup(Lookup[Any]):
 
     async def load(self) -> Any:
         value = await self._inner(self._call)
-        if _may_store(self._call):
-            self._results.save(self.key, self._call, value)
+        self._results.save(self.key, self._call, value)
         return value
 
 
@@ -98,6 +88,5 @@ async def _fetch_missing(results: StoredResults, inner: StepHandler, call: StepC
         for text in asked:
             leading.enter_context(flights.leading((key, text)))
         records: dict[str, Any] = await inner(call)
-        if _may_store(call):
-            results.save_records(key, asked, call, records)
+        results.save_records(key, asked, call, records)
     return records

@@ -7,8 +7,8 @@ from gateway.compose.stored import StoredResults
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import S, StepLayer
 from gateway.layers.needs import StepNeeds
+from gateway.layers.sides import sticky_sides
 from gateway.layers.step.call import request_template, shape_of
-from gateway.layers.worst_case import Case, WorstCase
 from gateway.templates.expression import expression
 from gateway.values.needs import Needs
 from gateway.values.partial import LazyDecoder
@@ -36,8 +36,10 @@ class StoringLayer(StepLayer[S]):
             build.store(store),
             request_template(self, build),
             max_age,
-            version,
+            is_for_failures=store == "stale",
+            find_version=version,
             keyed_by_claims=has_policies,
+            sides=sticky_sides(self.plan, [step.upstream]),
             also_keyed_by=[expression(".".join(map(json.dumps, read))) for read in sorted(reads)],
             keeps_headers=keeps_headers,
             shape=shape_of(self).apply,
@@ -46,11 +48,3 @@ class StoringLayer(StepLayer[S]):
 
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
         return inner(wanted)._replace(value=wanted)
-
-    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
-        if case.method != "POST":
-            return inner
-        message = "if this POST writes, a stored response reports a write that never happened"
-        return inner.warning(
-            "stale_write", (*case.keys, self.key), message, f"remove `{self.key}`, unless the call only reads"
-        )

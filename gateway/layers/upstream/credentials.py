@@ -1,14 +1,16 @@
 """`headers` and `oauth2`: what the gateway adds to every call to an upstream, to identify itself."""
 
 from base64 import b64encode
-from typing import Annotated, Literal, Self
+from collections.abc import Awaitable, Mapping
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 from urllib.parse import quote_plus, urlencode, urlsplit
 
 from msgspec.structs import replace
-from pydantic import BeforeValidator, Field, SecretStr
+from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from gateway.compose.parts import read_whole
-from gateway.http.errors import UpstreamError
+from gateway.http.errors import BadStatus
 from gateway.http.messages import (
     RESERVED,
     Context,
@@ -23,11 +25,15 @@ from gateway.http.messages import (
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import DrillPhase, Node, Place, UpstreamLayer
 from gateway.layers.worst_case import Case, WorstCase
-from gateway.schema.types import FieldName, Many, Section, Text, checked, default
+from gateway.schema.types import FieldName, Many, Section, Text, checked, default, is_loopback
 from gateway.templates.bodies import FORM, JSON
+from gateway.upstream.credentials import CredentialsRefused, OwnCredentials, call_with, is_credential
 from gateway.upstream.tokens import TokenSource
 from gateway.upstream.transport import Address
 from gateway.values import as_text
+
+if TYPE_CHECKING:
+    from gateway.config.upstream import UpstreamConfig
 
 TOKEN_TIMEOUT = 5
 """Seconds for a token request, if the upstream has no timeout of its own."""
@@ -76,6 +82,30 @@ class OAuth2Config(Section):
     """More form fields, such as `audience` or `resource`."""
     client_auth: Literal["basic", "post"] = "basic"
     """Whether the id and secret go in an Authorization header or in the form."""
+    allow_http: bool = False
+    """Accepts an `http://` token URL that is not loopback, as inside a mesh that encrypts it."""
+
+    @model_validator(mode="after")
+    def _is_encrypted(self) -> Self:
+        address = Address.parse(self.token_url.partition("?")[0])
+        if not (address.secure or self.allow_http or is_loopback(address.host)):
+            raise ValueError(
+                "an http:// `token_url` shows the secret and the token to the network; "
+                "use https://, or set `allow_http: true` if that is meant"
+            )
+        return self
+
+
+def has_credentials(upstream: "UpstreamConfig") -> bool:
+    """Whether the gateway calls it in its own name."""
+    return bool(upstream.oauth2 or OwnCredentials(upstream.fixed_headers()[1]).names)
+
+
+def fixed_among(templates: Mapping[str, str | None]) -> Headers:
+    """Those of a step's or a proxy's headers that are credentials, and the same for every caller."""
+    fixed = [(name, text) for name, text in templates.items() if text and "{{" not in text]
+    headers = [(name.lower().encode(), text.strip().encode()) for name, text in fixed]
+    return [pair for pair in headers if is_credential(*pair)]
 
 
 class _CredentialsLayer(UpstreamLayer[object]):
@@ -102,16 +132,29 @@ class HeadersLayer(_CredentialsLayer):
                 response.origin = response.origin._replace(authority=host.lower())
             return response
 
-        return identified
+        own = OwnCredentials(fixed)
+        return partial(call_with, own, identified) if own and not OAuth2Layer.read(self.place) else identified
 
     def describe(self, parent: Node, request: Request) -> None:
         parent.add("headers", {"names": list(self.upstream.headers)})
 
 
-class CredentialsRefused(UpstreamError):
-    """The 401 is about the gateway's token, so the client is not sent it."""
+class _TokenRefused(CredentialsRefused):
+    """A 401, which a new token may mend."""
 
-    reason = "bad_status"
+
+async def _send_token(inner: Handler, token: bytes, request: Request) -> Response:
+    headers = [*without(request.headers, {b"authorization"}), (b"authorization", token)]
+    try:
+        response = await inner(replace(request, headers=headers))
+    except BadStatus as error:  # a policy's `statuses` may list 401
+        if error.response.status != 401:
+            raise
+        response = error.response
+    if response.status == 401:
+        response.close()
+        raise _TokenRefused
+    return response
 
 
 class OAuth2Layer(_CredentialsLayer):
@@ -124,22 +167,28 @@ class OAuth2Layer(_CredentialsLayer):
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
         tokens = build.upstreams[self.place.name].keep(self.key, lambda: self._token_source(build))
 
-        async def send(request: Request) -> tuple[bytes, Response]:
-            token = await tokens.get()
-            headers = [*without(request.headers, {b"authorization"}), (b"authorization", token)]
-            return token, await inner(replace(request, headers=headers))
+        assert self.upstream.oauth2 is not None
+        fixed, secret = self.upstream.fixed_headers()[1], self.upstream.oauth2.client_secret.get_secret_value()
+
+        @lru_cache(maxsize=2)
+        def credentials(token: bytes) -> OwnCredentials:
+            return OwnCredentials([*fixed, (b"authorization", token)], [secret.encode()])
+
+        def send(request: Request, token: bytes) -> Awaitable[Response]:
+            return call_with(credentials(token), partial(_send_token, inner, token), request)
 
         async def authorized(request: Request) -> Response:
-            token, response = await send(request)
-            if response.status == 401 and tokens.drop(token) and request.replayable:
-                response.close()
-                _, response = await send(request)
-                if response.status == 401:
-                    tokens.pause_renewals()
-            if response.status == 401:
-                response.close()
-                raise CredentialsRefused("The upstream refused the gateway's credentials.")
-            return response
+            token = await tokens.get()
+            try:
+                return await send(request, token)
+            except _TokenRefused:
+                if not (tokens.drop(token) and request.replayable):
+                    raise
+            try:
+                return await send(request, await tokens.get())
+            except _TokenRefused:
+                tokens.pause_renewals()
+                raise
 
         return authorized
 

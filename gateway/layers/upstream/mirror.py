@@ -4,9 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gateway.http.messages import SAFE, Handler
+from gateway.http.messages import Handler
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import DrillPhase, UpstreamLayer
+from gateway.layers.upstream.credentials import has_credentials
 from gateway.layers.worst_case import Case, WorstCase
 from gateway.schema.types import Count, Many, Method, Number, Section, UpstreamName
 from gateway.upstream.mirror import Copies, Mirror
@@ -38,6 +39,7 @@ class MirrorLayer(UpstreamLayer[MirrorConfig]):
             build.handler(config.upstream),
             build.state.get((self.key, name), Copies),
             lambda result: count(f"mirror {name} {result}"),
+            hides_clients=any(map(has_credentials, build.config.side_configs(name))),
             **config.model_dump(exclude={"upstream"}),
         ).send
 
@@ -45,17 +47,7 @@ class MirrorLayer(UpstreamLayer[MirrorConfig]):
         config = self.settings
         if case.method not in config.methods or not config.rate:
             return inner
-        worst = inner._replace(calls=inner.calls + self.plan.upstream(config.upstream).worst_case(case).calls)
-        target = self.plan.config.upstreams[config.upstream]
-        urls = {entry for side in self.plan.config.sides(self.place.name) for entry in self._urls(side)}
-        if case.method not in SAFE and not target.mock and urls & self._urls(config.upstream):
-            message = f"{config.upstream} has a URL of {self.place.name}, so each {case.method} is carried out twice"
-            return worst.warning("mirrored_write", case.keys, message, "mirror writes to a service with its own data")
-        return worst
-
-    def _urls(self, name: str) -> set[str]:
-        upstream = self.plan.config.upstreams[name]
-        return set() if upstream.registry else {entry.url for entry in upstream.urls}
+        return inner._replace(calls=inner.calls + self.plan.upstream(config.upstream).worst_case(case).calls)
 
     def in_drill(self, phase: DrillPhase) -> None:
         """A copy changes nothing that a client gets."""

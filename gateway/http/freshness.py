@@ -19,6 +19,11 @@ def directives(headers: Headers, name: bytes = b"cache-control") -> Directives:
     return {name.lower(): quoted or plain for name, quoted, plain in reversed(found)}
 
 
+def members(headers: Headers, name: bytes) -> dict[bytes, bytes]:
+    """Each directive as it is written, by its name."""
+    return {found[1].lower(): found[0] for found in _DIRECTIVE.finditer(header(headers, name) or b"")}
+
+
 def seconds(value: bytes | None) -> float:
     """0 for what is not a whole number, so an invalid lifetime means stale (section 4.2.1)."""
     return min(float(value), _LONGEST) if value and value.isdigit() else 0

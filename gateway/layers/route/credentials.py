@@ -1,0 +1,61 @@
+"""A proxy passes on every header, but not the client's credentials to an upstream that is sent the gateway's."""
+
+from collections.abc import Awaitable
+from functools import partial
+
+from gateway.http.messages import Handler, Headers, Request, Response
+from gateway.layers.context import BuildContext
+from gateway.layers.layer import Place, RouteLayer
+from gateway.layers.upstream.credentials import fixed_among, has_credentials
+from gateway.upstream.credentials import CLIENT_CREDENTIALS, OwnCredentials, call_with
+
+
+def _set_by(place: Place) -> dict[str, str]:
+    rules = place.section.proxy.request_headers
+    return dict(rules.set) if rules else {}
+
+
+class ClientCredentialsLayer(RouteLayer[frozenset[bytes]]):
+    """Notes the client's credentials that the route does not name. The upstream's stack decides, since a split's
+    sides, a mirror and a fallback each have their own. It is outside `policies`, whose headers are not the client's.
+    """
+
+    key = "client_credentials"
+
+    @classmethod
+    def read(cls, place: Place) -> frozenset[bytes] | None:
+        route, config = place.section, place.plan.config
+        if route.proxy is None:
+            return None
+        called = [route.proxy.upstream, *filter(None, [route.fallback and route.fallback.upstream])]
+        reached = [each for name in called for each in (config.upstreams[name], *config.side_configs(name))]
+        reached += [config.upstreams[each.mirror.upstream] for each in reached if each.mirror]
+        if not (any(map(has_credentials, reached)) or ProxyCredentialsLayer.read(place)):
+            return None
+        return CLIENT_CREDENTIALS - {name.lower().encode() for name in _set_by(place)}
+
+    def wrap(self, inner: Handler, build: BuildContext) -> Handler:
+        names = self.settings
+
+        def noting(request: Request) -> Awaitable[Response]:
+            request.context.unasked = {name: _lines(request.headers, name) for name in names}
+            return inner(request)
+
+        return noting
+
+
+def _lines(headers: Headers, name: bytes) -> list[bytes]:
+    return [value for key, value in headers if key == name]
+
+
+class ProxyCredentialsLayer(RouteLayer[OwnCredentials]):
+    """A fixed credential in a proxy's `request_headers` is the gateway's, like one in an upstream's `headers`."""
+
+    key = "proxy_credentials"
+
+    @classmethod
+    def read(cls, place: Place) -> OwnCredentials | None:
+        return (place.section.proxy and OwnCredentials(fixed_among(_set_by(place)))) or None
+
+    def wrap(self, inner: Handler, build: BuildContext) -> Handler:
+        return partial(call_with, self.settings, inner)
