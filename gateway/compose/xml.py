@@ -17,6 +17,8 @@ from gateway.values.codec import MAX_DEPTH, encode
 
 MAX_TAG = 2**20
 """Bytes in one tag or comment, which expat reads again from its start with each slice."""
+MAX_NAMES = 50_000
+"""Different names of elements and attributes. Each takes some hundred bytes, and an object is encoded in one turn."""
 MAX_DECLARED_ATTRIBUTES = 100
 """In a DTD. expat goes through them for each element."""
 
@@ -103,6 +105,8 @@ class _Converter:
                 fed += len(piece)
                 if (unparsed := fed - parser.CurrentByteIndex) > MAX_TAG:
                     raise ValueError(f"its XML has a tag or a comment of over {MAX_TAG} bytes")
+                if len(parser.intern) > MAX_NAMES:
+                    raise ValueError(f"its XML has over {MAX_NAMES} different names")
                 if fed + self._size - turn_began > _TURN:
                     turn_began = fed + self._size
                     yield

@@ -10,7 +10,7 @@ import xmltodict
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.compose.xml import MAX_TAG, read_xml, xml_to_json
+from gateway.compose.xml import MAX_NAMES, MAX_TAG, read_xml, xml_to_json
 from tests.virtual import virtual
 
 LIMIT = 2**20
@@ -68,6 +68,12 @@ def test_a_document_past_a_limit_is_refused_in_little_memory(document, message):
         assert tracemalloc.get_traced_memory()[1] < 8 * LIMIT
     finally:
         tracemalloc.stop()
+
+
+def test_a_document_with_too_many_names_is_refused():
+    document = b"<r>%b</r>" % b"".join(b"<a%d/>" % number for number in range(MAX_NAMES))
+    with pytest.raises(ValueError, match="different names"):
+        xml_to_json(document, [], LIMIT)
 
 
 @virtual
