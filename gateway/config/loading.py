@@ -16,6 +16,7 @@ from gateway.config.document import NBSP_HINT, Document, Problem, Unreadable, pa
 from gateway.config.errors import explain_error
 from gateway.config.includes import ENCODING, read_text
 from gateway.config.merging import merge
+from gateway.config.mirrors import mirror_problems
 from gateway.config.overlaps import overlap_problems
 from gateway.config.references import route_problems
 from gateway.config.root import Config
@@ -136,6 +137,7 @@ def validate(document: Document, file: object, folder: Path) -> Config:
     if config is not None:
         problems += _routes_in_two_files(config, document)
         problems += [document.problem(*each) for each in overlap_problems(config)]
+        problems += [document.problem(*each) for each in mirror_problems(config)]
     if problems or config is None:
         raise ConfigError(file, problems)
     return config

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def sticky_sides(plan: "Plan", upstreams: Iterable[str]) -> Callable[[Request], list[str]] | None:
     """The function gives the caller's side of each of these upstreams that has `sticky`. None if none has."""
     splits = [
-        (layer.weights, layer._key_function())
+        (layer.weights, layer.key_function())
         for name in upstreams
         if plan.config.upstreams[name].sticky
         for layer in plan.upstream(name).layers

@@ -18,9 +18,11 @@ from gateway.layers.route.auth import AuthLayer
 from gateway.layers.route.body_limit import BodyLimitLayer
 from gateway.layers.route.cache import CacheLayer
 from gateway.layers.route.compose import ComposeLayer
+from gateway.layers.route.credentials import ClientCredentialsLayer, ProxyCredentialsLayer
 from gateway.layers.route.etag import EtagLayer
 from gateway.layers.route.fallback import RouteFallbackLayer
 from gateway.layers.route.idempotency import IdempotencyLayer, RunToTheEndLayer
+from gateway.layers.route.personal import PersonalLayer
 from gateway.layers.route.proxy import ProxyLayer
 from gateway.layers.route.rate_limit import RateLimitLayer
 from gateway.layers.route.request import RequestLayer
@@ -34,6 +36,7 @@ from gateway.layers.step.fail_when import FailWhenLayer
 from gateway.layers.step.fallback import StepFallbackLayer
 from gateway.layers.step.outage import StepOutageLayer
 from gateway.layers.step.pages import PagesLayer
+from gateway.layers.step.part import PartLayer
 from gateway.layers.step.python import PythonLayer
 from gateway.layers.step.secondary import SecondaryLayer
 from gateway.layers.step.stale import StaleLayer
@@ -68,13 +71,16 @@ ROUTE: list[type[AnyLayer]] = [
     RateLimitLayer,
     RequestLayer,
     RequireLayer,
+    ClientCredentialsLayer,
     policies.RoutePoliciesLayer,  # outside the cache, so that it sees every request
     IdempotencyLayer,  # inside auth, so that nobody is given a stored response without it
     RunToTheEndLayer,
     EtagLayer,  # outside the fallback, so that it knows when a response is degraded
+    PersonalLayer,
     RouteFallbackLayer,  # outside the cache, so that a substitute is never stored
     CacheLayer,
     deadline.RouteDeadlineLayer,
+    ProxyCredentialsLayer,
     *(ProxyLayer, ComposeLayer, RespondLayer),  # a route has exactly one of these
 ]
 
@@ -92,6 +98,7 @@ STEP: list[type[AnyLayer]] = [
     UndoLayer,
     FailWhenLayer,
     StepOutageLayer,
+    PartLayer,
     *(CallLayer, PythonLayer),  # a step has exactly one of these
 ]
 

@@ -89,3 +89,11 @@ async def test_json_is_compared_as_text_in_its_charset(route):
     gateway = mirrored(latin, latin, route=route)
     await gateway.get()
     assert await results(gateway) == {"same": 1}
+
+
+def test_a_write_cannot_be_mirrored_to_the_service_that_takes_it():
+    text = "upstreams: {a: {urls: 'http://localhost', mirror: {upstream: b, methods: %s}}, b: {urls: '%s'}}"
+    load(text % ("GET", "http://localhost"))
+    load(text % ("POST", "http://localhost/shadow"))
+    with pytest.raises(ConfigError, match="each POST would be carried out twice"):
+        load(text % ("[GET, POST]", "http://127.0.0.1:80/"))

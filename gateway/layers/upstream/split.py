@@ -41,7 +41,7 @@ class SplitLayer(UpstreamLayer[dict[str, float]]):
         return {side: weight for side, weight in self.settings.items() if weight}
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
-        weights, key_of = self.weights, self._key_function()
+        weights, key_of = self.weights, self.key_function()
         handlers = {side: build.handler(side) for side in weights}
         breakers = {side: build.upstreams[side].breaker for side in weights}
         counters = {side: build.counter(side) for side in weights}
@@ -61,7 +61,7 @@ class SplitLayer(UpstreamLayer[dict[str, float]]):
 
         return split
 
-    def _key_function(self) -> Callable[[Request], bytes]:
+    def key_function(self) -> Callable[[Request], bytes]:
         """A request with no caller's key draws one. All its calls share that, so its pages and steps meet one side."""
         sticky, salt = self.upstream.sticky, self.place.name.encode()
         caller = caller_key(sticky) if sticky else None
