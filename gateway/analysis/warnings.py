@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from gateway.analysis.mistakes import mistakes
 from gateway.analysis.writes import writes_without_undo
 from gateway.config import Config
 from gateway.config.route import RouteConfig
@@ -15,7 +14,7 @@ from gateway.wiring.plan import Plan
 def findings(config: Config, worst_cases: Sequence[WorstCase] | None = None) -> list[Finding]:
     """`worst_cases` are the routes', if the caller has already worked them out."""
     worst_cases = worst_cases or list(map(Plan(config).worst_case, config.routes))
-    found = [*_shadowed(config), *_unused(config, worst_cases), *mistakes(config)]
+    found = [*_shadowed(config), *_unused(config, worst_cases)]
     if not config.routes and not config.upstreams:  # each upstream would have its own warning
         message = "there is no route, so every request gets 404"
         remedy = "add `routes`, unless your own application adds its routes to `create_app`"

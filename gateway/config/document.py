@@ -1,7 +1,7 @@
 """Parses YAML into plain values, records each key's line number, and substitutes environment variables."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -10,6 +10,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from gateway.config.nodes import Node, compose
 from gateway.values import decode
+from gateway.values.variables import Use, Variables
 
 Keys: TypeAlias = tuple[str | int, ...]
 
@@ -17,6 +18,8 @@ MAX_VALUES = 1_000_000
 MAX_DEPTH = 64
 NBSP_HINT = "; it has a non-breaking space, so type a plain one in its place"
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-((?:[^{}]|\{[^{}]*\})*))?\}|\$\{", re.ASCII)
+_BREAK = re.compile(r"\{\{.*?\}\}|[?&\n\0]", re.DOTALL)
+"""Where fixed text ends: at a template, a parameter, a line or another variable."""
 
 
 class Problem(NamedTuple):
@@ -52,6 +55,15 @@ class Origin(NamedTuple):
     is_shared: bool
 
 
+class Substituted(NamedTuple):
+    """A text that has variables in it."""
+
+    text: str
+    fixed: str
+    """As it is written, with a NUL for each variable."""
+    uses: tuple[Use, ...]
+
+
 @dataclass(eq=False)
 class Document:
     """One file, or all of them merged."""
@@ -61,6 +73,7 @@ class Document:
     problems: list[Problem] = field(default_factory=list)
     overridden: dict[Keys, str] = field(default_factory=dict)
     """The environment variable that overrode each of these keys."""
+    substituted: dict[Keys, Substituted] = field(default_factory=dict, repr=False)
     file: Path | None = None
     """Set if it is an included file."""
     first_file: Path | None = None
@@ -72,6 +85,7 @@ class Document:
 
     def problem(self, keys: Keys, message: str) -> Problem:
         """Build a problem at the file and line of `keys`, or of its nearest parent that is written."""
+        message = message and self._without_values(keys, message)
         if keys in self.overridden:
             return Problem(None, (self.overridden[keys],), message)
         for end in range(len(keys), 0, -1):
@@ -81,6 +95,18 @@ class Document:
                 return found._replace(used_at=used_at)
         known = (self.lines[keys[:end]] for end in range(len(keys), -1, -1) if keys[:end] in self.lines)
         return Problem(next(known, None), keys, message, self.file)
+
+    def _without_values(self, keys: Keys, message: str) -> str:
+        uses = [use for at, each in self.substituted.items() if at[: len(keys)] == keys for use in each.uses]
+        quoted = [use._replace(before=mark, after=mark) for use in uses for mark in "'\"`"]
+        hidden: str = Variables((*uses, *quoted)).hide(message)
+        return hidden
+
+    def substituted_at(self, keys: Keys) -> Substituted | None:
+        for end in range(len(keys), 0, -1):
+            if origin := self.origins.get(keys[:end]):
+                return origin.source.substituted_at((*origin.keys, *keys[end:]))
+        return self.substituted.get(keys)
 
     def report(self, keys: Keys, message: str) -> None:
         self.problems.append(self.problem(keys, message))
@@ -126,6 +152,14 @@ def _syntax(error: MarkedYAMLError, text: str) -> Unreadable:
     return Unreadable(
         number + 1, f"this is not valid YAML: {' '.join(filter(None, (error.context, error.problem)))}{hint}"
     )
+
+
+def texts_in(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
+    if isinstance(value, str):
+        yield keys, value
+    elif isinstance(value, dict | list):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from texts_in(each, (*keys, key))
 
 
 class _Reader:
@@ -181,7 +215,25 @@ class _Reader:
                 return decode(text.encode())
             except ValueError:  # such as 01310100, which is a code and not a number
                 return text
-        return _VARIABLE.sub(lambda found: self._variable(found, keys), text) if "${" in text else text
+        return self._substitute(text, keys) if "${" in text else text
+
+    def _substitute(self, written: str, keys: Keys) -> str:
+        found = [(each, self._variable(each, keys)) for each in _VARIABLE.finditer(written)]
+        values = (value for _, value in found)
+        text = _VARIABLE.sub(lambda _: next(values), written)
+        fixed = _VARIABLE.sub(lambda each: "\0" if each[1] else "${", written.replace("\0", ""))
+        named = [(each, value) for each, value in found if each[1]]
+        field = next((key for key in reversed(keys) if isinstance(key, str)), "")
+        uses = []
+        for (each, value), place in zip(named, re.finditer("\0", fixed), strict=False):
+            before, after = fixed[: place.start()], fixed[place.end() :]
+            in_template = before.rfind("{{") > before.rfind("}}")
+            before, after = _BREAK.split(before)[-1], _BREAK.split(after)[0]
+            is_joined = fixed[: place.start()].endswith(("}}", "\0")), fixed[place.end() :].startswith(("{{", "\0"))
+            uses.append(Use(each[1], value.strip(), each[2], field, before, after, is_joined, in_template))
+        if uses:
+            self.document.substituted[keys] = Substituted(text, fixed, tuple(uses))
+        return text
 
     def _variable(self, found: re.Match[str], keys: Keys) -> str:
         name, fallback = found.groups()

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from gateway.config.document import Document, Keys, Origin
+from gateway.config.document import Document, Keys, Origin, texts_in
 from gateway.config.errors import unknown_key
 from gateway.config.includes import Includes, Part
 from gateway.config.route import COMPOSE_KEYS
@@ -31,6 +31,10 @@ def merge(first: Document, path: Path, variables: Mapping[str, str]) -> Document
     for part in includes.parts:
         merger.add(part)
     merged = merger.merged
+    if any(part.document.substituted for part in includes.parts):
+        merged.substituted = first.substituted
+        found = ((keys, text, merged.substituted_at(keys)) for keys, text in texts_in(merged.data))
+        merged.substituted = {keys: each for keys, text, each in found if each and each.text == text}
     merged.shared = _set_out(includes.parts, merger.steps)
     merged.problems += [problem for problem in includes.problems if not _is_in_extension(problem.keys)]
     merged.is_whole = includes.is_whole

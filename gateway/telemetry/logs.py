@@ -16,6 +16,8 @@ from typing import TypeAlias
 import msgspec
 from cachetools import LRUCache
 
+from gateway.values.variables import Variables
+
 MAX_WAITING = 20_000
 """The most lines queued for a slow log reader. Further lines are dropped and counted."""
 ATOMIC_WRITE_SIZE = 4096
@@ -89,6 +91,7 @@ class Writer(logging.Handler):
         self._encode = _text_line if log_format is LogFormat.TEXT else partial(_json_line, os.getpid())
         self._descriptor = descriptor
         self._lines: deque[bytes] = deque()
+        self.variables = Variables()
         self._dropped = 0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="log", daemon=True)
@@ -109,6 +112,9 @@ class Writer(logging.Handler):
         if self._dropped:
             notice, self._dropped = f"{self._dropped} lines were dropped: the log is read too slowly", 0
             self._lines.append(self._encode(created, "WARNING", "gateway", notice, {}))
+        variables = self.variables.compared if logger == "gateway.access" else self.variables
+        if variables.uses:
+            message, fields = variables.hide(message), variables.hide(fields)
         self._lines.append(self._encode(created, level, logger, message, fields))
 
     def close(self) -> None:
@@ -129,6 +135,12 @@ class Writer(logging.Handler):
                 with suppress(OSError):
                     while data:
                         data = data[os.write(self._descriptor, data) :]
+
+
+def hide_in_logs(variables: Variables) -> None:
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler, Writer):
+            handler.variables = variables
 
 
 def configure_logging(log_format: LogFormat | None) -> None:

@@ -39,6 +39,7 @@ def for_service(settings: Settings, service: str, retries: bool) -> Policies:
     if settings.flag(*_hystrix(service, "execution.timeout.enabled"), default=True) and _is_set(total):
         if not _is_set(read) or (total.value and read.value and total.value <= read.value):
             # A timeout counts against the breaker and a deadline does not, so the shorter limit is the timeout.
+            keys = _timeouts(total, connect)
             keys["timeout"] = Commented(_duration(total), "Hystrix's timeout, which ends a call before Ribbon's does")
             if retry and (entry := settings.find(*limit)):
                 settings.add_note(
@@ -75,6 +76,9 @@ def _duration(milliseconds: IntegerSetting) -> str | Text:
 
 
 def _timeouts(read: IntegerSetting, connect: IntegerSetting) -> dict[str, Any]:
+    wanted = connect.value if _is_set(connect) else 120_000
+    if _is_set(read) and read.value and wanted and wanted > read.value:
+        return {"timeout": _duration(read), "connect_timeout": Commented(_duration(read), "`timeout` includes it")}
     return {
         "timeout": _duration(read) if _is_set(read) else False,
         "connect_timeout": _duration(connect) if _is_set(connect) else Commented("2m", "Zuul had no limit"),

@@ -116,7 +116,8 @@ async def test_no_upstream_can_make_a_request_cost_more_than_its_bound(seed):
     chance = random.Random(seed)
     for _ in range(20):
         data = configuration(chance)
-        data["routes"][0] |= some(chance, 0.3, {"cache": {"ttl": "1s"}})
+        (route,) = data["routes"]
+        route |= some(chance, 0.3, {"cache": route["methods"] == "GET" and {"ttl": "1s"}})
         for spec in data["upstreams"].values():
             spec |= some(chance, 0.3, {"bulkhead": {"max_concurrent": 2, "max_queue": 9, "max_wait": "600ms"}})
             spec |= some(chance, 0.3, {"breaker": {"consecutive_failures": 3, "cooldown": "200ms"}, "budget": True})

@@ -79,31 +79,6 @@ def test_a_slip_in_the_yaml_is_named_on_its_own_line(tmp_path, text, line, cause
 
 
 @pytest.mark.parametrize(
-    ("text", "code", "key"),
-    [
-        (route("respond: {}, methods: GTE"), "unknown_method", "methods"),
-        (route("respond: {}, methods: ANY"), "unknown_method", "methods"),
-        (route("respond: {}, methods: GET|POST"), "unknown_method", "methods"),
-        (route("compose: {s: {upstream: a, path: /, method: PSOT}}"), "unknown_method", "method"),
-        (upstream("retry: {methods: DELET}"), "unknown_method", "methods"),
-        ("cors: {methods: OPTION}", "unknown_method", "methods"),
-        (upstream("bulkhead: {max_wait: 5s}"), "no_effect", "max_wait"),
-        (upstream("bulkhead: {min_concurrent: 9}"), "no_effect", "min_concurrent"),
-        (upstream("breaker: {slow_rate: 0.9}"), "no_effect", "slow_rate"),
-        (upstream("retry: {delay: 30s}"), "no_effect", "delay"),
-        (upstream("discovery: {type: dns, service: b}"), "no_effect", "service"),
-        (proxy("request_headers: {set: {X-Real-IP: $remote_addr}}"), "literal_variable", "X-Real-IP"),
-        (proxy("request_headers: {set: {Authorization: Bearer $API_KEY}}"), "literal_variable", "Authorization"),
-        (upstream("headers: {X-Key: $API_KEY}"), "literal_variable", "X-Key"),
-        (proxy("rewrite: /v2/$1"), "literal_variable", "rewrite"),
-        (route("respond: {status: 301, body: 'https://b'}"), "no_location", "status"),
-    ],
-)
-def test_a_setting_that_does_not_work_as_it_reads_is_a_warning(text, code, key):
-    assert (code, key) in [(each.code, each.keys[-1]) for each in findings(load(text))]
-
-
-@pytest.mark.parametrize(
     "text",
     [
         upstream(url="http://http:8080/odata/$metadata"),
@@ -125,9 +100,3 @@ def test_a_setting_that_only_looks_like_a_mistake_passes(text):
 async def test_a_rate_limit_can_be_keyed_by_host():
     gateway = Simulated("routes: [{path: /, respond: {}, rate_limit: {limit: 1, per: 1h, key: 'header:Host'}}]")
     assert [(await gateway.get(headers={"host": host})).status for host in "abA"] == [200, 200, 429]
-
-
-async def test_a_setting_that_is_merely_idle_does_not_fail_a_strict_check(cli):
-    result = await cli("check", upstream("bulkhead: {max_wait: 5s}"), "--strict")
-    assert "does nothing without `max_queue`" in result.stdout
-    assert result.exit_code == 0

@@ -12,7 +12,7 @@ CONFIG = """
 admin: {listen: 127.0.0.1:0}
 upstreams:
   up: {urls: URL}
-  insistent: {urls: URL, retry: {attempts: 2}, hedge: {delay: 9s}}
+  insistent: {urls: URL, retry: {attempts: 2}, hedge: {delay: 4s}}
 routes:
   - {path: /proxied, proxy: {upstream: up}}
   - {path: /insistent, proxy: {upstream: insistent}}

@@ -123,8 +123,9 @@ async def test_http2_upstreams(serve, pem, scheme):
     if scheme == "https":
         config.certfile = config.keyfile = str(pem / "server.pem")
     server = asyncio.create_task(hypercorn.asyncio.serve(report_version, config, shutdown_trigger=stop.wait))
+    tls = "tls: {ca: ca.pem}" if scheme == "https" else ""
     gateway = await serve(f"""
-        upstreams: {{up: {{urls: "{scheme}://127.0.0.1:{port}", transport: httpx, http2: true, tls: {{ca: ca.pem}}}}}}
+        upstreams: {{up: {{urls: "{scheme}://127.0.0.1:{port}", transport: httpx, http2: true, {tls}}}}}
         routes: [{{path: /, proxy: {{upstream: up}}}}]
     """)
     answers = await asyncio.gather(*(gateway.get("/", "POST", body=b"x" * size) for size in (0, 1, 2, 300_000)))

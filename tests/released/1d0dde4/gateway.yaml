@@ -104,7 +104,7 @@ upstreams:
     samples: drill.json
     mirror: {upstream: mocked, rate: 0.5, methods: [GET], max_concurrent: 8, ignore: [at]}
   mocked: {urls: http://127.0.0.1:8006, openapi: openapi.yaml, mock: true}
-  released: {split: {shop: 95, spare: 5}, sticky: "cookie:session"}
+  released: {split: {shop: 95, registered: 5}, sticky: "cookie:session"}
 
 routes:
   - path: /shop/**
