@@ -17,10 +17,12 @@ from gateway.config.errors import explain_error
 from gateway.config.includes import ENCODING, read_text
 from gateway.config.merging import merge
 from gateway.config.mirrors import mirror_problems
+from gateway.config.mistakes import mistakes
 from gateway.config.overlaps import overlap_problems
 from gateway.config.references import route_problems
 from gateway.config.root import Config
 from gateway.config.route import RouteConfig
+from gateway.config.variables import variables_of
 from gateway.sources import depend_on
 
 
@@ -135,6 +137,8 @@ def validate(document: Document, file: object, folder: Path) -> Config:
     for index, route in enumerate(config.routes) if config else _valid_routes(data.get("routes"), context):
         problems += [document.problem(("routes", index, *keys), message) for keys, message in route_problems(route)]
     if config is not None:
+        config._variables = variables_of(document, config)
+        problems += mistakes(config, document)
         problems += _routes_in_two_files(config, document)
         problems += [document.problem(*each) for each in overlap_problems(config)]
         problems += [document.problem(*each) for each in mirror_problems(config)]

@@ -45,6 +45,7 @@ from gateway.schema.types import (
     is_loopback,
 )
 from gateway.telemetry import tracing
+from gateway.values.variables import Variables
 
 
 def _at_least_a_second(seconds: float) -> float:
@@ -219,6 +220,13 @@ class Config(Section):
     """Serves `/openapi.json` and `/docs` on the public port."""
     server_timing: bool = False
     """Adds each step's time to a composition's response, and to its errors, as Server-Timing."""
+
+    _variables: Variables = Variables()
+
+    @property
+    def variables(self) -> Variables:
+        """Those that the loader substituted, so that their values can be kept out of what is shown."""
+        return self._variables
 
     @field_validator("routes")
     @classmethod

@@ -18,6 +18,7 @@ from gateway.server.asgi import AsgiHandler, Observer
 from gateway.server.forwarded import RequestSanitizer
 from gateway.server.limits import Limits
 from gateway.telemetry.access import log_access
+from gateway.telemetry.logs import hide_in_logs
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.requests import RecentRequests
 from gateway.telemetry.tracing import Tracing, is_asked_for
@@ -95,6 +96,7 @@ class Gateway:
     async def start(self) -> None:
         async with self._changing:
             if not self.started:
+                hide_in_logs(self.config.variables)
                 await self._open_journals(self.compiled)
                 await asyncio.gather(*(upstream.start() for upstream in self.upstreams.values()))
                 self._sweep_journals()
@@ -112,6 +114,7 @@ class Gateway:
                     upstream.inherit(self.upstreams[upstream.name])
             await asyncio.gather(*(upstream.start() for upstream in new - old))
             self.compiled = compiled
+            hide_in_logs(config.variables)
             self.after_swap()
             self._sweep_journals()
             for upstream in old - new:

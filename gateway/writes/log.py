@@ -60,12 +60,12 @@ class WriteLog:
     _is_closed: bool = False
     _sent: Counter[bytes] = field(default_factory=Counter)
 
-    def begin(self, upstream: str, request: Request) -> Write:
+    def begin(self, upstream: str, request: Request, hide: Callable[[str], str]) -> Write:
         """Raises Rejected once the request has ended, as for a Python function that has outlived its timeout."""
         if self._is_closed:
             raise Rejected
         if (write := self.of(request)) is None:
-            path = request.path[:200].decode("ascii", "backslashreplace")
+            path = hide(request.path.decode("ascii", "backslashreplace"))[:200]
             write = self.writes[id(request.tried)] = Write(upstream, request.method, path, request.tried)
         if write.outcome == "not_written":  # a split may have given the call to another side since
             write.upstream = upstream

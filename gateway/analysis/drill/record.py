@@ -48,7 +48,7 @@ class _Recorder:
         self.calls: set[asyncio.Task[Recording]] = set()
 
     async def respond(self, route: RouteConfig, name: str, request: Request) -> Response:
-        if is_undo(route, request) and not find(self.recordings, name, request):
+        if is_undo(route, request) and not find(self.recordings, name, request, self._config.variables):
             return Response(204, [])
         # The rehearsal's own timeout or hedge may cancel this, and the real call must still be made only once.
         call = asyncio.create_task(self._recording(name, request))
@@ -57,7 +57,7 @@ class _Recorder:
 
     async def _recording(self, name: str, request: Request) -> Recording:
         async with self._turn:
-            if found := find(self.recordings, name, request):
+            if found := find(self.recordings, name, request, self._config.variables):
                 return found
             self.redactor.learn({field.decode(): value.decode("latin-1") for field, value in request.headers})
             self.redactor.learn_query(request.query.decode())

@@ -24,6 +24,7 @@ from gateway.http.freshness import directives, max_age
 from gateway.http.messages import Context, Handler, Headers, Request, Response
 from gateway.layers.layer import DrillPhase
 from gateway.values import decode, encode
+from gateway.values.variables import Variables
 from gateway.wiring.gateway import Gateway
 from gateway.wiring.plan import Plan
 
@@ -84,11 +85,13 @@ def sent_by(request: Request) -> Any:
     return query_without_secrets(sent) if is_form else Redactor().clean(sent)
 
 
-def find(recordings: Sequence[Recording], upstream: str, request: Request) -> Recording | None:
-    call = (upstream, request.method, request.path.decode())
-    query, sent = query_without_secrets(request.query.decode()), sent_by(request)
-    fitting = (each for each in recordings if (each.upstream, each.method, each.path) == call)
-    return next((each for each in fitting if each.query in (None, query) and each.sent in (None, sent)), None)
+def find(recordings: Sequence[Recording], upstream: str, request: Request, variables: Variables) -> Recording | None:
+    neutral = variables.neutral
+    call = (upstream, request.method, neutral(request.path.decode()))
+    query, sent = neutral(query_without_secrets(request.query.decode())), neutral(sent_by(request))
+    fitting = (each for each in recordings if (each.upstream, each.method, neutral(each.path)) == call)
+    asking = (each for each in fitting if neutral(each.query) in (None, query))
+    return next((each for each in asking if neutral(each.sent) in (None, sent)), None)
 
 
 def headers_of(recording: Recording) -> Headers:
@@ -113,6 +116,7 @@ class _Upstreams:
 
     route: RouteConfig
     recordings: Sequence[Recording]
+    variables: Variables
     alike: Mapping[str, Sequence[str]]
     """A secondary, or a split's smaller side, is not called while all is well, so it responds as these others did."""
     failing: Mapping[str, str] = field(default_factory=dict)
@@ -130,7 +134,7 @@ class _Upstreams:
             raise ConnectFailed
         names = (name, *self.alike.get(name, ()))
         for each in names:
-            if found := find(self.recordings, each, request):
+            if found := find(self.recordings, each, request, self.variables):
                 return response_of(found)
         if is_undo(self.route, request):
             return Response(204, [])
@@ -180,7 +184,7 @@ async def replay(config: Config, asked: Asked, recordings: Sequence[Recording]) 
             alike[side] = [*alike.get(side, ()), primary, *alike.get(primary, ())]
 
     async def run(scenario: _Scenario, healthy: Outcome | None, warm: bool = False) -> Outcome:
-        upstreams = _Upstreams(route, recordings, alike, called=called)
+        upstreams = _Upstreams(route, recordings, config.variables, alike, called=called)
         gateway = rehearsal(config, {name: partial(upstreams.respond, name) for name in config.upstreams}, "replay")
         if warm:
             other_key = {"idempotency-key": "warm"} if route.idempotency else {}  # or the second would be a replay

@@ -74,12 +74,12 @@ class WriteLogLayer(UpstreamLayer[bool]):
         return place.plan.guards_writes or None
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
-        name = self.place.name
+        name, hide = self.place.name, build.config.variables.hide
 
         async def logged(request: Request) -> Response:
             if (writes := request.context.writes) is None or request.is_safe:
                 return await inner(request)
-            write = writes.begin(name, request)
+            write = writes.begin(name, request, hide)
             try:
                 write.note(response := await inner(request))
             except BaseException as error:
