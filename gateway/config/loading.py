@@ -1,20 +1,19 @@
 """Loads and validates a configuration file, and reports all of its problems at once."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 from typing import Any
 
-from dotenv import dotenv_values
 from dotenv.parser import Binding, parse_stream
 from pydantic import ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gateway.config.document import NBSP_HINT, Document, Problem, Unreadable, parse
 from gateway.config.errors import explain_error
-from gateway.config.includes import ENCODING, read_text
+from gateway.config.includes import read_text
 from gateway.config.merging import merge
 from gateway.config.mirrors import mirror_problems
 from gateway.config.mistakes import mistakes
@@ -24,6 +23,14 @@ from gateway.config.root import Config
 from gateway.config.route import RouteConfig
 from gateway.config.variables import variables_of
 from gateway.sources import depend_on
+
+_OVERRIDES = {
+    "GATEWAY_LISTEN": ("listen",),
+    "GATEWAY_ADMIN__LISTEN": ("admin", "listen"),
+    "GATEWAY_ADMIN__TOKEN": ("admin", "token"),
+}
+_REFERENCE = re.compile(r"\$\{([^}:]*)(?::-([^}]*))?\}")
+_SINGLE_QUOTED = re.compile(r"\s*(export\s+)?('[^']*'|[^=\s]+)\s*=\s*'")
 
 
 class ConfigError(Exception):
@@ -47,18 +54,6 @@ def describe(first_file: object, problem: Problem) -> str:
     return ": ".join(filter(None, (place, problem.place, problem.text)))
 
 
-class _Overrides(BaseSettings):
-    """Variables that override the file."""
-
-    model_config = SettingsConfigDict(
-        env_prefix="GATEWAY_", env_file_encoding=ENCODING, env_ignore_empty=True, extra="ignore"
-    )
-
-    listen: str | None = None
-    admin__listen: str | None = None
-    admin__token: str | None = None
-
-
 def load_config(source: str | os.PathLike[str] | Mapping[str, Any]) -> Config:
     """Load a YAML file, or the same keys as a mapping. Raises ConfigError."""
     if isinstance(source, Mapping):
@@ -78,24 +73,46 @@ def read(path: Path) -> Document:
         for reading in env_files:
             depend_on(reading)
             if reading.is_file():
-                variables |= _variables(reading)
+                variables |= _variables(reading, variables)
+        given = {name.upper(): value for each in (variables, os.environ) for name, value in each.items() if value}
         variables |= os.environ
         reading = path
         document = merge(parse(read_text(path), variables), path, variables)
     except Unreadable as error:
         raise ConfigError(reading, [error.problem]) from None
-    for name, value in _Overrides(_env_file=env_files).model_dump(exclude_none=True).items():
-        _override(document, tuple(name.split("__")), value)
+    for name, keys in _OVERRIDES.items():
+        if name in given:
+            _override(document, keys, given[name])
     return document
 
 
-def _variables(file: Path) -> dict[str, str]:
-    text = read_text(file)
-    if bad := [
-        Problem(_line_of(each), (), "expected NAME=value") for each in parse_stream(StringIO(text)) if each.error
-    ]:
-        raise ConfigError(file, bad)
-    return {name: value for name, value in dotenv_values(stream=StringIO(text)).items() if value is not None}
+def _variables(file: Path, earlier: Mapping[str, str]) -> dict[str, str]:
+    """As in a shell, a value in single quotes is as written, and any other may name variables."""
+    found: dict[str, str] = {}
+    problems = []
+
+    def value_of(reference: re.Match[str]) -> str:
+        name, default = reference.groups()
+        value = found.get(name, os.environ.get(name, earlier.get(name)))
+        if value is None and default is None:
+            raise LookupError
+        return value or default or ""
+
+    for statement in parse_stream(StringIO(read_text(file))):
+        if statement.error:
+            problems.append(Problem(_line_of(statement), (), "expected NAME=value"))
+        elif statement.key is not None and statement.value is not None:
+            is_literal = _SINGLE_QUOTED.match(statement.original.string)
+            try:
+                found[statement.key] = statement.value if is_literal else _REFERENCE.sub(value_of, statement.value)
+            except LookupError:  # the name is not shown, since it may be part of a secret
+                message = (
+                    "has a ${...} that is not set; set it, or put the value in single quotes to keep it as written"
+                )
+                problems.append(Problem(_line_of(statement), (), f"{statement.key} {message}"))
+    if problems:
+        raise ConfigError(file, problems)
+    return found
 
 
 def _line_of(statement: Binding) -> int:

@@ -114,8 +114,17 @@ class RouteConfig(Section):
 
     @property
     def guards(self) -> dict[str, object]:
-        """The settings that can refuse a client, by key."""
-        return {key: value for key in ("auth", "rate_limit", "require", "policies") if (value := getattr(self, key))}
+        """All that can refuse a client, by key. Whatever compares two routes' guards reads this."""
+        keys = ("auth", "rate_limit", "request", "require", "policies")
+        found: dict[str, object] = {key: value for key in keys if (value := getattr(self, key))}
+        if self.auth:
+            found["auth"] = self.auth.model_copy(update={"roles": ()})
+            if self.auth.roles:
+                found["auth.roles"] = frozenset(self.auth.roles)
+        # A last `/**` that answers 404 only words what no route would answer.
+        if self.respond and self.respond.status >= 400 and self.name != "/**":
+            found["respond"] = True
+        return found
 
     @property
     def reach(self) -> tuple[object, ...]:

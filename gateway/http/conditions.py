@@ -1,10 +1,12 @@
 """A route's `match`: the headers and query parameters that a request must have."""
 
+import re
 from collections.abc import Mapping
 from urllib.parse import parse_qsl
 
 from gateway.http.errors import ClientError
 from gateway.http.messages import Request, spellings
+from gateway.http.paths import field_name, fold
 
 
 class Conditions:
@@ -26,6 +28,24 @@ class Conditions:
         return all(
             _has(name, [value for key, value in pairs if key == name], wanted) for name, wanted in self._query.items()
         )
+
+    def may_hold_for(self, request: Request) -> bool:
+        """Whether they hold for a server that ignores case and padding, or takes one member of a list."""
+        for name, _, wanted in self._headers:
+            folded = field_name(name.lower().encode())
+            if not _may_have([value for field, value in request.headers if field_name(field) == folded], wanted):
+                return False
+        pairs = [pair.replace(b"+", b" ").partition(b"=") for pair in re.split(rb"[&;]", request.query)]
+        given = [(fold(key).partition(b"[")[0], value) for key, _, value in pairs] if self._query else []
+        return all(
+            _may_have([value for key, value in given if key == folded], wanted.encode())
+            for name, wanted in self._query.items()
+            for folded in [fold(name.encode()).partition(b"[")[0]]
+        )
+
+
+def _may_have(values: list[bytes], wanted: bytes) -> bool:
+    return fold(wanted) in {fold(member) for value in values for member in (value, *value.split(b","))}
 
 
 def _has(name: str, values: list[bytes] | list[str], wanted: object) -> bool:

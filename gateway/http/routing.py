@@ -106,8 +106,29 @@ def _literal(text: str) -> bytes:
 
 
 def lacks(guards: Mapping[str, object], required: Mapping[str, object]) -> list[str]:
-    """The required guards that are missing or different."""
-    return [key for key, guard in required.items() if guards.get(key) != guard]
+    """The required guards that are missing or different. Of a set, such as roles, more is enough."""
+
+    def has(own: object, guard: object) -> bool:
+        return own >= guard if isinstance(own, frozenset) and isinstance(guard, frozenset) else own == guard
+
+    return [key for key, guard in required.items() if not has(guards.get(key), guard)]
+
+
+def lacks_to_override(guards: Mapping[str, object], required: Mapping[str, object]) -> list[str]:
+    """For a route with conditions. It may have a schema of its own, and may serve what is otherwise not found."""
+    return [key for key in lacks(guards, required) if key != "respond" and (key != "request" or key not in guards)]
+
+
+def serves(host: str | None, authority: bytes | None) -> bool:
+    if host is None:
+        return True
+    name = re.sub(r":\d*$", "", (authority or b"").decode("latin-1").lower(), count=1).rstrip(".")
+    return name.endswith(host[1:]) if host.startswith("*.") else name == host
+
+
+def host_rank(host: str | None) -> tuple[int, ...]:
+    """Sort key: exact host, longer wildcard host, no host."""
+    return not host, (host or "").startswith("*"), -len(host or "")
 
 
 @dataclass(frozen=True)
@@ -117,24 +138,22 @@ class Route:
     methods: frozenset[str] | None
     host: str | None
     handler: Handler
-    guard: object = None
-    """The route's access requirements. Routes with the same requirements have equal values."""
-    body_limit: int | None = None
-    conditions: Conditions | None = None
     guards: Mapping[str, object] = field(default_factory=dict)
     """By key, all that can refuse a client. A route with conditions needs those of the route that it overrides."""
+    body_limit: int | None = None
+    conditions: Conditions | None = None
+    services: frozenset[str] = frozenset()
+    """The services that it calls, where they are known."""
 
-    def serves(self, authority: bytes | None) -> bool:
-        if self.host is None:
-            return True
-        name = re.sub(r"\.?(:\d*)?$", "", (authority or b"").decode("latin-1").lower(), count=1)
-        return name.endswith(self.host[1:]) if self.host.startswith("*.") else name == self.host
+    def escapes(self, other: "Route") -> bool:
+        """Whether a request that takes this route could avoid the other's guards."""
+        is_elsewhere = self.services and other.services and self.services.isdisjoint(other.services)
+        return not is_elsewhere and bool(lacks(self.guards, other.guards))
 
     @property
-    def rank(self) -> tuple[object, ...]:
-        """Sort key for routes with one path: exact host, longer wildcard host, no host; more conditions; methods."""
-        host = self.host or ""
-        return (not host, host.startswith("*"), -len(host), -len(self.conditions or ()), self.methods is None)
+    def rank(self) -> tuple[int, ...]:
+        """Sort key for routes with one path: by host; more conditions; methods."""
+        return (*host_rank(self.host), -len(self.conditions or ()), self.methods is None)
 
 
 @dataclass(slots=True)
@@ -219,11 +238,12 @@ class Router:
         conditional: tuple[Route, ...] = ()
         for route in self._root.collect(segments, 0, []):
             if (route.methods is None or request.method in route.methods) and (
-                not route.host or route.serves(request.host)
+                not route.host or serves(route.host, request.host)
             ):
                 if route.conditions is None:
                     if conditional:  # anyone can send a header, so that must never lead past a guard
-                        return next((each for each in conditional if not lacks(each.guards, route.guards)), route)
+                        as_guarded = (each for each in conditional if not lacks_to_override(each.guards, route.guards))
+                        return next(as_guarded, route)
                     return route
                 if route.conditions.hold_for(request):
                     conditional += (route,)
@@ -235,15 +255,11 @@ class Router:
             raise ClientError("bad_request", "The path has a dot segment.")
         for segments in interpretations(request.path) if route is not None else ():
             other = self._best_match(request, segments)
-            if (
-                route
-                and other
-                and (other.pattern.is_narrower_than(route.pattern) or other.guard not in (None, route.guard))
-            ):
+            if route and other and (other.pattern.is_narrower_than(route.pattern) or route.escapes(other)):
                 raise ClientError("bad_request", "The path can be read as two different routes.")
 
     def _no_match_error(self, request: Request, segments: list[bytes]) -> ClientError:
-        routes = [route for route in self._root.collect(segments, 0, []) if route.serves(request.host)]
+        routes = [route for route in self._root.collect(segments, 0, []) if serves(route.host, request.host)]
         routes = [route for route in routes if route.conditions is None or route.conditions.hold_for(request)]
         if not routes:
             return ClientError("no_route")

@@ -1,11 +1,13 @@
 """Forwarding a request and relaying its response, as RFC 9110, section 7.6 asks of an intermediary."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from gateway.http.errors import BadStatus
-from gateway.http.messages import HOP_BY_HOP, Handler, Headers, Request, Response, header, spellings, tokens, without
+from gateway.http.messages import HOP_BY_HOP, Handler, Headers, Request, Response, header, tokens, without
+from gateway.http.paths import field_name
 from gateway.http.streams import BUFFER_LIMIT, Stream, buffer
 from gateway.proxy.addresses import REWRITERS, Addresses
+from gateway.proxy.protected import Protection
 from gateway.proxy.rewrite import UNCHANGED, Prefixes, Rewrite
 from gateway.templates.expression import Scope
 from gateway.templates.scope import scope_builder
@@ -21,11 +23,11 @@ class HeaderRules:
     def __init__(self, set: Mapping[str, str], remove: Iterable[str]) -> None:
         self._templates = HeaderTemplates(set)
         names = self._templates.names | {name.lower().encode() for name in remove}
-        self._removed = {twin for name in names for twin in spellings(name)}
+        self._removed = set(map(field_name, names))
         self.reads = self._templates.reads
 
     def apply(self, headers: Headers, scope: Scope) -> Headers:
-        return without(headers, self._removed) + self._templates.render(scope)
+        return [pair for pair in headers if field_name(pair[0]) not in self._removed] + self._templates.render(scope)
 
 
 async def buffer_body(request: Request, replay_buffer: int) -> None:
@@ -46,6 +48,7 @@ class Proxy:
         rewrite_urls: bool = True,
         request_headers: HeaderRules | None = None,
         response_headers: HeaderRules | None = None,
+        protections: Sequence[Protection] = (),
         replay_buffers: Mapping[str, int],
     ) -> None:
         """`replay_buffers` gives, for each method that a policy may send twice, the largest body to keep for that."""
@@ -57,6 +60,7 @@ class Proxy:
         self._examined = _DROPPED.union(REWRITERS) if rewrite_urls else _DROPPED
         self._request_headers = request_headers
         self._response_headers = response_headers
+        self._protections = protections
         self._replay_buffers = replay_buffers
         rules = (rewrite, request_headers, response_headers)
         reads = [read for rule in rules if rule is not None for read in rule.reads]
@@ -90,6 +94,8 @@ class Proxy:
             headers.append((b"x-forwarded-prefix", prefix))
         if self._request_headers is not None:
             call.headers = self._request_headers.apply(headers, scope)
+        for protection in self._protections:
+            protection.check(call, request.host)
         try:
             response = await self._upstream(call)
         except BadStatus as error:

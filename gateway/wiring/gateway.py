@@ -185,9 +185,17 @@ class Gateway:
 def _route(route: RouteConfig, plan: Plan, build: BuildContext) -> Route:
     if build.metrics is not None:
         build.metrics.route(route.name)
-    guard = (route.auth, route.require, route.policies) if route.auth or route.require or route.policies else None
     conditions = route.match.conditions() if route.match else None
     handler, body_limit = plan.route(route).build(build), route.body_limit or build.config.limits.body
+    services = plan.destinations.services(route)
     return Route(
-        route.name, pattern(route.path), route.allowed, route.host, handler, guard, body_limit, conditions, route.guards
+        route.name,
+        pattern(route.path),
+        route.allowed,
+        route.host,
+        handler,
+        route.guards,
+        body_limit,
+        conditions,
+        services,
     )

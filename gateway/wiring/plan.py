@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from gateway.config import Config
+from gateway.config.destinations import Destinations
 from gateway.config.route import RouteConfig
 from gateway.config.step import StepConfig
 from gateway.config.upstream import UpstreamConfig
@@ -16,6 +17,7 @@ from gateway.layers.context import BuildContext
 from gateway.layers.layer import AnyLayer, DrillPhase, Node, Place
 from gateway.layers.needs import CompositionNeeds, StepNeeds
 from gateway.layers.route.compose import composition_needs
+from gateway.layers.route.withhold import Sensitive
 from gateway.layers.upstream.retry import RetryConfig
 from gateway.layers.worst_case import Case, WorstCase, combined
 from gateway.values.needs import Needs
@@ -69,6 +71,14 @@ class Plan:
     @cached_property
     def matches_headers(self) -> bool:
         return any(route.match and route.match.headers for route in self.config.routes)
+
+    @cached_property
+    def destinations(self) -> Destinations:
+        return Destinations(self.config)
+
+    @cached_property
+    def sensitive(self) -> Sensitive:
+        return Sensitive(self.config, self.destinations)
 
     def edge(self) -> Stack:
         return self._stack(stack.EDGE, Place(self, "", self.config))

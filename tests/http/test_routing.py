@@ -113,12 +113,12 @@ def test_no_reading_of_a_path_gets_round_auth(guarded, open, path):
     def table(guard_of_the_other):
         return Router(
             [
-                Route("a", Pattern(guarded), None, None, None, "auth"),
+                Route("a", Pattern(guarded), None, None, None, {"auth": "one"}),
                 Route("b", Pattern(open), None, None, None, guard_of_the_other),
             ]
         )
 
-    assert match(table(None), path)[0] == match(table("other auth"), path)[0] == "bad_request"
+    assert match(table({}), path)[0] == match(table({"auth": "other"}), path)[0] == "bad_request"
 
 
 def test_a_parameter_with_text_around_it_comes_between_a_literal_and_a_bare_one():

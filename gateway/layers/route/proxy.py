@@ -79,6 +79,7 @@ class ProxyLayer(RouteLayer[ProxyConfig]):
             rewrite_urls=proxy.rewrite_urls,
             request_headers=HeaderRules(**dict(proxy.request_headers)) if proxy.request_headers else None,
             response_headers=HeaderRules(**dict(proxy.response_headers)) if proxy.response_headers else None,
+            protections=self.plan.destinations.protections(self.route),
             replay_buffers=self._replay_buffers(),
         ).forward
 
