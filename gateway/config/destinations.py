@@ -2,14 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import takewhile
 from urllib.parse import parse_qsl, unquote_to_bytes
 
 from gateway.config.root import Config
 from gateway.config.route import RouteConfig
 from gateway.http.conditions import Conditions
-from gateway.http.routing import Param, host_rank, pattern
+from gateway.http.routing import Param, host_rank, pattern, serves
 from gateway.http.shapes import ANY, Shape
 from gateway.proxy.protected import Area, Areas, Protection
 from gateway.templates.template import split
@@ -60,7 +61,7 @@ class Destinations:
 
     def sent(self, route: RouteConfig, within: Shape | None = None) -> Iterator[tuple[str, Shape]]:
         """Each service of a proxy, and the paths that it gets for the route's paths, or for those `within` them."""
-        shape = sent_shape(route, route.proxy and route.proxy.new_path, within)
+        shape = sent_shape(route, route.proxy.new_path if route.proxy else None, within)
         for service, base in sorted({mount for name in _proxied(route) for mount in self._mounts(name)}):
             yield service, _below(base, shape)
 
@@ -80,27 +81,22 @@ class Destinations:
         if not any(route.guards for route in routes):
             return {}
         areas: dict[str, list[Area]] = defaultdict(list)
-        proxies = [(route, Shape.of(route.path)) for route in routes if route.proxy and is_predictable(route)]
-        for route, _ in proxies:
+        proxies = [route for route in routes if route.proxy and is_predictable(route)]
+        for route in proxies:
             for service, shape in self.sent(route):
                 areas[service].append(_area(route, shape))
-        starting: dict[object, list[tuple[RouteConfig, Shape]]] = defaultdict(list)
-        for pair in proxies:
-            starting[_start(pair[1])].append(pair)
+        index = RouteIndex(proxies)
         for route in routes:
             if route.guards and not route.proxy:
-                start = _start(Shape.of(route.path))
-                for service, shape in self._hidden(route, starting[None] + (starting[start] if start else [])):
+                for service, shape in self._hidden(route, index):
                     areas[service].append(_area(route, shape))
         return {service: Areas(each) for service, each in areas.items()}
 
-    def _hidden(self, route: RouteConfig, proxies: list[tuple[RouteConfig, Shape]]) -> Iterator[tuple[str, Shape]]:
+    def _hidden(self, route: RouteConfig, proxies: "RouteIndex") -> Iterator[tuple[str, Shape]]:
         """What the proxies would send for this route's paths, were it not there. A composition hides only its own."""
-        own, services = Shape.of(route.path), self.services(route)
-        for proxy, shape in proxies:
-            if (overlap := shape.overlap(own)) is None or precedence(route) <= precedence(proxy):
-                continue
-            if route.host and proxy.host and route.host != proxy.host and "*" not in route.host + proxy.host:
+        services = self.services(route)
+        for proxy, shape, overlap in proxies.behind(route):
+            if precedence(route) <= precedence(proxy):
                 continue
             whole = set(self.sent(proxy)) if overlap != shape else set()  # as when a rewrite drops the path
             yield from (
@@ -108,6 +104,33 @@ class Destinations:
                 for each in self.sent(proxy, overlap)
                 if each not in whole and (not services or each[0] in services)
             )
+
+
+class RouteIndex:
+    """Routes by the literal segments that they start with, so that a large file is not compared pair by pair."""
+
+    def __init__(self, routes: Iterable[RouteConfig]) -> None:
+        self._starting: dict[object, list[tuple[RouteConfig, Shape]]] = defaultdict(list)
+        for route in routes:
+            shape = Shape.of(route.path)
+            self._starting[_start(shape)].append((route, shape))
+
+    def behind(self, route: RouteConfig) -> Iterator[tuple[RouteConfig, Shape, Shape]]:
+        """Each route whose path overlaps this one's and is no more specific, with its shape and the overlap."""
+        own = Shape.of(route.path)
+        start = _start(own)
+        for length in range(len(start) + 1):
+            for other, shape in self._starting.get(start[:length], ()):
+                if _on_one_host(route, other) and (overlap := shape.overlap(own)) and shape.rank <= own.rank:
+                    yield other, shape, overlap
+
+
+def _on_one_host(one: RouteConfig, other: RouteConfig) -> bool:
+    if not (one.host and other.host) or one.host == other.host:
+        return True
+    return "*" in one.host + other.host and (
+        serves(one.host, other.host.encode()) or serves(other.host, one.host.encode())
+    )
 
 
 def precedence(route: RouteConfig) -> tuple[object, ...]:
@@ -159,8 +182,8 @@ def _proxied(route: RouteConfig) -> list[str]:
     return [name for name in names if name]
 
 
-def _start(shape: Shape) -> bytes | None:
-    return shape.segments[0] or None if shape.segments and isinstance(shape.segments[0], bytes) else None
+def _start(shape: Shape) -> tuple[bytes | Param, ...]:
+    return tuple(takewhile(lambda segment: segment and isinstance(segment, bytes), shape.segments))
 
 
 def _below(base: str, shape: Shape) -> Shape:

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gateway.config.destinations import Destinations, is_predictable, precedence, sent_shape
+from gateway.config.destinations import Destinations, RouteIndex, is_predictable, precedence, sent_shape
 from gateway.config.document import Keys
 from gateway.config.root import Config
 from gateway.config.route import RouteConfig
-from gateway.http.routing import lacks, lacks_to_override, serves
+from gateway.http.routing import lacks, lacks_to_override
 from gateway.http.shapes import Shape
 
 _WRITES = ("POST", "PUT", "PATCH", "DELETE")
@@ -79,18 +79,13 @@ def _keeps_out(route: RouteConfig) -> dict[str, object]:
 
 def _open_writes(config: Config, destinations: Destinations) -> Iterator[tuple[Keys, str]]:
     """A write that a guarded route does not take falls to another route, which must mean to take it."""
-    shapes = [(route, Shape.of(route.path)) for route in config.routes]
-    writers = [(route, shape) for route, shape in shapes if any(_takes(route, method) for method in _WRITES)]
-    for index, (route, shape) in enumerate(shapes):
+    writers = RouteIndex(route for route in config.routes if any(_takes(route, method) for method in _WRITES))
+    for index, route in enumerate(config.routes):
         guards = _keeps_out(route)
         if not route.allowed or not ("GET" in route.allowed or guards.keys() & {"auth", "require"}) or not guards:
             continue
-        services, rank = _fronted(route, destinations), shape.rank
-        near = [
-            (other, theirs, overlap)
-            for other, theirs in (writers if services or route.respond else ())
-            if (overlap := theirs.overlap(shape)) and _on_one_host(route, other) and theirs.rank <= rank
-        ]
+        services, shape = _fronted(route, destinations), Shape.of(route.path)
+        near = list(writers.behind(route)) if services or route.respond else []
         for other, theirs, overlap in near:
             if not other.proxy or not (route.respond or services & destinations.services(other)):
                 continue
@@ -122,12 +117,6 @@ def _fronted(route: RouteConfig, destinations: Destinations) -> frozenset[str]:
     return destinations.behind(
         *(step.upstream for step in route.compose.values() if step.path and sent_shape(route, step.path) == own)
     )
-
-
-def _on_one_host(one: RouteConfig, other: RouteConfig) -> bool:
-    if not (one.host and other.host):
-        return True
-    return serves(one.host, other.host.encode()) or serves(other.host, one.host.encode())
 
 
 def _open_aliases(config: Config, destinations: Destinations) -> Iterator[tuple[Keys, str]]:

@@ -23,7 +23,7 @@ class HeaderRules:
     def __init__(self, set: Mapping[str, str], remove: Iterable[str]) -> None:
         self._templates = HeaderTemplates(set)
         names = self._templates.names | {name.lower().encode() for name in remove}
-        self._removed = set(map(field_name, names))
+        self._removed = {field_name(name) for name in names}
         self.reads = self._templates.reads
 
     def apply(self, headers: Headers, scope: Scope) -> Headers:

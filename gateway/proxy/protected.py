@@ -117,26 +117,27 @@ class Protection:
                 rival
                 for rival in rivals
                 if rival.takes(method)
-                and all(_prevails(rival, area, segments, method == call.method) for area in open_areas)
+                and all(_prevails(rival, area, segments, area is own and method == call.method) for area in open_areas)
             ]
 
         if guarding(call.method):
             raise ambiguous()
         methods = _METHODS.union(*(rival.methods or () for rival in rivals))
         guarded = {method: found for method in methods if (found := guarding(method))}
-        if call.method not in methods and own.methods is None:  # many handlers serve any method that they do not know
-            if any(area.guards.keys() & {"auth", "require"} for found in guarded.values() for area in found):
-                raise ambiguous()
+        is_unknown = call.method not in methods and own.methods is None  # many handlers serve any such method
+        if is_unknown and any(area.guards.keys() & {"auth", "require"} for each in guarded.values() for area in each):
+            raise ambiguous()
         if guarded:
             refuse_overrides(call, methods - guarded.keys())
 
 
-def _prevails(rival: Area, area: Area, segments: list[bytes], is_own_method: bool) -> bool:
+def _prevails(rival: Area, area: Area, segments: list[bytes], is_taken: bool) -> bool:
+    """`is_taken` says that `area` is the one that the router chose, for the method in question."""
     if rival.rank != area.rank:
         return rival.rank > area.rank and not _is_name(rival, area, segments)
-    if is_own_method and rival.conditions is None and rival.host == area.host:
+    if is_taken and rival.conditions is None and rival.host == area.host:
         return False  # two routes to one path, which the file had to state
-    return rival.shape.matches(segments) and rival.tie_rank < area.tie_rank
+    return rival.shape.matches(segments) and rival.tie_rank <= area.tie_rank
 
 
 def _is_name(rival: Area, area: Area, segments: list[bytes]) -> bool:

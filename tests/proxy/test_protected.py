@@ -61,11 +61,11 @@ async def test_only_a_path_that_could_be_taken_for_a_guarded_one_is_refused(targ
 @pytest.mark.parametrize(
     ("upstream", "route", "target"),
     [
-        ("{urls: 'http://app.test'}", "", "/Admin"),
-        ("{urls: 'http://app.test/admin'}", "", "/users"),
-        ("{split: {app: 1, other: 1}}", "", "/Admin"),
-        ("{urls: 'http://open.test', mirror: {upstream: app}}", "", "/Admin"),
-        ("{urls: 'http://open.test'}", "fallback: {upstream: app}", "/Admin"),
+        ("{urls: 'http://app.test'}", "", "/Admin/users"),
+        ("{urls: 'http://app.test/admin'}", "", "/Users"),
+        ("{split: {app: 1, other: 1}}", "", "/Admin/users"),
+        ("{urls: 'http://open.test', mirror: {upstream: app}}", "", "/Admin/users"),
+        ("{urls: 'http://open.test'}", "fallback: {upstream: app}", "/Admin/users"),
     ],
 )
 @virtual
@@ -73,7 +73,7 @@ async def test_every_way_to_the_same_service_is_checked(upstream, route, target)
     app = Service()
     text = f"""
         upstreams: {{app: {{urls: 'http://app.test'}}, other: {{urls: 'http://other.test'}}, open: {upstream}}}
-        routes: [{{path: /admin/**, {AUTH}, {APP}}}, {{path: /**, proxy: {{upstream: open}}, {route}}}]
+        routes: [{{path: /admin/users, {AUTH}, {APP}}}, {{path: /**, proxy: {{upstream: open}}, {route}}}]
     """
     gateway = Simulated(text, app=app, other=Service(), open=Service(status=500))
     assert (await gateway.get(target)).status == 400

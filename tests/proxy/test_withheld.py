@@ -64,7 +64,7 @@ async def test_an_identity_header_reaches_its_upstream_from_no_client(setter, ro
 @virtual
 async def test_the_gateways_own_credentials_pass_through_no_route(tmp_path, header, route):
     keys = tmp_path / "keys.yaml"
-    keys.write_text(f"version: 1\nkeys: [{{name: a, sha256: '{sha256(b'forged').hexdigest()}'}}]")
+    keys.write_text(f"version: 1\nkeys: [{{claims: {{sub: a}}, sha256: '{sha256(b'forged').hexdigest()}'}}]")
     app = Service({})
     text = f"""
         routes:

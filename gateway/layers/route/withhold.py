@@ -61,7 +61,7 @@ class Sensitive:
         if route.proxy and route.proxy.request_headers:
             yield self._destinations.services(route), route.proxy.request_headers.set
         for step in (route.compose or {}).values():
-            for headers in filter(None, (step.headers, step.undo and step.undo.headers)):
+            for headers in filter(None, (step.headers, step.undo.headers if step.undo else None)):
                 yield self._destinations.behind(step.upstream, step.secondary), headers
 
     def withheld_on(self, route: "RouteConfig") -> Withheld:
