@@ -29,6 +29,7 @@ from gateway.layers.route.request import RequestLayer
 from gateway.layers.route.require import RequireLayer
 from gateway.layers.route.respond import RespondLayer
 from gateway.layers.route.server_timing import ServerTimingLayer
+from gateway.layers.route.withhold import WithholdLayer
 from gateway.layers.step.cache import StepCacheLayer
 from gateway.layers.step.call import CallLayer
 from gateway.layers.step.each import EachLayer
@@ -71,6 +72,7 @@ ROUTE: list[type[AnyLayer]] = [
     RateLimitLayer,
     RequestLayer,
     RequireLayer,
+    WithholdLayer,  # after the guards, which may read what it takes, and before policies, which may set it
     ClientCredentialsLayer,
     policies.RoutePoliciesLayer,  # outside the cache, so that it sees every request
     IdempotencyLayer,  # inside auth, so that nobody is given a stored response without it
