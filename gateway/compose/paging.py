@@ -1,4 +1,4 @@
-"""The signs that a response holds only a part of a list."""
+"""The signs that a response holds only a part of a list, or a part that came before."""
 
 import re
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 from gateway.http.links import next_link
 from gateway.http.messages import Response, header
 from gateway.templates.expression import is_true
-from gateway.values.needs import DECODED, of_field, union
+from gateway.values import encode
+from gateway.values.needs import DECODED, KEPT, OPENED, of_field, union
 
 _RANGE = re.compile(rb"(?:\w++[ =])?\d{1,18}-(\d{1,18})/(\d{1,18})")
 _NEXT = (
@@ -18,6 +19,28 @@ _NEXT_NEEDS = union(*(of_field(name, DECODED) for name in _NEXT))
 
 NEXT_IN_BODY = union(_NEXT_NEEDS, *(of_field(name, _NEXT_NEEDS) for name in _HOLDERS))
 """What `body_has_next` needs."""
+
+
+class Repeats:
+    """Finds what earlier pages gave. Equal items with no `id` may be meant, unless a whole varied page recurs."""
+
+    ITEM = KEPT | OPENED
+    """What it needs of each item."""
+
+    def __init__(self) -> None:
+        self._pages: set[tuple[bytes, ...]] = set()
+        self._records: set[bytes] = set()
+
+    def new_in(self, items: list[Any]) -> list[Any]:
+        """The items of the next page, without those that it repeats."""
+        page = tuple(map(encode, items))
+        if page in self._pages and len(set(page)) > 1:
+            return []
+        self._pages.add(page)
+        pairs = list(zip(items, page, strict=True))
+        new = [item for item, text in pairs if text not in self._records]
+        self._records.update(text for item, text in pairs if type(item) is dict and "id" in item)
+        return new
 
 
 def next_page(response: Response) -> bytes | None:

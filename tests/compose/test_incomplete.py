@@ -156,7 +156,6 @@ async def second_page(body, status=200, items="response.body.rows", step=""):
         (b"", 204, ([1], False)),
         ({"rows": [], "next": "?2"}, 200, ([1], False)),
         ({"rows": [2], "next": "?2"}, 200, ([1, 2], True)),
-        ({"rows": [1], "next": "?2"}, 200, ([1], True)),
         ({"rows": [2]}, 206, ([1, 2], True)),
     ],
 )
@@ -168,3 +167,23 @@ async def test_only_a_page_that_ends_the_list_is_taken_for_its_end(items, body, 
 @virtual
 async def test_a_page_may_lack_its_list_if_the_template_gives_a_default():
     assert await second_page({}, items="response.body.rows || `[]`") == ([1], False)
+
+
+@pytest.mark.parametrize(
+    ("pages", "items", "is_marked"),
+    [
+        ([[1, 2], [1, 2], [3]], [1, 2, 3], True),
+        ([[{"id": 1}, {"id": 2}], [{"id": 2}, {"id": 3}]], [{"id": 1}, {"id": 2}, {"id": 3}], True),
+        ([[{"n": 1}], [{"n": 1}]], [{"n": 1}, {"n": 1}], False),
+        ([[1, 2], [2, 3]], [1, 2, 2, 3], False),
+    ],
+)
+@virtual
+async def test_what_a_later_page_repeats_is_left_out_and_marked(pages, items, is_marked):
+    def page(request):
+        at = int(request.query or 0)
+        return {"rows": pages[at], "next": f"?{at + 1}" if at + 1 < len(pages) else None}
+
+    paging = "pages: {items: '{{ response.body.rows }}', next: '{{ response.body.next }}'}"
+    response = await composed(f"a: {{upstream: a, path: /, into: a, {paging}}}", a=Service(page)).get()
+    assert (response.json()["a"], marks(response) is not None) == (items, is_marked)

@@ -60,11 +60,16 @@ class CallLayer(StepLayer[str]):
         upstream = build.handler(self.settings)
         return upstream_call(request_template(self, build), upstream, self.step.tolerate, self._value_of())
 
+    @property
+    def _minds_next_page(self) -> bool:
+        """`pages: false` says that one page is what is wanted."""
+        return not self.step.writes and "pages" not in self.step.model_fields_set
+
     def _value_of(self) -> Callable[[StepCall, Response], Any]:
         step, shape = self.step, shape_of(self).apply
         if step.pages:  # they are shaped together
             return lambda call, response: response.value
-        if step.writes or "pages" in step.model_fields_set:  # `pages: false` says that one page is what is wanted
+        if not self._minds_next_page:
             return lambda call, response: shape(response.value)
         batch = step.batch
 
@@ -115,4 +120,5 @@ class CallLayer(StepLayer[str]):
         return ("&" if "?" in target else "?").join(filter(None, (target, "&".join(pairs))))
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
-        return self.plan.upstream(self.settings).worst_case(case)
+        worst = self.plan.upstream(self.settings).worst_case(case)
+        return worst._replace(may_degrade=True) if self._minds_next_page or self.step.tolerate else worst

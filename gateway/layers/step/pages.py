@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pydantic import Field, model_validator
 
 from gateway.compose.call import RequestTemplate, Tolerated
-from gateway.compose.paging import ends_early, next_page
+from gateway.compose.paging import Repeats, ends_early, next_page
 from gateway.compose.parts import NOTHING
 from gateway.compose.state import StepCall, StepHandler
 from gateway.http.charsets import client_text, wire_bytes
@@ -78,7 +78,7 @@ class PagesLayer(StepLayer[PagesConfig]):
 
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
         config = self.settings
-        items = whole_expression(config.items).needs(of_items(shape_of(self).needs(wanted).item))
+        items = whole_expression(config.items).needs(of_items(shape_of(self).needs(wanted).item | Repeats.ITEM))
         return inner(UNUSED).reading(
             items | (UNUSED if config.next == "link" else whole_expression(config.next).needs(DECODED))
         )
@@ -115,10 +115,10 @@ class _Pages:
         return value
 
     async def _follow(self, call: StepCall) -> tuple[list[Response], list[Any], bool]:
-        """The responses, their items, and whether those are all. It stops where the upstream repeats itself."""
+        """The responses, their items, and whether those are all. It stops where the links go in a circle."""
         items: list[Any] = []
         responses: list[Response] = []
-        asked, bodies, size = set[object](), set[bytes](), 0
+        asked, repeats, size, is_whole = set[object](), Repeats(), 0, True
         page = StepCall(call.state, call.scope, call.step, self.template.request_of(call), keys=call.keys)
         asked.add(sent := self._identity(page))
         for _ in range(self.most):
@@ -131,15 +131,13 @@ class _Pages:
                 previous, sent = sent, following and self._identity(following)
             except BadValue as error:
                 raise error.as_failure() from None
-            if found and response.body in bodies:
-                break
-            items += found
+            items += (new := repeats.new_in(found))
+            is_whole = is_whole and len(new) == len(found)
             if following is None or (sent == previous and not found):  # some APIs end by giving the cursor back
-                return responses, items, not ends_early(response)
+                return responses, items, is_whole and not ends_early(response)
             if sent in asked:
                 break
             asked.add(sent)
-            bodies.add(response.body)
             page = following
         return responses, items, False
 
