@@ -14,6 +14,7 @@ from gateway.compose.shape import Shape
 from gateway.compose.state import StepCall, StepHandler
 from gateway.compose.step import Recovery
 from gateway.http.errors import BadBody, reason_of
+from gateway.http.messages import Degraded
 from gateway.templates.expression import BadValue, Expression
 from gateway.templates.url import scalar
 from gateway.values import as_text
@@ -252,7 +253,7 @@ class Batch(Each):
             if not self.may_lack:
                 call.incomplete("bad_body", "fallback")
             return BadBody("The response lacks a key.")
-        if not self.may_lack and not call.is_truncated:
+        if not self.may_lack and Degraded(call.step, "truncated", "partial") not in call.state.degraded:
             call.incomplete("missing")
         return None
 

@@ -18,6 +18,7 @@ def marks(response):
     [
         ({}, [], "", "a;reason=missing;source=partial"),
         ({}, [], "cache: {ttl: 1m}", "a;reason=missing;source=partial"),
+        ({}, NEXT, "cache: {ttl: 1m}", "a;reason=truncated;source=partial"),
         ({}, [], "tolerate: 404", None),
         ({}, NEXT, "tolerate: 404", "a;reason=truncated;source=partial"),
         ({"next": "/2"}, [], "tolerate: 404", "a;reason=truncated;source=partial"),

@@ -71,17 +71,15 @@ class CallLayer(StepLayer[str]):
             return lambda call, response: response.value
         if not self._minds_next_page:
             return lambda call, response: shape(response.value)
-        batch = step.batch
+        batch, has_envelope = step.batch, bool(step.batch and step.batch.records)
 
         def value_of(call: StepCall, response: Response) -> Any:
             value, call.is_truncated = shape(response.value), False
-            if batch is None:
-                is_cut = has_more(response)
-            else:  # a next page does not matter once each key has its one record
-                may_lack = batch.many or not value.keys() >= (call.keys or {}).keys()
-                is_cut = may_lack and (has_more(response) or (bool(batch.records) and body_has_next(response.value)))
-            if is_cut:
-                call.truncate()
+            if has_more(response) or (has_envelope and body_has_next(response.value)):
+                if batch is None or batch.many:
+                    call.truncate()
+                elif not value.keys() >= (call.keys or {}).keys():  # each record that came is whole, and may be stored
+                    call.incomplete("truncated")
             return value
 
         return value_of
