@@ -13,6 +13,7 @@ from gateway.admin.access import Access, add_refusals
 from gateway.admin.docs import OfflineDocsApp
 from gateway.admin.node import ClusterNode
 from gateway.admin.parameters import Node
+from gateway.admin.variables import WithoutVariables
 
 _FILES = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
 _PAGE_HEADERS = {"content-security-policy": "default-src 'self'; frame-ancestors 'none'", "cache-control": "no-cache"}
@@ -68,5 +69,6 @@ def create_api(node: ClusterNode, token: str | None) -> FastAPI:
     app.add_exception_handler(RequestValidationError, _validation_error)
     for routes in (router, watching.router, steering.router):
         app.include_router(routes)
+    app.add_middleware(WithoutVariables, node=node)
     app.add_middleware(Access, token=token)
     return app

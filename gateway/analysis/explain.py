@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from gateway.analysis.simulation import admitted, in_isolation, route_of
 from gateway.config import Config
 from gateway.layers.layer import Node
+from gateway.values.variables import Variables
 from gateway.wiring.gateway import Gateway
 from gateway.wiring.plan import Plan
 
@@ -16,4 +17,9 @@ def explain(config: Config, method: str, target: str, headers: Mapping[str, str]
     route = config.routes[route_of(gateway, request)]
     root = Node("route", {"name": route.name, "parameters": dict(request.context.params)})
     plan.edge().describe(root, request)
-    return plan.route(route).describe(root, request)
+    return _hidden(plan.route(route).describe(root, request), config.variables)
+
+
+def _hidden(node: Node, variables: Variables) -> Node:
+    children = [_hidden(child, variables) for child in node.children]
+    return Node(variables.hide(node.name), variables.hide(node.values), children)

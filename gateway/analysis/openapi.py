@@ -52,7 +52,7 @@ def add_routes(document: Json, config: Config) -> Json:
         operation["parameters"] = _with_conditions(
             operation["parameters"], route, matched.get(pattern(route.path).shape, [])
         )
-        paths.setdefault(listing.path, {})[listing.method.lower()] = operation
+        paths.setdefault(listing.path, {})[listing.method.lower()] = config.variables.hide(operation)
     _add_operation_ids(paths)
     if schemes:
         components["securitySchemes"] = schemes

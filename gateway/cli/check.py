@@ -19,6 +19,7 @@ from gateway.config.document import Document, Problem
 from gateway.config.loading import describe, in_file_order, read, validate
 from gateway.layers.worst_case import Finding, WorstCase
 from gateway.schema.types import duration_text
+from gateway.values.variables import Variables
 from gateway.wiring.plan import Plan
 
 Json = dict[str, Any]
@@ -43,7 +44,8 @@ def check(
         raise typer.Exit(1) from None
     plan = Plan(config)
     worst_cases = list(map(plan.worst_case, config.routes))
-    found = [(document.problem(each.keys, each.message), each) for each in findings(config, worst_cases)]
+    shown = (_hidden(each, config.variables) for each in findings(config, worst_cases))
+    found = [(document.problem(each.keys, each.message), each) for each in shown]
     found.sort(key=lambda pair: in_file_order(pair[0]))
     routes = [_route(index, worst, plan, document) for index, worst in enumerate(worst_cases)]
     if json:
@@ -57,6 +59,10 @@ def check(
     raise typer.Exit(1 if strict and any(not each.is_note for _, each in found) else 0)
 
 
+def _hidden(finding: Finding, variables: Variables) -> Finding:
+    return finding._replace(message=variables.hide(finding.message), remedy=variables.hide(finding.remedy))
+
+
 def _placed(problem: Problem, file: Path) -> Json:
     return {"file": str(problem.file or file), "line": problem.line, "key": problem.place, "message": problem.text}
 
@@ -66,7 +72,7 @@ def _route(index: int, plain: WorstCase, plan: Plan, document: Document) -> Json
     place = document.problem(("routes", index), "")
     stretched = plan.worst_case(route, retry_after=True)
     return {
-        "route": route.name,
+        "route": plan.config.variables.hide(route.name),
         "file": str(place.file or document.first_file),
         "line": place.line,
         "worst_seconds": _finite(plain.seconds),

@@ -27,11 +27,13 @@ from gateway.analysis.drill.file import (
 )
 from gateway.analysis.drill.record import record
 from gateway.analysis.drill.redact import query_without_secrets
-from gateway.analysis.drill.replay import is_step_or_pair, replay
+from gateway.analysis.drill.replay import is_step_or_pair
+from gateway.analysis.drill.variables import comparable, outcomes
 from gateway.cli.options import AsJson, File, HeaderLines, parse_headers, show, table
 from gateway.config import Config, load_config
 from gateway.schema.types import duration_text
 from gateway.values import as_text, decode
+from gateway.values.variables import Variables
 
 
 def drill(
@@ -55,7 +57,7 @@ def drill(
         if header or body or answers:
             raise DrillError("--expect replays the saved requests, so it takes no --header, --body or --answers")
         saved = read_drill(expect)
-        requests, recordings = _chosen(saved, requests, expect), saved.recordings
+        requests, recordings = _chosen(saved, requests, expect, config.variables), saved.recordings
     elif requests:
         recordings = read_drill(answers).recordings if answers else []
     else:
@@ -66,7 +68,7 @@ def drill(
     finally:
         logging.getLogger("gateway").removeHandler(errors)
     for text in errors.seen.values():
-        typer.echo(text, err=True)
+        typer.echo(config.variables.hide(text), err=True)
     if json:
         typer.echo(as_json({"requests": results}), nl=False)
     else:
@@ -76,7 +78,8 @@ def drill(
     if save is not None:
         write_drill(save, Drill(version=VERSION, requests=results, recordings=recordings))
     if expect is not None:
-        differences = [line for before, after in zip(requests, results, strict=True) for line in _diff(before, after)]
+        pairs = zip(requests, results, strict=True)
+        differences = [line for before, after in pairs for line in _diff(before, after, config.variables)]
         typer.echo(
             "".join(differences) + f"The drill {'differs from' if differences else 'matches'} {expect}.", err=json
         )
@@ -90,7 +93,7 @@ async def _run(
     if records:
         with real_time():
             requests, recordings = await record(config, requests, recordings)
-    return [replace(asked, outcomes=await replay(config, asked, recordings)) for asked in requests], recordings
+    return [replace(asked, outcomes=await outcomes(config, asked, recordings)) for asked in requests], recordings
 
 
 class _UnexpectedErrors(logging.Handler):
@@ -127,17 +130,17 @@ def _asked(written: str, headers: dict[str, str], body: str | None) -> Asked:
     return asked
 
 
-def _chosen(saved: Drill, named: list[Asked], file: Path) -> list[Asked]:
-    lines = {query_without_secrets(asked.line) for asked in named}
-    if missing := lines - {asked.line for asked in saved.requests}:
+def _chosen(saved: Drill, named: list[Asked], file: Path, variables: Variables) -> list[Asked]:
+    lines = {variables.neutral(query_without_secrets(asked.line)) for asked in named}
+    if missing := lines - {variables.neutral(asked.line) for asked in saved.requests}:
         raise DrillError(f"{file} has no drill of {', '.join(sorted(missing))}")
     if not saved.requests:
         raise DrillError(f"{file} has no outcomes to expect; write it with --save")
-    return [asked for asked in saved.requests if not lines or asked.line in lines]
+    return [asked for asked in saved.requests if not lines or variables.neutral(asked.line) in lines]
 
 
-def _diff(before: Asked, after: Asked) -> Iterator[str]:
-    sides = [{each.scenario: each for each in asked.outcomes} for asked in (before, after)]
+def _diff(before: Asked, after: Asked, variables: Variables) -> Iterator[str]:
+    sides = [{each.scenario: comparable(each, variables) for each in asked.outcomes} for asked in (before, after)]
     has_steps_or_pairs = any(map(is_step_or_pair, sides[0]))  # a drill saved by an older release has none
     for scenario in sides[0] | sides[1]:
         if is_step_or_pair(scenario) and not has_steps_or_pairs:

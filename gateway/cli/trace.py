@@ -42,6 +42,8 @@ def trace(
         typer.echo(f"Nothing was sent. This request may write: {'; '.join(writes)}. Add --write to run it.", err=True)
         raise typer.Exit(1)
     report = Report(config, asyncio.run(tracing.trace(config, route, request))).json()
+    for part, key in ((report, "route"), *((step, "when") for step in report["steps"])):  # quoted from the file
+        part[key] = config.variables.hide(part[key])
     if json:
         typer.echo("\n".join(map(_printable, _indented(report).split("\n"))))
     else:

@@ -18,7 +18,8 @@ class _TelemetryLayer(Layer[bool, Any]):
 
 class RequestSpanLayer(_TelemetryLayer):
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
-        return build.tracing.request(self.place.section.path, inner) if build.tracing else inner
+        hide = build.config.variables.compared.hide
+        return build.tracing.request(self.place.section.path, inner, hide) if build.tracing else inner
 
 
 class StepSpanLayer(_TelemetryLayer):

@@ -76,13 +76,17 @@ class Tracing:
     def flush(self) -> None:
         self._provider.force_flush(2000)
 
-    def request(self, path: str, handler: Handler) -> Handler:
+    def request(self, path: str, handler: Handler, hide: Callable[[str], str]) -> Handler:
+        """`hide` takes variables' values out of a path."""
+        path = hide(path)
+
         async def traced(request: Request) -> Response:
             context = request.context
             # A B3 propagator reads both of B3's forms, but its `fields` has only the one that it writes.
             fields = {*propagate.get_global_textmap().fields, *map(bytes.decode, TRACING)}
             carrier = {field: value for field in fields if (value := request.header(field))}
-            attributes = {"http.request.method": request.method, "http.route": path, "url.path": request.path.decode()}
+            attributes = {"http.request.method": request.method, "http.route": path}
+            attributes["url.path"] = hide(request.path.decode())
             attributes["gateway.request_id"] = context.request_id.decode()
             outer = otel_context.attach(propagate.extract(carrier, otel_context.get_current()))
             try:

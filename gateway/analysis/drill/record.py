@@ -147,7 +147,7 @@ def _with_claims_for_key(config: Config, asked: Asked) -> Asked:
 async def record(
     config: Config, requests: Sequence[Asked], supplied: Sequence[Recording]
 ) -> tuple[list[Asked], list[Recording]]:
-    """The requests and their upstreams' answers, both without credentials."""
+    """The requests and their upstreams' answers, both without credentials or variables' values."""
     for name in {each.upstream for each in supplied} - set(config.upstreams):
         raise DrillError(f"the supplied answers name no upstream: {name!r}{suggestion(name, config.upstreams)}")
     supplied = [
@@ -170,7 +170,7 @@ async def record(
         for gateway in recorder.gateways.values():
             await gateway.stop()
     if recorder.problems:
-        raise DrillError("\n".join(recorder.problems))
+        raise DrillError(config.variables.hide("\n".join(recorder.problems)))
     redactor = recorder.redactor
     for asked in requests:
         redactor.learn([asked.headers, asked.body])
@@ -178,7 +178,7 @@ async def record(
     redactor.learn([recording.body for recording in recorder.recordings])
 
     def cleaned(item: msgspec.Struct, *fields: str) -> dict[str, object]:
-        return {name: redactor.clean(getattr(item, name)) for name in fields}
+        return {name: redactor.clean(config.variables.hide(getattr(item, name))) for name in fields}
 
     requests = [replace(asked, target=query_without_secrets(asked.target)) for asked in requests]
     recordings = [

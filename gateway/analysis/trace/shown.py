@@ -45,6 +45,7 @@ class Shown:
 
     def __init__(self, config: Config, run: Run) -> None:
         self._redactor = redactor = Redactor(number=REDACTED)
+        self._hide = config.variables.hide
         self._room = 0
         keys = (route.auth.api_keys for route in config.routes if route.auth)
         self._secret_headers = {each.header.lower() for each in keys if each}
@@ -69,7 +70,7 @@ class Shown:
                 redactor.learn_text(content)
 
     def text(self, text: str) -> str:
-        cleaned = text_without_secrets(self._redactor.clean(text))
+        cleaned = text_without_secrets(self._redactor.clean(self._hide(text)))
         return cleaned if len(cleaned) <= MAX_TEXT else f"{cleaned[:MAX_TEXT]}... {len(cleaned) - MAX_TEXT} more"
 
     def message(self, message: Message) -> dict[str, Any]:
@@ -78,7 +79,7 @@ class Shown:
 
     def value(self, value: Any) -> Any:
         self._room = MAX_VALUE
-        return self._redactor.clean(self._shortened(value))
+        return self._redactor.clean(self._shortened(self._hide(value)))
 
     def _shortened(self, value: Any) -> Any:
         """Text is cleaned before it is cut, or the start of a secret could be left."""
