@@ -177,3 +177,33 @@ async def test_the_cookie_of_the_token_is_not_passed_on(headers, left):
 def test_a_limit_cannot_be_keyed_by_the_cookie_that_is_removed():
     with pytest.raises(ConfigError, match="claim:sub"):
         guarded(OPTIONAL, Service({}), "rate_limit: {limit: 1, key: 'cookie:sid'}")
+
+
+NAMED = "{Cookie: '{{ headers.cookie }}'}"
+
+
+@pytest.mark.parametrize(
+    ("route", "left"),
+    [
+        ("proxy: {upstream: %s, request_headers: {set: " + NAMED + "}}", "a=1"),
+        ("forward_headers: cookie, compose: {x: {upstream: %s, path: /}}", "a=1"),
+        ("compose: {x: {upstream: %s, path: /, headers: " + NAMED + "}}", "a=1"),
+        ("proxy: {upstream: %s}", None),
+    ],
+    ids=range(4),
+)
+@virtual
+async def test_another_route_sends_the_cookie_to_our_own_service_and_not_to_a_partner(route, left):
+    own, partner, sent = Service({}), Service({}), f"sid={ANN}; a=1"
+    text = f"""
+        upstreams:
+          own: {{urls: 'http://own.test'}}
+          partner: {{urls: 'http://partner.test', headers: {{X-Api-Key: hunter22}}}}
+        routes:
+          - {{path: /me, auth: {{{ANYWHERE}}}, respond: {{}}}}
+          - {{path: /own, {route % "own"}}}
+          - {{path: /partner, {route % "partner"}}}
+    """
+    gateway = Simulated(text, own=own, partner=partner)
+    assert [(await gateway.get(path, headers={"cookie": sent})).status for path in ("/own", "/partner")] == [200, 200]
+    assert [each.requests[0].header("cookie") for each in (own, partner)] == [sent, left]

@@ -6,17 +6,20 @@ every route, whether or not that route checks it.
 
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from msgspec.structs import replace
 
+from gateway.auth.credentials import without_cookies
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.paths import field_name
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Node, Place, RouteLayer
 from gateway.layers.route.api_keys import ApiKeysConfig
+from gateway.layers.upstream.credentials import has_credentials
+from gateway.templates.expression import Read
 from gateway.templates.scope import reads_name
 from gateway.templates.template import HeaderTemplates
 
@@ -39,19 +42,22 @@ class Withheld(NamedTuple):
     """Those that may carry a token."""
     keys: list[ApiKeysConfig]
     """Those that come in Authorization, which also carries credentials that are meant for an upstream."""
+    cookies: frozenset[bytes]
+    """Those that may carry a token. An upstream that knows the callers still gets them, as a login service must."""
 
 
 class Sensitive:
     """What a configuration keeps from its upstreams."""
 
     def __init__(self, config: "Config", destinations: "Destinations") -> None:
-        self._destinations = destinations
+        self._config, self._destinations = config, destinations
         self._identities: dict[str, set[bytes]] = defaultdict(set)
         auths = [route.auth for route in config.routes if route.auth]
         keys = {(auth.api_keys.file, _name(auth.api_keys.header)): auth.api_keys for auth in auths if auth.api_keys}
         self._key_headers = {name for _, name in keys} - {b"authorization"}
         self._keys = [each for (_, name), each in keys.items() if name == b"authorization"]
         self._parameters = frozenset(auth.query.encode() for auth in auths if auth.query)
+        self._cookies = frozenset(auth.cookie.encode() for auth in auths if auth.cookie)
         for route in config.routes:
             for services, headers in self._set_by(route):
                 for service in services:
@@ -76,7 +82,29 @@ class Sensitive:
             names |= _OTHER_PATH if self._destinations.protections(route) else set()
             # A header that the route sets is replaced anyway, and its template may read the client's.
             names -= set(map(_name, route.proxy.request_headers.set if route.proxy.request_headers else ()))
-        return Withheld(frozenset(names), self._parameters, self._keys)
+        is_exposed = self._cookies and any(map(self._hides_callers, filter(None, self._sent_cookies(route))))
+        return Withheld(frozenset(names), self._parameters, self._keys, self._cookies if is_exposed else frozenset())
+
+    def _sent_cookies(self, route: "RouteConfig") -> Iterator[str | None]:
+        """The upstreams to which the route may send the client's cookies."""
+        forwards = route.proxy is not None or b"cookie" in map(_name, route.forward_headers)
+        if forwards:
+            yield route.proxy.upstream if route.proxy else None
+            yield route.fallback.upstream if route.fallback else None
+            yield from self._config.upstreams if route.uses_python and not route.proxy else ()
+        for step in (route.compose or {}).values():
+            if forwards or any(map(_reads_cookies, step.reads.values())):
+                yield from (step.upstream, step.secondary)
+
+    def _hides_callers(self, name: str) -> bool:
+        upstreams = self._config.upstreams
+        reached = [upstreams[each] for each in (name, *(upstreams[name].split or ()))]
+        reached += [upstreams[each.mirror.upstream] for each in reached if each.mirror]
+        return any(map(has_credentials, reached))
+
+
+def _reads_cookies(reads: Iterable[Read]) -> bool:
+    return any(read[:2] in (("headers",), ("headers", "cookie")) for read in reads)
 
 
 def _name(name: str) -> bytes:
@@ -109,22 +137,24 @@ class WithholdLayer(RouteLayer[Withheld]):
         return withheld if any(withheld) else None
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
-        names, parameters, keys = self.settings
+        names, parameters, keys, cookies = self.settings
 
         def withholding(request: Request) -> Awaitable[Response]:
             headers = [pair for pair in request.headers if field_name(pair[0]) not in names]
             if keys:
                 headers = [pair for pair in headers if pair[0] != b"authorization" or not _is_key(pair[1], keys)]
+            if cookies:
+                headers = without_cookies(headers, cookies)
             query = _without_tokens(request.query, parameters) if parameters and request.query else request.query
-            if len(headers) == len(request.headers) and len(query) == len(request.query):
+            if headers == request.headers and len(query) == len(request.query):
                 return inner(request)
             return inner(replace(request, headers=headers, query=query))
 
         return withholding
 
     def describe(self, parent: Node, request: Request) -> None:
-        names, parameters, _ = self.settings
-        listed = {"headers": names - _OTHER_PATH, "query": parameters}
+        names, parameters, _, cookies = self.settings
+        listed = {"headers": names - _OTHER_PATH, "query": parameters, "cookies": cookies}
         if shown := {key: sorted(map(bytes.decode, each)) for key, each in listed.items() if each}:
             parent.add(self.key, shown)
         request.query = _without_tokens(request.query, parameters)
