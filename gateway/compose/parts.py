@@ -10,13 +10,17 @@ from typing import Any, cast
 from gateway.compose.xml import xml_to_json
 from gateway.http.bodies import decompress, read_body
 from gateway.http.charsets import as_utf8
-from gateway.http.errors import BadBody, ClientError
+from gateway.http.errors import BadBody
+from gateway.http.json_body import read_json_text, unreadable
 from gateway.http.messages import Context, Headers, Request, Response, header, without
 from gateway.http.streams import BUFFER_LIMIT
 from gateway.resilience.deadline import enforce_deadline
 from gateway.values.partial import Decoder, PartialDecoder
 
 _BYTES_PER_VALUE = 80
+_BYTES_PER_DECIMAL = 64
+_BYTES_PER_LIST = 96
+_BYTES_PER_OBJECT = 192
 _name = itemgetter(0)
 
 NOTHING: Any = object()
@@ -40,25 +44,35 @@ async def read_whole(response: Response, limit: int) -> bytes:
     return cast(bytes, response.body)
 
 
+def memory_of(data: bytes) -> int:
+    """An estimate of what the values of a JSON text take once they are decoded. Its strings' punctuation counts too."""
+    size, commas = len(data), data.count(b",")
+    scalars = min(_BYTES_PER_VALUE * commas, 11 * size) + _BYTES_PER_DECIMAL * min(data.count(b"."), commas)
+    return size + scalars + _BYTES_PER_LIST * data.count(b"[") + _BYTES_PER_OBJECT * data.count(b"{")
+
+
 def decode_within_limits(decoder: Decoder, data: bytes, context: Context | None) -> Any:
     """Decoded values take several times the memory of their text. An estimate of that is reserved first."""
     if context is not None and not decoder.is_shallow:
-        size = len(data)
-        context.reserve(4 * size if size < BUFFER_LIMIT else min(size + _BYTES_PER_VALUE * data.count(b","), 12 * size))
+        context.reserve(4 * len(data) if len(data) < BUFFER_LIMIT else memory_of(data))
     return decoder.decode(data)
+
+
+def decode_json(text: bytes, decoder: Decoder, context: Context) -> Any:
+    """A client's text. The client chooses its shape, so even a small one is measured."""
+    if not decoder.is_shallow:
+        context.reserve(memory_of(text))
+    try:
+        return decoder.decode(text)
+    except ValueError as error:
+        raise unreadable(error) from None
 
 
 @enforce_deadline
 async def read_json(request: Request, limit: int, decoder: Decoder) -> Any:
     """A client's body, or None if it has none. The request keeps the body as it was sent."""
-    body = await read_body(request, limit)
-    try:
-        text = as_utf8(decompress(body, request.headers, limit), request.headers)
-        if text is not body:
-            request.context.reserve(len(text))
-        return decode_within_limits(decoder, text, request.context) if body else None
-    except ValueError as error:
-        raise ClientError("bad_request", f"The body cannot be read as JSON: {error}.") from None
+    text = await read_json_text(request, limit)
+    return None if text is None else decode_json(text, decoder, request.context)
 
 
 @dataclass(frozen=True, slots=True)

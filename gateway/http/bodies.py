@@ -9,6 +9,14 @@ from gateway.http.streams import Stream, buffer
 MAX_MEMBERS = 16
 
 
+class UnknownCoding(ValueError):
+    pass
+
+
+class TooLarge(ValueError):
+    pass
+
+
 def check_body_size(size: int, limit: int | None) -> None:
     if limit is not None and size > limit:
         raise ClientError("too_large", f"The body is larger than {limit} bytes.")
@@ -37,7 +45,7 @@ def decompress(data: bytes, headers: Headers, limit: int) -> bytes:
         if coding == b"identity" or not data:
             continue
         if coding not in (b"gzip", b"x-gzip", b"deflate"):
-            raise ValueError("its content coding is not gzip or deflate")
+            raise UnknownCoding("its content coding is not gzip or deflate")
         rest, inflated = data, bytearray()
         while rest:  # gzip may have several members
             if (members := members + 1) > MAX_MEMBERS:  # each one copies what is left
@@ -48,7 +56,7 @@ def decompress(data: bytes, headers: Headers, limit: int) -> bytes:
             except zlib.error:
                 raise ValueError("its compression is corrupt") from None
             if len(inflated) > limit:
-                raise ValueError(f"it is larger than {limit} bytes")
+                raise TooLarge(f"it is larger than {limit} bytes")
             if not inflater.eof:
                 raise ValueError("its compression is cut short")
             rest = inflater.unused_data

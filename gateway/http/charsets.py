@@ -1,8 +1,18 @@
 """Text on the wire. No character is ever replaced: text arrives as it was, or there is an error."""
 
-from email.message import Message
+import re
+from encodings import normalize_encoding
+from encodings.aliases import aliases
 
 from gateway.http.messages import Headers, header
+
+_PARAMETER = re.compile(rb';\s*+([^\s;="]++)\s*+=\s*+(?:"((?:[^"\\]|\\.)*+)"?|([^\s;,]*+))')
+_CODECS = {name for name in aliases.values() if not name.endswith("_codec")} - {"rot_13", "mbcs", "utf_7"} | {
+    *("cp720", "cp737", "cp856", "cp874", "cp875", "koi8_t", "koi8_u", "iso8859_1", "mac_arabic", "utf_8_sig")
+}
+"""Python's character sets. Its other codecs are escapes and transforms, and `punycode` takes quadratic time."""
+_NO_CODEC = "undefined"
+"""The codec that refuses all text."""
 
 
 def client_text(raw: bytes) -> str:
@@ -15,15 +25,19 @@ def wire_bytes(text: str) -> bytes:
 
 
 def charset_of(headers: Headers) -> str | None:
-    """The charset that Content-Type declares."""
+    """The codec for the charset that Content-Type declares. If that is not a character set, decoding fails."""
     content_type = (header(headers, b"content-type") or b"").lower()
     if b"charset" not in content_type:
         return None
     if content_type.endswith(b"charset=utf-8"):
         return "utf-8"
-    message = Message()
-    message["content-type"] = content_type.decode("latin-1")
-    return message.get_content_charset()
+    for name, quoted, bare in _PARAMETER.findall(content_type):
+        if name == b"charset":
+            # Python is not asked, since it remembers every name that it did not find.
+            written = normalize_encoding((quoted or bare).decode("latin-1"))
+            codec = aliases.get(written, written)
+            return "utf-8" if codec == "utf_8" else codec if codec in _CODECS else _NO_CODEC
+    return None
 
 
 def as_utf8(body: bytes, headers: Headers) -> bytes:

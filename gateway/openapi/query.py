@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.openapi.files import Located
+from gateway.openapi.implied import implied_kinds
 from gateway.values.codec import Number
 
 _INTEGER = re.compile(r"-?[0-9]{1,100}")
@@ -44,6 +45,9 @@ class QuerySchema:
         }
         self.defaults = {name: each.default for name, each in self.parameters.items() if each.default is not None}
         self._others = _parameter([part.child("additionalProperties") for part in parts], required=False)
+
+    def is_list(self, name: str) -> bool:
+        return "array" in self.parameters.get(name, self._others).kinds
 
     def convert(self, query: Mapping[str, str | list[str]]) -> dict[str, Any]:
         return {name: self.parameters.get(name, self._others).convert(given) for name, given in query.items()}
@@ -87,4 +91,4 @@ def _kinds(parts: list[Located]) -> set[str]:
         written = schema.get("type", ["array"] if "items" in schema else [])
         kinds.update(written if isinstance(written, list) else [written])
         kinds |= kinds_of(schema.get("const"), *schema.get("enum", ()))
-    return kinds
+    return kinds | implied_kinds([part.value for part in parts])

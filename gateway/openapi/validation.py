@@ -5,11 +5,16 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gateway.openapi.bundle import with_subschemas
+from gateway.openapi.effort import effort, is_recursive
+from gateway.openapi.implied import with_implied_types
+from gateway.openapi.keywords import Keywords
 
 if TYPE_CHECKING:
     from jsonschema_rs import Draft202012Validator, ValidationError
 
 MAX_ERRORS = 50
+_EFFORT_FOR_ALL = 30_000
+_EFFORT_FOR_ONE = 1_000_000
 _MAX_NAME = 64
 _MAX_DETAIL = 200
 _NULL = {"type": "null"}
@@ -34,13 +39,31 @@ def compile_schema(schema: Any, **options: Any) -> "Draft202012Validator":
 
 class Validator:
     def __init__(self, schema: Any) -> None:
-        self._validator = compile_schema(_without_branch_errors(schema))
+        """Raises ValueError."""
+        self._keywords = Keywords()
+        self._schema = _without_branch_errors(self._keywords.rewritten(with_implied_types(schema)))
+        self._validator = compile_schema(self._schema, **self._keywords.options())
+        self._is_recursive = is_recursive(self._schema)
 
-    def violations(self, value: Any, only_first: bool = False) -> list[Violation]:
-        """The library builds all errors before it gives the first, so ask for `only_first` of a large value."""
-        if self._validator.is_valid(value):
+    def violations(self, value: Any, size: int = 0) -> list[Violation]:
+        """All of them, or only the first or none in particular where more would cost much. `size` is in bytes."""
+        with self._keywords.checking(size):
+            is_valid = self._validator.is_valid(value)
+            if self._keywords.gave_up:
+                return [Violation([], self._keywords.gave_up)]
+            found = [] if is_valid else self._explained(value)
+            if is_valid or (found and not self._keywords.gave_up):
+                return found
+        return [Violation([], "The value does not fit the schema.")]
+
+    def _explained(self, value: Any) -> list[Violation]:
+        cost = effort(value, self._schema)
+        if cost is not None and cost <= _EFFORT_FOR_ALL:
+            errors = self._validator.iter_errors(value)
+        elif not self._is_recursive or (cost is not None and cost <= _EFFORT_FOR_ONE):
+            errors = self._first_error(value)
+        else:
             return []
-        errors = self._first_error(value) if only_first else self._validator.iter_errors(value)
         return list(islice((each for error in errors for each in _worded(error)), MAX_ERRORS))
 
     def _first_error(self, value: Any) -> Iterator["ValidationError"]:

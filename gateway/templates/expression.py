@@ -61,7 +61,7 @@ class Expression:
     def __init__(self, source: str) -> None:
         self.source = source.strip()
         try:
-            tree: Node = dict(jmespath.compile(self.source).parsed)
+            tree = _negating_whole_paths(dict(jmespath.compile(self.source).parsed))
             _check_functions({"type": "root", "children": [tree]})
             self.reads = frozenset(_reads(tree))
         except (JMESPathError, RecursionError, IndexError, TypeError):
@@ -123,6 +123,15 @@ def _lookup(fields: Read) -> Callable[[Scope], Any]:
 
 def _children(node: Node) -> list[Node]:
     return [child for child in node["children"] if isinstance(child, dict)]
+
+
+def _negating_whole_paths(node: Node) -> Node:
+    """The library reads `!a.b` as `(!a).b`, which is always null. This makes it `!(a.b)`."""
+    children = [_negating_whole_paths(child) if isinstance(child, dict) else child for child in node["children"]]
+    if node["type"] in _CHAINS - {"pipe"} and children[0]["type"] == "not_expression":
+        path = {**node, "children": [*children[0]["children"], *children[1:]]}
+        return {**children[0], "children": [_negating_whole_paths(path)]}
+    return {**node, "children": children}
 
 
 def _fields(node: Node) -> Read | None:

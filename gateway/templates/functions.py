@@ -11,17 +11,23 @@ from jmespath.exceptions import JMESPathTypeError
 from jmespath.functions import Functions, signature
 from jmespath.visitor import TreeInterpreter
 
-from gateway.values import Number, as_text, encode
+from gateway.values import Number, as_text
+from gateway.values.identity import Identities
 
 _EXACT = Context(
     prec=60, rounding=ROUND_HALF_UP, Emax=400, Emin=-400, traps=[InvalidOperation, DivisionByZero, Overflow]
 )
 _QUOTIENT = Context(prec=17, rounding=ROUND_HALF_UP, Emax=400, Emin=-400, traps=_EXACT.traps)
-_NUMERAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+_NUMERAL = re.compile(r"[+-]?(\d++(\.\d*+)?|\.\d++)([eE][+-]?\d{1,3})?", re.ASCII)
+_MAX_SEPARATORS = 2**20
+_ORDERED = frozenset({int, float, Number, str})
+NULLS: Any = [{"type": "literal", "value": None, "children": []}, {"type": "field", "value": "null", "children": []}]
+"""The ways to write null. Without backticks it is parsed as a field, which is missing."""
 
 _NUMBER: Any = {"types": ["number"]}
 _NUMBERS: Any = {"types": ["array-number"]}
 _STRING: Any = {"types": ["string"]}
+_STRINGS: Any = {"types": ["array-string"]}
 _LIST: Any = {"types": ["array"]}
 _KEY: Any = {"types": ["expref"]}
 _ANY: Any = {"types": []}
@@ -74,7 +80,10 @@ class TemplateFunctions(Functions):
             return value if isinstance(value, float) or type(value) is int else None
         if not _NUMERAL.fullmatch(text := value.strip()):
             return None
-        return int(text) if text.lstrip("+-").isdigit() else Number(f"{Decimal(text):f}")
+        if text.lstrip("+-").isdigit():
+            return int(text)
+        number = Decimal(text)
+        return Number(f"{number:f}" if abs(number.adjusted()) <= _EXACT.prec else f"{number:e}")
 
     @signature(_NUMBER, _NUMBER)
     def _func_add(self, left: float, right: float) -> float:
@@ -102,6 +111,13 @@ class TemplateFunctions(Functions):
     def _func_split(self, text: str, separator: str) -> list[str]:
         return text.split(separator) if text and separator else list(text)
 
+    @signature(_STRING, _STRINGS)
+    def _func_join(self, separator: str, texts: list[str]) -> str:
+        """A client that gives both could make a result of the square of their size."""
+        if len(separator) * len(texts) > max(_MAX_SEPARATORS, 16 * len(texts) + sum(map(len, texts))):
+            raise OverflowError
+        return separator.join(texts)
+
     @signature(_STRING)
     def _func_lower(self, text: str) -> str:
         return text.lower()
@@ -113,8 +129,9 @@ class TemplateFunctions(Functions):
     @signature(_LIST)
     def _func_unique(self, items: list[Any]) -> list[Any]:
         first: dict[object, Any] = {}
+        identity = Identities().of
         for item in items:
-            first.setdefault(_identity(item), item)
+            first.setdefault(identity(item), item)
         return list(first.values())
 
     @signature(_LIST, _KEY)
@@ -135,25 +152,24 @@ class TemplateFunctions(Functions):
         return _nulls_last("sort_by", items, [key.visit(key.expression, item) for item in items])
 
 
-def _identity(value: Any) -> object:
-    """Equal for equal JSON values. In Python `True == 1`, and lists cannot be keys."""
-    if isinstance(value, dict):
-        return frozenset((name, _identity(member)) for name, member in value.items())
-    if isinstance(value, list):
-        return tuple(map(_identity, value))
-    return encode(value) if isinstance(value, bool) else value
+class Interpreter(TreeInterpreter):
+    def __init__(self) -> None:
+        super().__init__(Options(custom_functions=TemplateFunctions()))
 
+    @staticmethod
+    def is_test_for_null(node: Any) -> bool:
+        return node["value"] in ("eq", "ne") and any(side in NULLS for side in node["children"])
 
-class _Interpreter(TreeInterpreter):
     def visit_comparator(self, node: Any, value: Any) -> Any:
-        """Ordering a number against a string gives null, as the specification says. The library raises."""
+        """Two missing values are not equal, as in SQL. Text is not ordered against a number, and the rest give null."""
+        left, right = self.visit(node["children"][0], value), self.visit(node["children"][1], value)
         if node["value"] in ("eq", "ne"):
-            return super().visit_comparator(node, value)
-        left, right = (self.visit(child, value) for child in node["children"])
-        are_numbers = all(isinstance(side, float) or type(side) is int for side in (left, right))
-        are_strings = isinstance(left, str) and isinstance(right, str)
-        return self.COMPARATOR_FUNC[node["value"]](left, right) if are_numbers or are_strings else None
+            if left is None and right is None and not self.is_test_for_null(node):
+                return False
+        elif type(left) not in _ORDERED or type(right) not in _ORDERED:
+            return None
+        return self.COMPARATOR_FUNC[node["value"]](left, right)
 
 
-interpret: Callable[[Any, Any], Any] = _Interpreter(Options(custom_functions=TemplateFunctions())).visit
+interpret: Callable[[Any, Any], Any] = Interpreter().visit
 """Evaluates a parsed expression against a value."""

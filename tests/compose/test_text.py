@@ -11,7 +11,12 @@ from tests.virtual import Service, Simulated, composed, virtual
         ("São".encode("latin-1"), b"text/plain; charset=ISO-8859-1", "São"),
         ('["São"]'.encode("utf-16"), b'application/json; charset="UTF-16"', ["São"]),
         ("São".encode("latin-1"), b"text/plain", "failed"),
-        (b"x", b"text/plain; charset=klingon", "failed"),
+        ("東".encode("shift_jis"), b'text/plain; a=";charset=utf-16"; charset=Shift_JIS', "東"),
+        ("€".encode("cp1252"), b"text/plain;charset=windows-1252", "€"),
+        *(
+            (b"x-", b"text/plain; charset=" + name, "failed")
+            for name in (b"klingon", b"punycode", b"idna", b"unicode_escape", b"utf-7", b"zlib", b"rot13")
+        ),
     ],
 )
 @virtual
@@ -23,10 +28,11 @@ async def test_a_part_is_read_in_its_charset_live_and_stale(body, content_type, 
 
 
 @virtual
-async def test_a_requests_body_is_read_in_its_charset():
+async def test_a_requests_body_is_utf8_or_is_refused():
     gateway = composed("a: {upstream: a, path: /}", "methods: POST, response: '{{ body }}'", a=Service({}))
     headers = {"content-type": "application/json; charset=latin1"}
-    assert (await gateway.get("/", "POST", headers, '"São"'.encode("latin-1"))).json() == "São"
+    assert (await gateway.get("/", "POST", headers, '"São"'.encode("latin-1"))).status == 415
+    assert (await gateway.get("/", "POST", {}, '"São"'.encode())).json() == "São"
 
 
 @virtual

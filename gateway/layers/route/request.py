@@ -1,6 +1,5 @@
 """`request`: validates the body and the query against JSON Schemas, before any upstream is called."""
 
-import re
 from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -8,13 +7,14 @@ from typing import Any, NamedTuple, Self
 import msgspec
 from pydantic import model_validator
 
-from gateway.compose.parts import read_json
 from gateway.http.errors import ClientError, InvalidRequest
 from gateway.http.messages import Handler, Request, Response
-from gateway.http.streams import Stream
+from gateway.layers.ambiguity import QueryCheck, read_guarded_json
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Node, RouteLayer
 from gateway.layers.worst_case import Case, WorstCase
+from gateway.openapi.keywords import has_costly_numbers
+from gateway.openapi.names import names_of
 from gateway.openapi.query import QuerySchema
 from gateway.openapi.validation import MAX_ERRORS, Validator, Violation
 from gateway.schema.documents import Schema
@@ -22,11 +22,9 @@ from gateway.schema.types import Section
 from gateway.templates.scope import parse_query
 from gateway.values import encode
 from gateway.values.codec import decode_checked
+from gateway.values.names import Names
 
-MAX_VALUES = 1000
-"""A body or a query with more values than this gets only its first error, since each error takes time to build."""
 _BODILESS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
-_JSON_TYPE = re.compile(r"application/([\w.+-]+\+)?json\s*(;[^,]*)?", re.IGNORECASE)
 
 
 class RequestConfig(Section):
@@ -41,12 +39,18 @@ class RequestConfig(Section):
     def query_schema(self) -> QuerySchema | None:
         return QuerySchema(self.query.located) if self.query else None
 
+    @cached_property
+    def validators(self) -> tuple[Validator | None, Validator | None]:
+        """For the query and for the body."""
+        return self.query and Validator(self.query.whole), self.body and Validator(self.body.whole)
+
     @model_validator(mode="after")
     def _agrees(self) -> Self:
         if self.body is None and self.query is None:
             raise ValueError("expected a schema for `body`, for `query`, or for both")
-        if self.query is not None:
-            _check_query_schema(QuerySchema(self.query.located), Validator(self.query.whole))
+        query, _ = self.validators
+        if self.query_schema and query:
+            _check_query_schema(self.query_schema, query)
         return self
 
 
@@ -70,15 +74,16 @@ def needs_body(method: str, allowed: Collection[str] | None) -> bool:
 
 class _Body(NamedTuple):
     value: Any
-    is_large: bool
+    size: int
 
 
 class _BodyDecoder:
     is_shallow = False
 
     def decode(self, data: bytes) -> _Body:
-        values = data.count(b",") + data.count(b"{") + data.count(b"[")
-        return _Body(decode_checked(data, msgspec.json.decode), values > MAX_VALUES)
+        if has_costly_numbers(data):
+            raise ClientError("too_large", "The body has too many very large or very small numbers.")
+        return _Body(decode_checked(data, msgspec.json.decode), len(data))
 
 
 class RequestLayer(RouteLayer[RequestConfig]):
@@ -87,12 +92,18 @@ class RequestLayer(RouteLayer[RequestConfig]):
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
         config, limit = self.settings, build.config.limits.part
-        query, body = (schema and Validator(schema.whole) for schema in (config.query, config.body))
+        query, body = config.validators
+        query_check = config.query and QueryCheck(names_of(config.query.whole))
+        names = [names_of(config.body.whole)] if config.body else []
 
         async def validated(request: Request) -> Response:
-            found = [("query", each) for each in self._check_query(request, query)] if query else []
+            found = (
+                [("query", each) for each in self._check_query(request, query, query_check)]
+                if query and query_check
+                else []
+            )
             if body:
-                found += [("body", each) for each in await self._check_body(request, body, limit)]
+                found += [("body", each) for each in await self._check_body(request, body, names, limit)]
             if found:
                 raise InvalidRequest(
                     [{"in": part, "pointer": each.pointer, "detail": each.detail} for part, each in found[:MAX_ERRORS]]
@@ -109,22 +120,24 @@ class RequestLayer(RouteLayer[RequestConfig]):
         request.context.query = schema.defaults | given
         return given
 
-    def _check_query(self, request: Request, validator: Validator) -> list[Violation]:
+    def _check_query(self, request: Request, validator: Validator, check: QueryCheck) -> list[Violation]:
+        check.check_spelling(request.query)
+        given = self._convert_query(request)
         try:
-            plain = msgspec.json.decode(encode(self._convert_query(request)))
+            plain = msgspec.json.decode(encode(given))
         except UnicodeEncodeError:
             return [Violation([], "The query is not UTF-8.")]
-        return validator.violations(plain, only_first=request.query.count(b"&") > MAX_VALUES)
+        if not (found := validator.violations(plain)):
+            check.check_repeats(given, self.settings.query_schema)
+        return found
 
-    async def _check_body(self, request: Request, validator: Validator, limit: int) -> list[Violation]:
-        size = request.body.length if isinstance(request.body, Stream) else len(request.body or b"")
-        # An upstream would read a body of another type in another way than it was validated.
-        if size != 0 and not _JSON_TYPE.fullmatch(request.header("content-type") or "application/json"):
-            raise ClientError("unsupported_media_type")
-        body: _Body | None = await read_json(request, limit, _BodyDecoder())
+    async def _check_body(
+        self, request: Request, validator: Validator, names: list[Names], limit: int
+    ) -> list[Violation]:
+        body: _Body | None = await read_guarded_json(request, limit, _BodyDecoder(), names)
         if body is None:
             return [Violation([], "A JSON body is required.")] if needs_body(request.method, self.route.allowed) else []
-        return validator.violations(body.value, only_first=body.is_large)
+        return validator.violations(body.value, body.size)
 
     def describe(self, parent: Node, request: Request) -> None:
         values: dict[str, Any] = {}

@@ -4,14 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gateway.compose.parts import read_json
 from gateway.http.errors import refusal
 from gateway.http.messages import Handler, Request, Response
+from gateway.layers.ambiguity import HeaderCheck, QueryCheck, read_guarded_json
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Node, Place, RouteLayer
 from gateway.layers.worst_case import Case, WorstCase
 from gateway.schema.types import JsonTemplate, Section, WholeTemplate
-from gateway.templates.expression import BadValue, Expression, Read, Scope, is_true
+from gateway.templates.conditions import Condition
+from gateway.templates.expression import BadValue, Read, Scope
 from gateway.templates.scope import reads_name, scope_builder
 from gateway.templates.template import Template
 from gateway.templates.url import whole_expression
@@ -43,20 +44,33 @@ class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
         return super().read(place) or None
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
-        rules = [(whole_expression(each.that), each.status, Template(each.detail)) for each in self.settings]
+        rules = [(Condition(whole_expression(each.that)), each.status, Template(each.detail)) for each in self.settings]
+        conditions = [condition for condition, _, _ in rules]
         reads = {read for each in self.settings for read in each.reads}
         make_scope, reads_body, limit = scope_builder(reads), reads_name(reads, "body"), build.config.limits.part
         decoder = LazyDecoder(
-            lambda: union(*(that.needs(DECODED) | detail.needs(DECODED) for that, _, detail in rules)).field("body")
+            lambda: union(*(that.expression.needs(DECODED) | detail.needs(DECODED) for that, _, detail in rules)).field(
+                "body"
+            )
         )
+        queries = [QueryCheck(each.names_in("query")) for each in conditions if each.reads("query")]
+        headers = [HeaderCheck(each.names_in("headers")) for each in conditions if each.reads("headers")]
+        schema = self.route.request.query_schema if self.route.request else None
 
         async def required(request: Request) -> Response:
+            for query in queries:
+                query.check_spelling(request.query)
+            for fields in headers:
+                fields.check(request)
             scope = make_scope(request)
             if reads_body:
-                scope["body"] = await read_json(request, limit, decoder)
+                names = (condition.body_names for condition in conditions)
+                scope["body"] = await read_guarded_json(request, limit, decoder, names)
             for condition, status, detail in rules:
-                if not _holds(condition, scope):
+                if not condition.holds(scope):
                     raise refusal(status, _worded(detail, scope))
+            for query in queries:
+                query.check_repeats(scope["query"], schema)
             return await inner(request)
 
         return required
@@ -66,6 +80,8 @@ class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
             parent.add_section(self.key, requirement)
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        if any(reads_name(each.reads, "body") for each in self.settings):
+            inner = inner.failing_with("too_large", "unsupported_media_type")
         return inner._replace(refusals=inner.refusals | {each.status for each in self.settings})
 
 
@@ -74,10 +90,3 @@ def _worded(detail: Template, scope: Scope) -> str:
         return as_text(detail.render(scope))
     except BadValue:
         return ""
-
-
-def _holds(condition: Expression, scope: Scope) -> bool:
-    try:
-        return is_true(condition.evaluate(scope))
-    except BadValue:
-        return False

@@ -1,0 +1,73 @@
+"""The one reading of a client's JSON body, for guards and compositions."""
+
+import re
+
+from gateway.http.bodies import TooLarge, UnknownCoding, decompress, read_body
+from gateway.http.errors import ClientError
+from gateway.http.messages import TOKEN, Request, header
+
+MAX_INFLATION = 20
+"""The bytes that a compressed body may hold for each byte that was sent. It may hold one value for each."""
+SMALL_BODY = 32 * 1024
+"""A smaller body may hold as much as one of this size."""
+
+_JSON_TYPE = re.compile(rf'application/([\w.+-]+\+)?json(\s*;\s*({TOKEN}=({TOKEN}|"[^"\\;,]*"))?+)*+\s*'.encode())
+_FORM = re.compile(rb"urlencoded|multipart|form-data")  # some servers look for these anywhere in the type
+_OTHER_CHARSET = re.compile(rb'charset(?!=(utf-?8|"utf-?8")\s*(;|$))')
+_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
+
+
+async def read_json_text(request: Request, limit: int, *, is_guarded: bool = False) -> bytes | None:
+    """The body's text, or None if there is no body. The request keeps the body as it was sent.
+
+    What a guard judges may be passed on, so it must be labelled as JSON. A composition only builds new calls from it.
+    """
+    body = await read_body(request, limit)
+    if not body:
+        return None
+    content_type = header(request.headers, b"content-type")
+    if content_type is None:
+        if is_guarded:  # some servers take a body without a type for a form
+            request.headers = [*request.headers, (b"content-type", b"application/json")]
+    elif content_type != b"application/json":
+        _check_type(content_type.lower(), is_guarded)
+    if header(request.headers, b"content-encoding") is None:
+        return body
+    return _inflated(request, body, min(limit, request.context.body_limit or limit))
+
+
+def unreadable(error: Exception) -> ClientError:
+    return ClientError("bad_request", f"The body cannot be read as JSON: {error}.")
+
+
+def _check_type(content_type: bytes, is_guarded: bool) -> None:
+    if is_guarded and (not _JSON_TYPE.fullmatch(content_type) or _FORM.search(content_type)):
+        raise ClientError("unsupported_media_type")
+    if _OTHER_CHARSET.search(content_type):  # RFC 8259, section 8.1
+        raise ClientError("unsupported_media_type", "JSON must be sent as UTF-8.")
+
+
+def _inflated(request: Request, body: bytes, limit: int) -> bytes:
+    sent = max(len(body), SMALL_BODY)
+    too_dense = ClientError("too_large", "The body holds too much for its compressed size. Send it uncompressed.")
+    try:
+        text = decompress(body, request.headers, min(limit, MAX_INFLATION * sent))
+    except UnknownCoding:
+        detail = "The body's Content-Encoding must be gzip or deflate."
+        raise ClientError("unsupported_media_type", detail, headers=[(b"accept-encoding", b"gzip, deflate")]) from None
+    except TooLarge:
+        if limit > MAX_INFLATION * sent:
+            raise too_dense from None
+        raise ClientError("too_large", f"The body is larger than {limit} bytes once it is decompressed.") from None
+    except ValueError as error:
+        raise unreadable(error) from None
+    if text is not body:
+        if _values_in(text) > sent:
+            raise too_dense
+        request.context.reserve(len(text))
+    return text
+
+
+def _values_in(text: bytes) -> int:
+    """An upper bound. A very long number costs as much to convert as many short ones, and counts as those."""
+    return sum(map(text.count, b",[{")) + 50 * text.translate(_AS_ZERO).count(b"0" * 100)

@@ -1,0 +1,129 @@
+"""Bounds on the keywords whose cost in the library grows faster than the value."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import thread_time
+from typing import Any
+
+from gateway.openapi.bundle import Json, with_subschemas
+from gateway.values.identity import Identities
+
+MAX_BACKTRACKED_TEXT = 4096
+_BACKTRACKS = 20_000
+_SECONDS = 0.025
+_SECONDS_PER_BYTE = 0.025 / 2**20
+"""The processor time that patterns with backtracking may take in one value, and how it grows with the size."""
+_BACKTRACKING = "x-backtracking-pattern"
+_USUAL_DIGITS = 24
+_SPARE_DIGITS = 32 * 1024
+_AS_ZERO = bytes.maketrans(b"123456789E-+", b"000000000e00")
+_EXPONENT = re.compile(r"[eE][-+]?0*(\d{1,6})")
+
+
+def has_costly_numbers(text: bytes) -> bool:
+    """The library writes a number out in full to compare it, so `1e-300` costs as much as 300 digits."""
+    shape = text.translate(_AS_ZERO)
+    if b"0e00" not in shape and b"0" * _USUAL_DIGITS not in shape:
+        return False
+    numbers: list[str] = []
+    try:
+        json.loads(
+            text.decode("utf-8-sig"), parse_int=numbers.append, parse_float=numbers.append, object_pairs_hook=len
+        )
+    except (ValueError, RecursionError):
+        return False  # the decoder says what is wrong with it
+    spare = _SPARE_DIGITS + len(text) // 32
+    for number in numbers:
+        exponent = _EXPONENT.search(number)
+        spare -= max(0, len(number) + (int(exponent[1]) if exponent else 0) - _USUAL_DIGITS)
+        if spare < 0:
+            return True
+    return False
+
+
+class Keywords:
+    """`uniqueItems` in linear time, and `pattern` in linear time or else within an allowance."""
+
+    def __init__(self) -> None:
+        self.gave_up = ""
+        """Why the result does not count. Failing the keyword is not enough, since a `not` may be around it."""
+        self._seconds = 0.0
+        self._identities = Identities()
+
+    @contextmanager
+    def checking(self, size: int) -> Iterator[None]:
+        self.gave_up, self._seconds = "", _SECONDS + size * _SECONDS_PER_BYTE
+        try:
+            yield
+        finally:
+            self._identities = Identities()
+
+    def rewritten(self, schema: Any) -> Any:
+        """Raises ValueError."""
+        if not isinstance(schema, dict):
+            return schema
+        schema = with_subschemas(schema, self.rewritten)
+        if "pattern" in schema and not _is_linear(schema["pattern"]):
+            schema[_BACKTRACKING] = schema.pop("pattern")
+        for pattern in schema.get("patternProperties", ()):
+            if not _is_linear(pattern):
+                raise ValueError(
+                    f"a client could make the pattern {pattern!r} of `patternProperties` take very long; "
+                    "write it without lookaround and backreferences, or move it to `propertyNames`"
+                )
+        return schema
+
+    def options(self) -> Json:
+        from jsonschema_rs import Draft202012Validator, FancyRegexOptions, RegexOptions
+
+        keywords, bounded = self, FancyRegexOptions(backtrack_limit=_BACKTRACKS)
+
+        class UniqueItems:
+            def __init__(self, parent: Json, is_on: bool, path: object) -> None:
+                self.is_on = is_on
+
+            def validate(self, value: Any) -> None:
+                is_checked = self.is_on and isinstance(value, list) and len(value) > 1
+                if is_checked and len(set(map(keywords._identities.of, value))) < len(value):
+                    raise ValueError("The value has non-unique elements")
+
+        class Pattern:
+            def __init__(self, parent: Json, pattern: str, path: object) -> None:
+                self.pattern = pattern
+                self.validator = Draft202012Validator({"pattern": pattern}, pattern_options=bounded)
+
+            def validate(self, value: Any) -> None:
+                if isinstance(value, str) and not keywords._matches(self.validator, value):
+                    raise ValueError(f'The value does not match "{self.pattern}"')
+
+        return {"keywords": {"uniqueItems": UniqueItems, _BACKTRACKING: Pattern}, "pattern_options": RegexOptions()}
+
+    def _matches(self, validator: Any, text: str) -> bool:
+        if len(text) > MAX_BACKTRACKED_TEXT:
+            self.gave_up = f"A text is longer than the {MAX_BACKTRACKED_TEXT} characters that its pattern can check."
+        if self.gave_up:
+            return False
+        started = thread_time()
+        error = next(validator.iter_errors(text), None)
+        self._seconds -= thread_time() - started
+        if self._seconds < 0 or _has_run_out(error):
+            self.gave_up = "The texts take too long to check against their patterns."
+        return error is None
+
+
+def _has_run_out(error: Any) -> bool:
+    from jsonschema_rs import ValidationErrorKind
+
+    return error is not None and not isinstance(error.kind, ValidationErrorKind.Pattern)
+
+
+def _is_linear(pattern: str) -> bool:
+    from jsonschema_rs import Draft202012Validator, RegexOptions
+
+    try:
+        Draft202012Validator({"pattern": pattern}, pattern_options=RegexOptions())
+    except ValueError:
+        return False
+    return True
