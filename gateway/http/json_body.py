@@ -7,9 +7,11 @@ from gateway.http.errors import ClientError
 from gateway.http.messages import TOKEN, Request, header
 
 MAX_INFLATION = 20
-"""The bytes that a compressed body may hold for each byte that was sent. It may hold one value for each."""
-SMALL_BODY = 32 * 1024
+"""The bytes that a compressed body may hold for each byte that was sent."""
+SMALL_BODY = 64 * 1024
 """A smaller body may hold as much as one of this size."""
+MAX_VALUES = SMALL_BODY // 2
+"""As many as a small body can hold without compression. Each further byte that was sent allows one more."""
 
 _JSON_TYPE = re.compile(rf'application/([\w.+-]+\+)?json(\s*;\s*({TOKEN}=({TOKEN}|"[^"\\;,]*"))?+)*+\s*'.encode())
 _FORM = re.compile(rb"urlencoded|multipart|form-data")  # some servers look for these anywhere in the type
@@ -62,7 +64,7 @@ def _inflated(request: Request, body: bytes, limit: int) -> bytes:
     except ValueError as error:
         raise unreadable(error) from None
     if text is not body:
-        if _values_in(text) > sent:
+        if _values_in(text) > MAX_VALUES + sent - SMALL_BODY:
             raise too_dense
         request.context.reserve(len(text))
     return text
@@ -70,4 +72,4 @@ def _inflated(request: Request, body: bytes, limit: int) -> bytes:
 
 def _values_in(text: bytes) -> int:
     """An upper bound. A very long number costs as much to convert as many short ones, and counts as those."""
-    return sum(map(text.count, b",[{")) + 50 * text.translate(_AS_ZERO).count(b"0" * 100)
+    return sum(map(text.count, b",[{")) + 10 * text.translate(_AS_ZERO).count(b"0" * 20)

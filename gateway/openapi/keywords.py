@@ -11,9 +11,9 @@ from gateway.openapi.bundle import Json, with_subschemas
 from gateway.values.identity import Identities
 
 MAX_BACKTRACKED_TEXT = 4096
-_BACKTRACKS = 20_000
-_SECONDS = 0.025
-_SECONDS_PER_BYTE = 0.025 / 2**20
+_BACKTRACKS = 10_000
+_SECONDS = 0.02
+_SECONDS_PER_BYTE = 0.02 / 2**20
 """The processor time that patterns with backtracking may take in one value, and how it grows with the size."""
 _BACKTRACKING = "x-backtracking-pattern"
 _USUAL_DIGITS = 24
@@ -85,9 +85,12 @@ class Keywords:
                 self.is_on = is_on
 
             def validate(self, value: Any) -> None:
-                is_checked = self.is_on and isinstance(value, list) and len(value) > 1
-                if is_checked and len(set(map(keywords._identities.of, value))) < len(value):
-                    raise ValueError("The value has non-unique elements")
+                if self.is_on and isinstance(value, list) and len(value) > 1:
+                    seen = set()
+                    for key in map(keywords._identities.of, value):
+                        if key in seen:
+                            raise ValueError("The value has non-unique elements")
+                        seen.add(key)
 
         class Pattern:
             def __init__(self, parent: Json, pattern: str, path: object) -> None:

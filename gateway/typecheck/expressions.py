@@ -38,7 +38,6 @@ class Report(Protocol):
         """Records a finding. `below` leads from the key that is being checked to the member at fault."""
 
 
-_NEGATION = of(Alternative("boolean"))
 _RESULTS: dict[str, Type] = {
     **dict.fromkeys(("abs", "sum", "add", "subtract", "multiply", "round"), NUMBER),
     **dict.fromkeys(("avg", "divide", "to_number"), NUMBER | MAYBE_NULL),
@@ -118,7 +117,7 @@ class Inference:
                 return BOOLEAN if node["value"] in ("eq", "ne") else BOOLEAN | MAYBE_NULL
             case "not_expression":
                 self._node(children[0], value)
-                return _NEGATION
+                return BOOLEAN
             case "function_expression":
                 return self._function(node["value"], children, value)
         return UNKNOWN
@@ -154,7 +153,6 @@ class Inference:
         else:
             message = f"this is {kinds_in_words(value)}, so it has no field {name!r}"
             remedy = f"write [*].{name} or [0].{name}" if "array" in value.kinds else "correct the template"
-            remedy = "write !(a.b), since !a.b means (!a).b" if value is _NEGATION else remedy
         self.report(code, name, message, remedy, *self.keys)
         return True
 

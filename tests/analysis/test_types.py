@@ -137,9 +137,10 @@ def test_a_field_that_the_schema_allows_in_another_way_raises_no_alarm(typed, sc
     assert findings(typed(USER % f", schema: {schema}, pick: {{b: a.b}}", upstream="")) == []
 
 
-def test_a_negation_that_binds_to_the_first_name_is_explained(typed):
-    (finding,) = findings(typed(USER % ", fail_when: '{{ !response.body.city }}'"))
-    assert "write !(a.b)" in finding.remedy
+def test_a_negation_covers_the_whole_path(typed):
+    assert findings(typed(USER % ", fail_when: '{{ !response.body.city }}'")) == []
+    (finding,) = findings(typed(USER % ", fail_when: '{{ !response.body.ctiy }}'"))
+    assert finding.name == "unknown_field:ctiy"
 
 
 def test_without_types_only_a_sure_mistake_fails_a_strict_check(typed):

@@ -51,7 +51,9 @@ async def test_a_guard_reads_only_json_in_utf8(headers, status):
 @pytest.mark.parametrize("guard", ["require: [{that: '{{ body.owner }}'}]", f"request: {{body: {OWNER}}}"])
 async def test_a_body_reaches_the_upstream_with_one_type(proxy, upstream, guard):
     gateway = await proxy(service := await upstream(), route=guard)
-    doubled = await gateway.get("/", "POST", "Content-Type: application/json", f"Content-Type: {FORM}", body=BOTH)
+    doubled = await gateway.get(
+        "/", "POST", b"Content-Type: application/json", f"Content-Type: {FORM}".encode(), body=BOTH
+    )
     assert doubled.status == 415
     assert (await gateway.get("/", "POST", body=BOTH)).status == 200
     assert [each["content-type"] for each in service.requests] == ["application/json"]
@@ -59,9 +61,9 @@ async def test_a_body_reaches_the_upstream_with_one_type(proxy, upstream, guard)
 
 @virtual
 async def test_a_composition_takes_any_type_unless_a_guard_reads_the_body():
-    step, headers = "a: {upstream: up, method: POST, body: '{{ body }}'}", {"content-type": FORM}
-    assert (await composed(step, up=Service({})).get("/", "POST", headers, BOTH)).status == 200
-    gateway = guarded("body.owner", f"compose: {{{step}}}")
+    step, headers = "a: {upstream: up, path: /, method: POST, body: '{{ body }}'}", {"content-type": FORM}
+    assert (await composed(step, "methods: POST", up=Service({})).get("/", "POST", headers, BOTH)).status == 200
+    gateway = guarded("body.owner", f"methods: POST, compose: {{{step}}}")
     assert (await gateway.get("/", "POST", headers, BOTH)).status == 415
 
 
@@ -104,7 +106,11 @@ async def test_a_condition_reads_names_at_any_depth(that, body):
 @pytest.mark.parametrize(
     ("schema", "body", "status"),
     [
-        ("{items: {$ref: '#/$defs/a'}, $defs: {a: {properties: {n: {}, a: {$ref: '#/$defs/a'}}}}}", '[{"a":{"a":{"N":1}}}]', 400),
+        (
+            "{items: {$ref: '#/$defs/a'}, $defs: {a: {properties: {n: {}, a: {$ref: '#/$defs/a'}}}}}",
+            '[{"a":{"a":{"N":1}}}]',
+            400,
+        ),
         ("{not: {required: [admin]}}", '{"Admin": 1}', 400),
         ("{anyOf: [{properties: {n: {maximum: 1}}}, {type: string}]}", '{"n": 9, "n": 1}', 400),
         ("{additionalProperties: {type: integer}}", '{"a": "x", "a": 1}', 400),
@@ -155,7 +161,7 @@ async def test_a_parameter_that_is_declared_as_a_list_may_be_repeated():
 async def test_a_header_that_a_guard_reads_is_there_once(proxy, upstream, lines, status):
     rule = """require: [{that: "{{ headers.\\"x-user\\" != 'root' && headers.cookie }}"}]"""
     gateway = await proxy(await upstream(), route=rule)
-    assert (await gateway.get("/", "GET", *lines)).status == status
+    assert (await gateway.get("/", "GET", *map(str.encode, lines))).status == status
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,11 @@ def guarded(that, rest="proxy: {upstream: up}"):
         ('!(body."função")', ["{}"], ['{"função": "admin"}', '{"fun\\u00e7\\u00e3o": 1}']),
         ("body.a == body.b", ['{"a": 1, "b": 1.0}'], ["{}", '{"a": null, "b": null}', '{"a": 1, "b": true}']),
         ("!(body.a != body.b)", ['{"a": "x", "b": "x"}'], ["{}"]),
-        ("body.role != 'admin'", ["{}", '{"role": "x"}'], ['{"role": ["admin"]}', '{"role": 0}', '[{"role": "admin"}]']),
+        (
+            "body.role != 'admin'",
+            ["{}", '{"role": "x"}'],
+            ['{"role": ["admin"]}', '{"role": 0}', '[{"role": "admin"}]'],
+        ),
         ("body.id != `1`", ['{"id": 2}'], ['{"id": "1"}', '{"id": true}', '{"id": 1.00000000000000000001}']),
         ("!(body.n > `100`)", ['{"n": 100}', '{"n": 99.5}'], ['{"n": "500"}', '{"n": [500]}', "{}", '{"n": 101}']),
         ("body.n <= `100`", ['{"n": 100.00}'], ['{"n": 100.00000000000000000001}']),
@@ -76,5 +80,8 @@ async def test_a_parameter_is_text_or_a_list(that, query, status):
 )
 @virtual
 async def test_in_any_template_two_missing_values_are_not_equal_and_a_path_is_negated_whole(template, value):
-    gateway = Simulated(f"routes: [{{path: /, compose: {{a: {{upstream: up}}}}, response: {{v: '{{{{ {template} }}}}'}}}}]", up=Service())
+    gateway = Simulated(
+        f"routes: [{{path: /, methods: POST, compose: {{a: {{upstream: up, path: /}}}}, response: {{v: '{{{{ {template} }}}}'}}}}]",
+        up=Service(),
+    )
     assert (await gateway.get("/", "POST", body=b'{"a": [{"id": 1}, {"id": 2, "gone": 1}]}')).json() == {"v": value}

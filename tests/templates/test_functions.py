@@ -7,8 +7,8 @@ from gateway.values import decode, encode
 @pytest.mark.parametrize(
     ("source", "data", "result"),
     [
-        ("[?v > `10`]", '[{"v":10.5},{"v":"n/a"},{"v":null},{"v":true}]', '[{"v":10.5}]'),
-        ("[?@ >= 'b']", '["a","c",3]', '["c"]'),
+        ("[?v > `10`]", '[{"v":10.5},{"v":null},{"v":true}]', '[{"v":10.5}]'),
+        ("[?@ >= 'b']", '["a","c",null]', '["c"]'),
         ("[sum(@), avg(@)]", "[0.10, 0.20]", "[0.3,0.15]"),
         ("[sum(@), avg(@)]", "[1, 3]", "[4,2.0]"),
         ("[sum(@), avg(@)]", "[]", "[0,null]"),
@@ -23,6 +23,7 @@ from gateway.values import decode, encode
         ("[add(a, b), subtract(a, b), multiply(a, b), divide(a, b)]", '{"a":19.90,"b":0.1}', "[20.0,19.8,1.99,199.0]"),
         ("[multiply(a, a), divide(a, `0`)]", '{"a":3}', "[9,null]"),
         ("map(&round(@, `2`), @)", "[2.675, -0.001, 3]", "[2.68,0.00,3.00]"),
+        ("map(&to_number(@), @)", '["1e300","-1.5e-300"]', "[1e+300,-1.5e-300]"),
         ("round(@, `0`)", "2.5", "3"),
         (
             "[split(a, ','), split(b, ','), lower(a), upper(a)]",
@@ -40,7 +41,13 @@ def test_a_function_gives_the_exact_result(source, data, result):
 
 
 @pytest.mark.parametrize(
-    ("source", "data"), [("sort(@)", '[1,"a"]'), ("sum(@)", "[1e999999]"), ("round(@, `9999`)", "1")]
+    ("source", "data"),
+    [
+        ("sort(@)", '[1,"a"]'),
+        ("sum(@)", "[1e999999]"),
+        ("round(@, `9999`)", "1"),
+        ("[?@ < `5`]", '["9.90"]'),
+    ],
 )
 def test_a_value_that_a_function_cannot_use_is_an_error(source, data):
     with pytest.raises(BadValue):
