@@ -1,6 +1,6 @@
 """A guard's condition, in which what cannot be compared is neither true nor false, and so refuses."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -89,7 +89,8 @@ class _Strict(Interpreter):
             return super().visit_function_expression(node, value)
         subject, wanted = (self.visit(child, value) for child in node["children"])
         if not isinstance(subject, list) or node["children"][1] in NULLS:
-            return super().visit_function_expression({**node, "children": [_literal(subject), _literal(wanted)]}, value)
+            call: Any = {**node, "children": [_literal(subject), _literal(wanted)]}
+            return super().visit_function_expression(call, value)
         found = next(([item] for item in subject if _kind(item) is _kind(wanted) and item == wanted), None)
         for item in found or subject:
             _check_comparable(item, wanted)
@@ -134,7 +135,7 @@ class _Strict(Interpreter):
     def visit_filter_projection(self, node: Any, value: Any) -> Any:
         return super().visit_filter_projection(self._of_list(node, value), value)
 
-    def _of_list(self, node: Node, value: Any) -> Node:
+    def _of_list(self, node: Node, value: Any) -> Any:
         first, *rest = node["children"]
         return {**node, "children": [_literal(_list(self.visit(first, value))), *rest]}
 
@@ -149,4 +150,4 @@ def _literal(value: Any) -> Node:
     return {"type": "literal", "value": value, "children": []}
 
 
-_interpret = _Strict().visit
+_interpret: Callable[[Any, Any], Any] = _Strict().visit

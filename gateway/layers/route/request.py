@@ -42,7 +42,8 @@ class RequestConfig(Section):
     @cached_property
     def validators(self) -> tuple[Validator | None, Validator | None]:
         """For the query and for the body."""
-        return self.query and Validator(self.query.whole), self.body and Validator(self.body.whole)
+        query, body = (Validator(schema.whole) if schema else None for schema in (self.query, self.body))
+        return query, body
 
     @model_validator(mode="after")
     def _agrees(self) -> Self:
