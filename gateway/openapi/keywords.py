@@ -15,6 +15,7 @@ _BACKTRACKS = 10_000
 _SECONDS = 0.02
 _SECONDS_PER_BYTE = 0.02 / 2**20
 """The processor time that patterns with backtracking may take in one value, and how it grows with the size."""
+_QUICK = 2e-6
 _BACKTRACKING = "x-backtracking-pattern"
 _USUAL_DIGITS = 24
 _SPARE_DIGITS = 32 * 1024
@@ -110,7 +111,8 @@ class Keywords:
             return False
         started = thread_time()
         error = next(validator.iter_errors(text), None)
-        self._seconds -= thread_time() - started
+        # A quick match is free, and one pause of the garbage collector does not use up the allowance.
+        self._seconds -= min(max(0, thread_time() - started - _QUICK), 0.6 * _SECONDS)
         if self._seconds < 0 or _has_run_out(error):
             self.gave_up = "The texts take too long to check against their patterns."
         return error is None
