@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote_to_bytes, urlencode
 
 from gateway.compose.call import call_headers
 from gateway.compose.parts import read_whole
-from gateway.compose.xml import xml_to_json
+from gateway.compose.xml import read_xml, xml_to_json
 from gateway.http.charsets import as_utf8
 from gateway.http.errors import FAILURES, REASONS, GatewayError, UpstreamError, reason_of
 from gateway.http.messages import TOKEN, Context, Handler, Headers, Request, Response, with_fields
@@ -47,6 +47,18 @@ class Answer:
         """The body as JSON, or with `format="xml"` converted from XML. Raises ValueError if it is not."""
         headers = [(b"content-type", self.headers.get("content-type", "").encode())]
         return _DECODER.decode((xml_to_json if self.format == "xml" else as_utf8)(self.body, headers))
+
+
+@dataclass(frozen=True)
+class _ConvertedAnswer(Answer):
+    """Its XML was converted beforehand, in turns with other requests, which `json` cannot take."""
+
+    converted: bytes | ValueError = b""
+
+    def json(self) -> Any:
+        if isinstance(self.converted, ValueError):
+            raise self.converted
+        return _DECODER.decode(self.converted)
 
 
 @dataclass(frozen=True)
@@ -92,7 +104,17 @@ class Client:
         note_part(self.context, reuse_of(response.headers))
         fields = {name.decode(): value.decode("latin-1") for name, value in response.headers}
         cookies = tuple(value.decode("latin-1") for name, value in response.headers if name == b"set-cookie")
-        return Answer(response.status, fields, cast(bytes, response.body), cookies, format)
+        data = cast(bytes, response.body)
+        if format == "xml":
+            converted = await self._converted(data, response.headers)
+            return _ConvertedAnswer(response.status, fields, data, cookies, format, converted)
+        return Answer(response.status, fields, data, cookies, format)
+
+    async def _converted(self, xml: bytes, headers: Headers) -> bytes | ValueError:
+        try:
+            return await read_xml(xml, headers, self.limit)
+        except ValueError as error:
+            return ValueError(str(error))  # without the traceback, which holds the parser
 
     async def _read(self, response: Response) -> None:
         await read_whole(response, self.limit)

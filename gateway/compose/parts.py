@@ -1,13 +1,11 @@
 """Reading an upstream's response as a value, however it was sent."""
 
-import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from operator import itemgetter
 from typing import Any, cast
 
-from gateway.compose.xml import xml_to_json
+from gateway.compose.xml import read_xml
 from gateway.http.bodies import decompress, read_body
 from gateway.http.charsets import as_utf8
 from gateway.http.errors import BadBody
@@ -90,9 +88,8 @@ class PartReader:
         try:
             if self.format == "json":
                 body = as_utf8(body, response.headers)
-            elif body.strip():  # parsing XML is slow, so a large document takes turns with the event loop
-                convert = partial(xml_to_json, body, response.headers)
-                body = await asyncio.to_thread(convert) if len(body) > BUFFER_LIMIT else convert()
+            elif body.strip():
+                body = await read_xml(body, response.headers, self.limit)
         except ValueError as error:
             raise BadBody(f"The upstream's response cannot be read: {error}.") from None
         response.body, response.value = body, self.parse(body, response.headers, response.context)
