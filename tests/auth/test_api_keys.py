@@ -71,7 +71,7 @@ async def test_a_key_may_come_as_a_bearer_token(keys):
 
 @virtual
 async def test_beside_tokens_either_is_enough_and_all_that_is_sent_is_checked(keys):
-    gateway, _ = guarded(f"{keys}, secret: {SECRET}, audience: api")
+    gateway, _ = guarded(f"{keys}, secret: {SECRET}, issuer: us, audience: api")
     ann = {"authorization": token(sub="ann")}
     passing = [as_partner("acme"), ann, as_partner("acme", **ann)]
     assert [(await gateway.get(headers=each)).json() for each in passing] == ["acme", "ann", "ann"]
@@ -233,3 +233,8 @@ def test_a_mistake_names_the_key_file_and_its_line(content, message, tmp_path):
     with pytest.raises(ConfigError, match=f"keys.yaml:{message}") as refusal:
         load("routes: [{path: /, auth: {api_keys: {file: keys.yaml}}, respond: {}}]", tmp_path)
     assert key_of("acme") not in str(refusal.value)
+
+
+def test_tokens_beside_keys_need_an_issuer_that_tells_them_apart(tmp_path):
+    with pytest.raises(ConfigError, match="would pass for the API key"):
+        load(f"routes: [{{path: /, respond: {{}}, auth: {{{write_keys(tmp_path, acme={})}, secret: {SECRET}}}}}]")

@@ -130,7 +130,7 @@ async def test_a_partner_has_one_quota_whatever_else_each_route_accepts(tmp_path
     gateway = Simulated(f"""
         routes:
           - {{path: /a, respond: {{}}, auth: {{{keys}}}, rate_limit: {limit}}}
-          - {{path: /b, respond: {{}}, auth: {{{keys}, secret: {SECRET}}}, rate_limit: {limit}}}
+          - {{path: /b, respond: {{}}, auth: {{{keys}, secret: {SECRET}, issuer: us}}, rate_limit: {limit}}}
     """)
     assert [(await gateway.get(path, headers=as_partner("acme"))).status for path in ("/a", "/b")] == [200, 429]
 

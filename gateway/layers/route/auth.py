@@ -201,6 +201,11 @@ class AuthConfig(IssuerConfig):
             raise ValueError("tokens come in Authorization, so `api_keys` needs another `header`")
         if self.issuers is None:
             super()._check_keys()
+            if self.api_keys and self.issuer is None:
+                raise ValueError(
+                    "a token with no `iss` would pass for the API key that has its `sub`; "
+                    "give the `issuer` of your tokens, or write `issuer: any` if no `sub` is used by both"
+                )
             return
         if stray := sorted(self.model_fields_set & IssuerConfig.model_fields.keys() - {"claims"}):
             raise ValueError(f"with `issuers`, {', '.join(stray)} must be set in each of them")
