@@ -1,3 +1,4 @@
+import httpx
 import pytest
 
 from gateway.http.errors import ClientError
@@ -147,3 +148,23 @@ async def test_a_streamed_form_fails_before_its_end_wherever_it_is_cut():
     for method, expected in ((b"PUT", True), (b"DELETE", False)):
         body = b"a=" + b"x" * 200 + b"&_method=" + method + b"&b=" + b"y" * 200
         assert {await passes(body, cut) for cut in range(1, len(body))} == {expected}
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("method", "status"), [(b"PUT", 200), (b"DELETE", 400)])
+async def test_a_large_form_is_watched_as_it_streams(serve, upstream, transport, method, status):
+    app = await upstream()
+    gateway = await serve(f"""
+        upstreams: {{app: {{urls: '{app.url}', transport: {transport}}}}}
+        routes: [{{path: /a, methods: DELETE, {AUTH}, {APP}}}, {{path: /a, auth: false, {APP}}}]
+    """)
+    async with httpx.AsyncClient() as client:
+        form = b"a=" + b"x" * 300_000 + b"&_method=" + method
+        assert (await client.post(f"{gateway.url}/a", content=form, headers=FORM)).status_code == status
+
+
+@pytest.mark.anyio
+async def test_explain_shows_the_refusal(cli):
+    routes = f"routes: [{{path: /admin, {AUTH}, {APP}}}, {{path: /**, {APP}}}]"
+    result = await cli("explain", f"upstreams: {{app: {{urls: 'http://app.test'}}}}\n{routes}", "GET", "/Admin")
+    assert "another route guards" in result.output

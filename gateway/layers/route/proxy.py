@@ -2,6 +2,7 @@
 
 from typing import Annotated, Self
 
+from msgspec.structs import replace
 from pydantic import model_validator
 
 from gateway.http.messages import SAFE, Handler, Request
@@ -99,6 +100,9 @@ class ProxyLayer(RouteLayer[ProxyConfig]):
                 Rewrite(proxy.new_path).apply(call, full_scope(request))
         except BadValue:
             call.path, call.query = (proxy.new_path or "").encode(), b""
+        else:
+            for protection in self.plan.destinations.protections(self.route):
+                protection.check(replace(call, headers=request.headers), request.host)
         node = parent.add("proxy", {"preserve_host": proxy.preserve_host, "rewrite_urls": proxy.rewrite_urls})
         self.plan.upstream(proxy.upstream).describe(node.add(f"upstream {proxy.upstream}"), call)
 
