@@ -10,7 +10,7 @@ from typing import Any
 from gateway.openapi.bundle import Json, with_subschemas
 from gateway.values.identity import Identities
 
-MAX_BACKTRACKED_TEXT = 4096
+MAX_BACKTRACKED_TEXT = 2048
 _BACKTRACKS = 10_000
 _SECONDS = 0.02
 _SECONDS_PER_BYTE = 0.02 / 2**20
@@ -110,10 +110,10 @@ class Keywords:
         if self.gave_up:
             return False
         started = thread_time()
-        error = next(validator.iter_errors(text), None)
+        error = None if validator.is_valid(text) else next(validator.iter_errors(text))
         # A quick match is free, and one pause of the garbage collector does not use up the allowance.
         self._seconds -= min(max(0, thread_time() - started - _QUICK), 0.6 * _SECONDS)
-        if self._seconds < 0 or _has_run_out(error):
+        if self._seconds < 0 or (error is not None and _has_run_out(error)):
             self.gave_up = "The texts take too long to check against their patterns."
         return error is None
 
@@ -121,7 +121,7 @@ class Keywords:
 def _has_run_out(error: Any) -> bool:
     from jsonschema_rs import ValidationErrorKind
 
-    return error is not None and not isinstance(error.kind, ValidationErrorKind.Pattern)
+    return not isinstance(error.kind, ValidationErrorKind.Pattern)
 
 
 def _is_linear(pattern: str) -> bool:

@@ -111,9 +111,9 @@ async def test_unique_items_are_compared_as_json_values(items, status):
         ("{pattern: '^(?=.*[0-9]).+$'}", "a1", None),
         ("{pattern: '^(?=.*[0-9]).+$'}", "a", 'The value does not match "^(?=.*[0-9]).+$".'),
         ("{pattern: '^(a+)+$'}", "a" * 50_000 + "!", "does not match"),
-        ("{not: {pattern: '(?=.*x)(?=.*y)'}}", "a" * 50_000, "longer than the 4096"),
+        ("{not: {pattern: '(?=.*x)(?=.*y)'}}", "a" * 50_000, "longer than the 2048"),
         (r"{not: {pattern: '^(a|aa)+\1b|!'}}", "a" * 60 + "!", "take too long"),
-        ("{items: {not: {pattern: '(?=.*x)(?=.*y)'}}}", ["a" * 4000] * 100, "take too long"),
+        ("{items: {not: {pattern: '(?=.*x)(?=.*y)'}}}", ["a" * 2000] * 400, "take too long"),
     ],
     ids=range(6),
 )
