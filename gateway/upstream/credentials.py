@@ -62,8 +62,6 @@ class OwnCredentials:
 
     async def screen(self, response: Response, sent: Headers, context: Context) -> None:
         """Take the secrets out of a response that is no success. Raises CredentialsRefused if they are at fault."""
-        if response.status < 300:
-            return
         repeats = await self._redact(response, context)
         if response.status in (401, 403, 407) and (repeats or self._is_blamed(response, sent)):
             response.close()
@@ -80,15 +78,24 @@ class OwnCredentials:
         """Returns whether the response repeated a secret."""
         if not self._secrets:
             return False
-        headers = [(name, self._without_secrets(value)) for name, value in response.headers]
-        repeats, response.headers = headers != response.headers, headers
+        repeats = self.redact_headers(response)
         text = await _text_of(response, context)
         body = b"" if text is None else self._without_secrets(text)
         if body != text:
             response.close()
             response.body = body
-            response.headers = [*without(headers, _DESCRIBES_THE_BYTES), (b"content-length", b"%d" % len(body))]
+            response.headers = [
+                *without(response.headers, _DESCRIBES_THE_BYTES),
+                (b"content-length", b"%d" % len(body)),
+            ]
         return repeats or (text is not None and body != text)
+
+    def redact_headers(self, response: Response) -> bool:
+        """Returns whether they repeated a secret."""
+        values = b"\n".join([value for _, value in response.headers])
+        if repeats := any(secret in values for secret in self._secrets):
+            response.headers = [(name, self._without_secrets(value)) for name, value in response.headers]
+        return repeats
 
     def _without_secrets(self, text: bytes) -> bytes:
         for secret in self._secrets:
@@ -104,17 +111,20 @@ async def call_with(own: OwnCredentials, inner: Handler, request: Request) -> Re
         response = await inner(replace(request, headers=_with_readable_codings(sent)))
     except BadStatus as error:
         if is_relayed or error.response.status < 500:  # a step discards a 5xx unread
-            await _screen(own, error.response, sent, context)
+            await own.screen(_without_session(own, error.response, context), sent, context)
         raise
-    await _screen(own, response, sent, context)
+    if _without_session(own, response, context).status >= 300:
+        await own.screen(response, sent, context)
+    elif is_relayed and own.names:
+        own.redact_headers(response)
     return response
 
 
-async def _screen(own: OwnCredentials, response: Response, sent: Headers, context: Context) -> None:
+def _without_session(own: OwnCredentials, response: Response, context: Context) -> Response:
+    """A session that the gateway's credentials opened is not the client's to have."""
     if own.names and context.unasked and b"cookie" in context.unasked:
-        response.headers = without(response.headers, {b"set-cookie"})  # that session is the gateway's
-    if response.status >= 300:
-        await own.screen(response, sent, context)
+        response.headers = without(response.headers, {b"set-cookie"})
+    return response
 
 
 def without_unasked(request: Request) -> Headers:
