@@ -18,7 +18,7 @@ from gateway.layers.route.auth import AuthLayer
 from gateway.layers.route.body_limit import BodyLimitLayer
 from gateway.layers.route.cache import CacheLayer
 from gateway.layers.route.compose import ComposeLayer
-from gateway.layers.route.credentials import ClientCredentialsLayer, ProxyCredentialsLayer
+from gateway.layers.route.credentials import ClientCredentialsLayer
 from gateway.layers.route.etag import EtagLayer
 from gateway.layers.route.fallback import RouteFallbackLayer
 from gateway.layers.route.idempotency import IdempotencyLayer, RunToTheEndLayer
@@ -82,7 +82,6 @@ ROUTE: list[type[AnyLayer]] = [
     RouteFallbackLayer,  # outside the cache, so that a substitute is never stored
     CacheLayer,
     deadline.RouteDeadlineLayer,
-    ProxyCredentialsLayer,
     *(ProxyLayer, ComposeLayer, RespondLayer),  # a route has exactly one of these
 ]
 

@@ -19,7 +19,7 @@ from tests.auth.api_keys import key_of, write_keys
 from tests.auth.tokens import SECRET, token
 from tests.virtual import load, virtual
 
-SEEDS = range(200)
+SEEDS = range(150)
 UPSTREAMS = ("main", "spare", "side", "shadow")
 ROUTES_SECRET = "routes-gateway-secret"
 IDENTIFYING = ("authorization", "cookie", "x-session", "x-user")

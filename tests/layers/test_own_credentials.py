@@ -7,6 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from gateway.config import ConfigError
+from tests.auth.tokens import SECRET, token
 from tests.virtual import Service, Simulated, load, virtual
 from tests.wire import CHUNKED, chunk
 
@@ -114,6 +115,15 @@ async def test_the_clients_credentials_and_the_gateways_session_stay_on_their_si
 
 
 @virtual
+async def test_a_proxys_own_credential_is_kept_from_the_client_on_its_fallback_too():
+    proxy = f"proxy: {{upstream: a, request_headers: {{set: {{X-Api-Key: {KEY}}}}}}}, fallback: {{upstream: b}}"
+    b = Service({}, 201, headers=[(b"location", KEY.encode())])
+    response = await Simulated(f"routes: [{{path: /, {proxy}}}]", a=Service({}, 401), b=b).get(headers=CLIENT)
+    assert (response.status, response.header("location")) == (201, "REDACTED")
+    assert "mine" not in repr(b.requests[0].headers)
+
+
+@virtual
 async def test_a_proxy_that_names_cookie_passes_cookies_both_ways():
     up = Service({}, headers=[(b"set-cookie", b"a=1")])
     route = "proxy: {upstream: up, request_headers: {set: {Cookie: '{{ headers.cookie }}'}}}"
@@ -144,3 +154,12 @@ def test_a_token_url_is_encrypted_or_local_unless_the_file_says_otherwise():
         load(text % allowed)
     with pytest.raises(ConfigError, match="allow_http: true"):
         load(text % "'http://127.0.0.1.example/t'")
+
+
+@virtual
+async def test_two_users_keys_differ_where_a_proxy_replaces_their_tokens():
+    proxy = f"proxy: {{upstream: up, request_headers: {{set: {{Authorization: Bearer {KEY}}}}}}}"
+    gateway = system("", f"{proxy}, auth: {{secret: {SECRET}, audience: api}}", up := Service({}))
+    for user in ("ann", "bob"):
+        await gateway.get(method="POST", headers={"authorization": token(sub=user), "idempotency-key": "k"})
+    assert len({request.header("idempotency-key") for request in up.requests}) == 2

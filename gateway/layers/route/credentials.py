@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from gateway.http.messages import Handler, Headers, Request, Response
 from gateway.layers.context import BuildContext
@@ -9,10 +10,12 @@ from gateway.layers.layer import Place, RouteLayer
 from gateway.layers.upstream.credentials import fixed_among, has_credentials
 from gateway.upstream.credentials import CLIENT_CREDENTIALS, OwnCredentials, call_with
 
+if TYPE_CHECKING:
+    from gateway.layers.route.proxy import ProxyConfig
 
-def _set_by(place: Place) -> dict[str, str]:
-    rules = place.section.proxy.request_headers
-    return dict(rules.set) if rules else {}
+
+def _set_by(proxy: "ProxyConfig") -> dict[str, str]:
+    return proxy.request_headers.set if proxy.request_headers else {}
 
 
 class ClientCredentialsLayer(RouteLayer[frozenset[bytes]]):
@@ -30,9 +33,9 @@ class ClientCredentialsLayer(RouteLayer[frozenset[bytes]]):
         called = [route.proxy.upstream, *filter(None, [route.fallback and route.fallback.upstream])]
         reached = [each for name in called for each in (config.upstreams[name], *config.side_configs(name))]
         reached += [config.upstreams[each.mirror.upstream] for each in reached if each.mirror]
-        if not (any(map(has_credentials, reached)) or ProxyCredentialsLayer.read(place)):
+        if not (any(map(has_credentials, reached)) or fixed_among(_set_by(route.proxy))):
             return None
-        return CLIENT_CREDENTIALS - {name.lower().encode() for name in _set_by(place)}
+        return CLIENT_CREDENTIALS - {name.lower().encode() for name in _set_by(route.proxy)}
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
         names = self.settings
@@ -48,14 +51,7 @@ def _lines(headers: Headers, name: bytes) -> list[bytes]:
     return [value for key, value in headers if key == name]
 
 
-class ProxyCredentialsLayer(RouteLayer[OwnCredentials]):
+def with_own_credentials(upstream: Handler, proxy: "ProxyConfig") -> Handler:
     """A fixed credential in a proxy's `request_headers` is the gateway's, like one in an upstream's `headers`."""
-
-    key = "proxy_credentials"
-
-    @classmethod
-    def read(cls, place: Place) -> OwnCredentials | None:
-        return (place.section.proxy and OwnCredentials(fixed_among(_set_by(place)))) or None
-
-    def wrap(self, inner: Handler, build: BuildContext) -> Handler:
-        return partial(call_with, self.settings, inner)
+    own = OwnCredentials(fixed_among(_set_by(proxy)))
+    return partial(call_with, own, upstream) if own else upstream

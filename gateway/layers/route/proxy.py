@@ -9,6 +9,7 @@ from gateway.http.messages import SAFE, Handler, Request
 from gateway.http.streams import BUFFER_LIMIT
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Node, RouteLayer
+from gateway.layers.route.credentials import with_own_credentials
 from gateway.layers.worst_case import Case, WorstCase
 from gateway.proxy.forward import HeaderRules, Proxy
 from gateway.proxy.rewrite import Rewrite
@@ -73,7 +74,7 @@ class ProxyLayer(RouteLayer[ProxyConfig]):
         proxy = self.settings
         return Proxy(
             proxy.upstream,
-            build.handler(proxy.upstream),
+            with_own_credentials(build.handler(proxy.upstream), proxy),
             timeout=proxy.timeout,
             rewrite=Rewrite(proxy.new_path) if proxy.new_path else None,
             preserve_host=proxy.preserve_host,

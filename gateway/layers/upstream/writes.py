@@ -51,8 +51,9 @@ class WriteKeyLayer(UpstreamLayer[bool]):
 def _shows_caller(call: Request) -> bool:
     """Whether the call carries all that tells its client from others."""
     context, sent = call.context, credentials_in(call.headers)
-    if context.has_token:
-        return header(call.headers, b"authorization") is not None
+    if context.has_token:  # a step or a proxy may have put the gateway's own in its place
+        token = (header(call.headers, b"authorization") or b"").rpartition(b" ")[2]
+        return bool(token) and any(token in value for _, value in credentials_in(context.headers))
     return context.claims is None and all(pair in sent for pair in credentials_in(context.headers))
 
 
