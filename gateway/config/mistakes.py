@@ -144,10 +144,28 @@ def _misread_in(route: RouteConfig) -> Mistakes:
     for name, step in (route.compose or {}).items():
         yield from _unknown_methods(("compose", name, "method"), [step.method])
         yield from _unknown_methods(("compose", name, "undo", "method"), [step.undo.method] if step.undo else ())
+    yield from _unpicked_fields(route)
     for keys, answer in ((("respond",), route.respond), (("fallback",), route.fallback), ((), route)):
         is_redirect = answer and answer.status in (301, 302, 303, 307, 308)
         if answer and is_redirect and "location" not in map(str.lower, answer.headers):
             yield (*keys, "status"), "this redirect leads nowhere; set Location in `headers`"
+
+
+def _unpicked_fields(route: RouteConfig) -> Mistakes:
+    """Such a field is null whatever the upstream says. `check` follows the reads that are less plain."""
+    picking = {
+        name: step
+        for name, step in (route.compose or {}).items()
+        if step.pick and step.each is None and isinstance(step.fallback, dict | None)
+    }
+    for keys, reads in route.reads.items() if picking else ():
+        for _, name, field, *_ in sorted(read for read in reads if read[:1] == ("steps",) and len(read) > 2):
+            step = picking.get(name)
+            if step is None or field in (step.pick or ()) or field in (step.fallback or ()):
+                continue
+            names = {each for code in ("unpicked_field", "defaulted_field") for each in (code, f"{code}:{field}")}
+            if names.isdisjoint(route.accept):
+                yield keys, f"the `pick` of {name} leaves out {field!r}, so it would be null; add it to `pick`"
 
 
 def _unknown_methods(keys: Keys, methods: Iterable[str]) -> Mistakes:

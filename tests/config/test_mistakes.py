@@ -5,6 +5,7 @@ from tests.config.test_habits import proxy, route, upstream
 
 TOKENS = "oauth2: {token_url: 'https://id/token', client_id: a, client_secret: b}"
 SECRET = "auth: {secret: a secret of at least thirty-two bytes}"
+PICKED = "response: '{{ steps.s.name }}', compose: {s: {upstream: a, path: /, pick: [id]%s}}"
 STICKY = "upstreams: {a: {urls: 'http://a'}, s: {split: {a: 1}, sticky: 'claim:sub'}}\nroutes: [{path: /, %s}]"
 
 
@@ -63,6 +64,8 @@ def step(settings):
         (proxy("rewrite: /v2/$1"), "rewrite", "write ${NAME}"),
         (step("path: '/w?appid=$WEATHER_KEY'"), "path", "write ${NAME}"),
         (step("path: /w, query: {appid: $WEATHER_KEY}"), "appid", "write ${NAME}"),
+        (route(PICKED % ""), "response", "add it to `pick`"),
+        (step("path: /, method: POST, pick: [id], undo: {path: '/{{ steps.s.ref }}'}"), "undo", "add it to `pick`"),
         (route("respond: {status: 301, body: 'https://b'}"), "status", "set Location"),
         (route("status: 303, compose: {s: {upstream: a, path: /}}"), "status", "set Location"),
     ],
@@ -90,6 +93,8 @@ def test_a_setting_that_would_be_ignored_or_misread_is_refused_with_the_remedy(l
         upstream("timeout: '${UNSET:-1s}', connect_timeout: 2s"),
         upstream("breaker: {consecutive_failures: 3, window: 1m, failures: {timeout: 2}}"),
         STICKY % f"proxy: {{upstream: s}}, {SECRET}",
+        route(PICKED % ", fallback: {name: unknown}"),
+        route(PICKED % "" + ", accept: 'unpicked_field:name'"),
         route("respond: {}, methods: BATCH"),
         step("path: /, method: POST, body: {query: 'query ($USER_ID: ID) { me }'}"),
         upstream("headers: {X-Key: '${DOLLAR:-$}API_KEY'}"),
