@@ -34,7 +34,7 @@ class WithoutVariables:
             if body != message.get("body", b"") and "content-length" in headers:
                 headers["content-length"] = str(len(body))
             if "type" in start:
-                await send(start.copy())
+                await send({**start})
                 del start["type"]
             await send({**message, "body": body})
 

@@ -20,6 +20,7 @@ _NAMES = frozenset(
     | {"method", "methods", "format", "priority", "balance", "transport", "discovery", "type", "algorithms", "origins"}
 )
 _ADDRESSES = frozenset({"urls", "url", "token_url", "jwks_url"})
+_WHOLE_PARTS = frozenset({"path", "rewrite", "body", "content", "response"})
 _PAST_THE_HOST = re.compile(r"://(?:(?P<user>[^/@\s]+)@)?(?P<host>[^/\s,]+)(?P<path>/[^\s,]*[^\s,/])?")
 
 
@@ -39,9 +40,15 @@ def _hidden(config: Config, keys: Keys, substituted: Substituted) -> Iterator[Us
     elif isinstance(value, str | SecretStr) and key not in _NAMES:
         chooses_route = keys[0] == "routes" and keys[2] in ("path", "match")
         for use in substituted.uses:
-            # A key of the configuration, such as `path` or `token`, is no field of a message.
-            field = "" if use.field == key else use.field
-            yield use._replace(field=field, is_compared=use.is_compared or chooses_route)
+            use = use._replace(is_compared=use.is_compared or chooses_route)
+            yield use
+            if use.field == key and key in _WHOLE_PARTS:
+                yield use._replace(field="")
+            if use.field == key and key in ("path", "rewrite") and "?" in use.value and use.value != use.default:
+                # A drill saves the path and the query apart.
+                path, _, query = use.value.partition("?")
+                yield use._replace(field="", value=path, default=None, after="")
+                yield use._replace(field="", value=query, default=None, before="")
 
 
 def _in_address(substituted: Substituted) -> Iterator[Use]:

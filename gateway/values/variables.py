@@ -27,7 +27,7 @@ class Use(NamedTuple):
     value: str
     default: str | None = None
     field: str = ""
-    """The parameter, header or JSON field that holds it."""
+    """The parameter, header or JSON field that holds it. It is empty for a whole path or body."""
     before: str = ""
     after: str = ""
     """The fixed text on each side."""
@@ -67,6 +67,7 @@ class _Rules:
                     placed[use.name, f"({start})({found})(?={end})"] = None
                 if use.field:
                     placed[use.name, rf"""({_START}{_spellings(use.field)}(?:=|["']: ?["']))({found}){_END}"""] = None
+                if use.field or (value and not (use.before or use.after)):
                     whole = f"^()({found})$"
                     self._by_field.setdefault(use.field.lower(), {})[_Rule(use.name, re.compile(whole))] = None
             if len(use.value) >= SHORTEST and use.value != use.default and not use.is_written:

@@ -22,6 +22,8 @@ PLACES = [
     "path: /w, body: {app: {id: '${KEY}'}}",
     "path: /w, form: {appid: '${KEY}'}",
     "path: /w, content: '<app>${KEY}</app>'",
+    "path: /w, content: '${KEY}'",
+    "path: '${TARGET}'",
     "path: /w, when: \"{{ query.n != '${KEY}' }}\"",
 ]
 
@@ -37,19 +39,22 @@ def weather(url, step):
 async def test_no_tool_shows_a_value_and_a_saved_drill_matches_with_another(cli, upstream, monkeypatch, place, value):
     monkeypatch.setenv("KEY", value)
     monkeypatch.setenv("OTHER", "other")
-    server = await upstream(reply(200, {"degrees": 21, "echo": [value, quote(value)] if value != SHORT else None}))
+    monkeypatch.setenv("TARGET", f"/w?appid={value}")
+    echoes = value != SHORT and "KEY" in place
+    server = await upstream(reply(200, {"degrees": 21, "echo": [value, quote(value)] if echoes else None}))
     text = weather(server.url, place)
     traced = await cli("trace", text, "GET", "/w?n=5")
     drilled = await cli("drill", text, "/w?n=5", "--save", "d.json", "--json")
     results = [traced, drilled, await cli("explain", text, "GET", "/w?n=5"), await cli("check", text)]
     assert [each.exit_code for each in results] == [0] * 4
     assert "zq9" not in "".join(each.output for each in results) + Path("d.json").read_text()
-    assert "${KEY}" in traced.output or "when:" in place
+    assert "${" in traced.output or "when:" in place
     assert json.loads(drilled.stdout)["requests"][0]["outcomes"][0]["body"]["degrees"] == 21
     sent = server.requests[-1]
     assert "zq9" in f"{sent.line}{sent.fields}{sent.body}" or "when:" in place
     for other in (value, "x", "another-long-one"):
         monkeypatch.setenv("KEY", other)
+        monkeypatch.setenv("TARGET", f"/w?appid={other}")
         result = await cli("drill", text, "--expect", "d.json")
         assert result.exit_code == 0, result.output
 
@@ -103,6 +108,26 @@ async def test_the_openapi_document_and_a_refusal_show_no_value(cli, monkeypatch
             await cli("check", weather("http://w", step))
         assert "zq9" not in str(refusal.value)
         assert "${KEY}" in str(refusal.value)
+
+
+@pytest.mark.parametrize("value", [LONG, SHORT])
+async def test_a_proxy_and_a_fixed_response_show_no_value(cli, upstream, monkeypatch, value):
+    monkeypatch.setenv("KEY", value)
+    text = (
+        """
+        upstreams: {w: {urls: '%s'}}
+        routes:
+          - path: /w/${KEY}
+            proxy: {upstream: w, rewrite: '/w?appid=${KEY}', request_headers: {set: {X-App: 'id ${KEY}'}}}
+            fallback: {headers: {X-App: '${KEY}'}, body: {app: '${KEY}'}}
+    """
+        % (await upstream(reply(200, {}))).url
+    )
+    results = [await cli(command, text, "GET", f"/w/{value}") for command in ("trace", "explain")]
+    results += [await cli("drill", text, f"/w/{value}", "--save", "d.json"), await cli("check", text, "--json")]
+    assert "zq9" not in "".join(each.output for each in results) + Path("d.json").read_text()
+    monkeypatch.setenv("KEY", "x")
+    assert (await cli("drill", text, "/w/x", "--expect", "d.json")).exit_code == 0
 
 
 async def test_logs_the_admin_port_and_the_store_hold_no_value(launch, upstream, dead_url, monkeypatch, tmp_path):

@@ -49,8 +49,8 @@ def test_a_route_that_reads_or_accepts_it_has_no_such_note(route):
     ("undo", "names"),
     [
         ("path: '/{{ steps.order.id }}/{{ responses.order.status }}/{{ response.body.other }}'", []),
-        ("path: '/{{ steps.order.other }}'", ["unpicked_field:other"]),
-        ("path: /, method: POST, body: {id: '{{ steps.order.other }}'}", ["unpicked_field:other"]),
+        ("path: '/{{ [steps.order][0].other }}'", ["unpicked_field:other"]),
+        ("path: /, method: POST, body: {id: '{{ (steps.order || `{}`).other }}'}", ["unpicked_field:other"]),
     ],
 )
 def test_an_undos_templates_are_checked_against_its_steps_type(undo, names):
