@@ -113,16 +113,14 @@ async def test_the_openapi_document_and_a_refusal_show_no_value(cli, monkeypatch
 @pytest.mark.parametrize("value", [LONG, SHORT])
 async def test_a_proxy_and_a_fixed_response_show_no_value(cli, upstream, monkeypatch, value):
     monkeypatch.setenv("KEY", value)
-    text = (
-        """
-        upstreams: {w: {urls: '%s'}}
+    monkeypatch.setenv("URL", (await upstream(reply(200, {}))).url)
+    text = """
+        upstreams: {w: {urls: '${URL}'}}
         routes:
           - path: /w/${KEY}
             proxy: {upstream: w, rewrite: '/w?appid=${KEY}', request_headers: {set: {X-App: 'id ${KEY}'}}}
             fallback: {headers: {X-App: '${KEY}'}, body: {app: '${KEY}'}}
     """
-        % (await upstream(reply(200, {}))).url
-    )
     results = [await cli(command, text, "GET", f"/w/{value}") for command in ("trace", "explain")]
     results += [await cli("drill", text, f"/w/{value}", "--save", "d.json"), await cli("check", text, "--json")]
     assert "zq9" not in "".join(each.output for each in results) + Path("d.json").read_text()

@@ -6,5 +6,8 @@ STEPS = [
 ]
 """Edits to a release's gateway.yaml: the text that it has, and the text that replaces it."""
 
-BREAKS = set()
+BREAKS = {
+    "config > routes > compose > * > undo lost null from its values",
+    "config > steps > * > undo lost null from its values",
+}
 """The intended changes to a release's surface, as `surface.breaks` words them."""
