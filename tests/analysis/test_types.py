@@ -80,9 +80,9 @@ def second(path, more=""):
         (USER % ", pick: [nome]", "unknown_field:nome", "did you mean 'name'?"),
         (USER % "" + second("steps.user.friends.id"), "unknown_field:id", "is a list"),
         ("a: {upstream: shop, path: /user/1}", "undocumented_path:path", "did you mean '/users/{id}'?"),
-        (USER % ", method: PUT", "undocumented_method:method", "it has GET"),
+        (USER % ", method: POST", "undocumented_method:method", "it has GET"),
         ("a: {upstream: shop, path: '/users?id=1', into: a}", "missing_parameter:ids", "the step sends 'id'"),
-        (USER % ", pick: [name]" + second("steps.user.id"), "unpicked_field:id", "leaves out 'id'"),
+        (USER % ", pick: [name]" + second("[steps.user][0].id"), "unpicked_field:id", "leaves out 'id'"),
         (USER % "" + second("steps.user.city"), "null_in_url:steps.user.city", "may be null"),
         (USER % ", fallback: {}" + second("steps.user.id"), "null_in_url:steps.user.id", "lost while shop is failing"),
         (USER % ", fallback: {id: unknown}", "fallback_type:id", "is text, where a response has a number"),
@@ -148,7 +148,7 @@ def test_without_types_only_a_sure_mistake_fails_a_strict_check(typed):
         findings(typed(USER % ", fallback: {}" + second("steps.user.anything.at.all", "fallback: 0"), upstream=""))
         == []
     )
-    (removed,) = findings(typed(USER % ", into: u, pick: [name]" + second("steps.user.id"), upstream=""))
+    (removed,) = findings(typed(USER % ", into: u, pick: [name]" + second("[steps.user][0].id"), upstream=""))
     assert not removed.is_note
     (lost,) = findings(typed(USER % ", fallback: {}" + second("steps.user.id"), upstream=""))
     assert lost.is_note
