@@ -13,7 +13,7 @@ from gateway.config import load_config
 from gateway.http.messages import Request, Response
 from gateway.http.streams import buffer
 from gateway.wiring.gateway import Gateway
-from loadtests.fuzz.pumping import Exchange, exchange
+from loadtests.fuzz.pumping import INFLATED, Exchange, exchange
 from loadtests.fuzz.wire import connect
 
 MAX_TURN = 0.1
@@ -58,9 +58,9 @@ class Rig:
         self._loop = _MeteredLoop()
         self._gateway = Gateway(load_config(Path(__file__).with_name("gateway.yaml")), {"up": StandIn(self._upstream)})
 
-    def run(self, data: bytes, scale: float = 1) -> tuple[int, float]:
+    def run(self, data: bytes, scale: float = 1, inflated: tuple[int, ...] = INFLATED) -> tuple[int, float]:
         """The status, and the seconds of the longest turn. Raises for a fault."""
-        self._exchange: Exchange = exchange(data.replace(b"TOKEN", _TOKEN), scale)
+        self._exchange: Exchange = exchange(data.replace(b"TOKEN", _TOKEN), scale, inflated)
         self._loop.longest_turn = 0
         status = self._loop.run_until_complete(self._send())
         assert status != 500 or self._exchange.status == 500, "the gateway failed"

@@ -10,7 +10,7 @@ import sys
 from functools import cache
 
 from loadtests.fuzz.cost import MAX_TURN, rig
-from loadtests.fuzz.pumping import marked
+from loadtests.fuzz.pumping import INFLATED, marked
 
 
 @cache
@@ -42,4 +42,6 @@ if __name__ == "__main__":
     gc.freeze()  # as `gateway run` does, with a threshold like its own
     gc.set_threshold(20_000)
     for line in sys.stdin:
-        print(rig().run(bytes.fromhex(line))[1], flush=True)
+        sent = bytes.fromhex(line)
+        skips = range(len(INFLATED) if b"gzip" in sent else 1)
+        print(max(rig().run(sent, inflated=INFLATED[skip:])[1] for skip in skips), flush=True)

@@ -13,8 +13,10 @@ from typing import NamedTuple
 from gateway.http.messages import RESERVED, TOKEN, Headers
 
 WIRE = 64 * 1024
+INFLATED = (10_000_000, 1_000_000, 120_000, 60_000)
+"""Sizes for a compressed request. The largest may be refused before the work that a smaller one reaches."""
 _MARK, _NUMBER = b"\xfe", b"\xfd"
-_URL, _HEADERS, _INFLATED = 8000, 31_000, (10_000_000, 1_000_000, 60_000)
+_URL, _HEADERS = 8000, 31_000
 _FIELD = re.compile(rf"^({TOKEN}): *([^\0-\x1f\x7f]*)$".encode(), re.MULTILINE)
 
 
@@ -45,13 +47,13 @@ def pumped(text: bytes, size: int) -> bytes:
     return b"".join(pieces)
 
 
-def exchange(data: bytes, scale: float = 1) -> Exchange:
+def exchange(data: bytes, scale: float = 1, inflated: tuple[int, ...] = INFLATED) -> Exchange:
     """`scale` multiplies each size. At 0 nothing is repeated."""
     request, _, response = data.partition(b"\0")
     line, headers, body = _message(request, scale)
     fields = b"".join(b"%b: %b\r\n" % pair for pair in headers)
     head = b"%b HTTP/1.1\r\nhost: a\r\n%b" % (line, fields)
-    body = _body(body, headers, scale, _INFLATED, int(WIRE * scale) - len(head) - 30)
+    body = _body(body, headers, scale, inflated, int(WIRE * scale) - len(head) - 30)
     length = b"content-length: %d\r\n" % len(body) if body else b""
     status, headers, answer = _message(response, scale)
     return Exchange(
@@ -74,7 +76,7 @@ def _body(text: bytes, headers: Headers, scale: float, inflated: tuple[int, ...]
     """A compressed body has the first of the `inflated` sizes that fits the room."""
     if (b"content-encoding", b"gzip") not in headers:
         return pumped(text, room)
-    for size in inflated[_NUMBER in text and len(inflated) > 1 :]:
+    for size in inflated:
         if len(body := gzip.compress(pumped(text, int(size * scale)), 4, mtime=0)) <= room:
             break
     return body
