@@ -19,6 +19,8 @@ from tests.virtual import Service, virtual
 
 DAMAGED = [{}, [], None, {"id": [], "a": 0.5, "b": 0.5, "c": 0.5, "x": 0.5}]
 
+ON_PURPOSE = {"accept": "unpicked_field"}
+
 
 def system(chance, folder):
     """The upstreams' settings, and their services."""
@@ -59,7 +61,7 @@ async def test_every_response_fits_the_published_schema(seed, tmp_path, monkeypa
     for _ in range(20):
         upstreams, services = system(chance, tmp_path)
         for route in (generated.route(chance) for _ in range(6)):
-            config = load_config({"version": 1, "upstreams": upstreams, "routes": [route]})
+            config = load_config({"version": 1, "upstreams": upstreams, "routes": [route | ON_PURPOSE]})
             published = validator(config)
             counts.update(routes=1, strict=not all(map(published.is_valid, DAMAGED)))
             async for response in outcomes(chance, config, services):
