@@ -37,9 +37,13 @@ def take_parameter(query: bytes, name: str) -> tuple[bytes, bytes]:
 
 def cookie(headers: Headers, name: str) -> bytes:
     """The first value of the cookie, or an empty one."""
-    prefix = name.encode() + b"="
-    pairs = (pair.strip() for key, value in headers if key == b"cookie" for pair in value.split(b";"))
-    return next((pair.removeprefix(prefix).strip(b'"') for pair in pairs if pair.startswith(prefix)), b"")
+    return next(iter(cookie_values(headers, name)), b"")
+
+
+def cookie_values(headers: Headers, name: str) -> list[bytes]:
+    wanted = name.encode()
+    pairs = (pair.partition(b"=") for key, value in headers if key == b"cookie" for pair in value.split(b";"))
+    return [value.strip().strip(b'"') for key, equals, value in pairs if equals and key.strip() == wanted]
 
 
 def without_cookies(headers: Headers, names: Collection[bytes]) -> Headers:

@@ -13,8 +13,9 @@ _RANGE = re.compile(rb"(?:\w++[ =])?\d{1,18}-(\d{1,18})/(\d{1,18})")
 _NEXT = (
     *("next", "next_page", "nextPage", "next_cursor", "nextCursor", "next_page_token", "nextPageToken"),
     *("next_token", "nextToken", "NextToken", "nextLink", "@odata.nextLink", "has_more", "hasMore"),
+    *("hasNextPage", "has_next_page", "has_next", "hasNext", "next_link", "next_url", "next_page_url"),
 )
-_HOLDERS = ("links", "_links", "meta", "paging", "pagination")
+_HOLDERS = ("links", "_links", "meta", "metadata", "response_metadata", "paging", "pagination", "pageInfo", "page_info")
 _NEXT_NEEDS = union(*(of_field(name, DECODED) for name in _NEXT))
 
 NEXT_IN_BODY = union(_NEXT_NEEDS, *(of_field(name, _NEXT_NEEDS) for name in _HOLDERS))

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable
 from ipaddress import ip_network
 from typing import Annotated, Any, NamedTuple, Self
+from urllib.parse import unquote_to_bytes
 
 from gateway.auth.access import claim
-from gateway.auth.credentials import cookie
+from gateway.auth.credentials import cookie, cookie_values
 from gateway.http.errors import ClientError
 from gateway.http.messages import TOKEN, Context, Headers, Request, digest, spellings
 from gateway.schema.types import checked
@@ -50,9 +51,13 @@ CallerKey = Annotated[str, checked(_form)]
 
 def caller_key(form: str) -> Callable[[Request], str | None]:
     """The function gives a key that is the same in every process, or None if the request has no such value."""
+    kind, _, name = form.partition(":")
     identify = caller_id(form)
 
     def key(request: Request) -> str | None:
+        if kind == "cookie":  # a side guards nothing, so a browser that holds two such cookies is still served
+            value = cookie(request.headers, name)
+            return digest(value).hex() if value else None
         found = identify(request)
         return found.hex() if isinstance(found, bytes) else found
 
@@ -76,8 +81,11 @@ def caller_id(form: str, by_issuer: bool = False) -> Callable[[Request], bytes |
         return digest(request.context.origin.authority.lower()) if b"host" in fields else None
 
     def by_cookie(request: Request) -> bytes | None:
-        value = cookie(request.headers, name)
-        return digest(value) if value else None
+        # Servers differ on which of two values counts, and most decode escapes: neither may make a new caller.
+        values = set(map(unquote_to_bytes, cookie_values(request.headers, name)))
+        if len(values) > 1:
+            raise ClientError("bad_request", f"The cookie {name} is given more than once.")
+        return digest(*values) if any(values) else None
 
     def by_claim(request: Request) -> bytes | None:
         if not (claims := request.context.claims) or (value := claim(claims, name)) is None:

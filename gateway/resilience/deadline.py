@@ -41,12 +41,13 @@ class _Clock(Timer):
         for call in self.calls:
             call.expire()
 
-    def ran_out_on(self, began: float, share: float) -> bool:
+    def ran_out_on(self, began: float, share: float, unless_late: bool) -> bool:
         assert self._seconds is not None
         took = self._expired_at - self._started_at
         lag = max(took - self._seconds, 0)
         is_now = 0 <= self._loop.time() - self._expired_at + JITTER < self._seconds
-        return is_now and lag <= self._seconds / 4 and self._expired_at - began - lag >= share * self._seconds
+        is_excused = unless_late and lag > self._seconds / 4
+        return is_now and not is_excused and self._expired_at - began - lag >= share * self._seconds
 
     def stop(self) -> None:
         """A task that the operation spawned keeps this clock in its context, and is no longer bound by it."""
@@ -65,13 +66,13 @@ def time_left() -> float:
     return left
 
 
-def ran_out_on(began: float, share: float) -> bool:
+def ran_out_on(began: float, share: float, unless_late: bool) -> bool:
     """Whether the deadline has just ended, and a call that began at `began` had this share of its time.
 
-    It is false if the event loop's lag made the deadline over a quarter late, since the call may have been starved.
+    The event loop's lag is left out. With `unless_late`, it is false if lag made the deadline over a quarter late.
     """
     clock = _clock.get()
-    return clock is not None and clock.ran_out_on(began, share)
+    return clock is not None and clock.ran_out_on(began, share, unless_late)
 
 
 def start_deadline(call: Call[P, T], seconds: float) -> Call[P, T]:

@@ -15,6 +15,7 @@ from gateway.values.needs import DECODED
 
 _TESTS = ("comparator", "not_expression", "and_expression", "or_expression", "function_expression")
 """Any other left side of `||` is a value, and its default must not stand in for one that is unknown."""
+_CONVERSIONS = ("to_number", "not_null")
 
 
 class _Unknown(ValueError):
@@ -55,6 +56,10 @@ def _words(node: Node) -> Iterator[str]:
         yield from _words(child) if isinstance(child, dict) else ()
 
 
+def _is_test(node: Node) -> bool:
+    return node["type"] in _TESTS and not (node["type"] == "function_expression" and node["value"] in _CONVERSIONS)
+
+
 def _kind(value: Any) -> type:
     return int if isinstance(value, float) else type(value)
 
@@ -85,6 +90,8 @@ class _Strict(Interpreter):
         return self.COMPARATOR_FUNC[node["value"]](left, right)
 
     def visit_function_expression(self, node: Any, value: Any) -> Any:
+        if node["value"] == "to_number":
+            return self._number(node, value)
         if node["value"] != "contains":
             return super().visit_function_expression(node, value)
         subject, wanted = (self.visit(child, value) for child in node["children"])
@@ -95,6 +102,15 @@ class _Strict(Interpreter):
         for item in found or subject:
             _check_comparable(item, wanted)
         return found is not None
+
+    def _number(self, node: Any, value: Any) -> Any:
+        """What is no number is not missing either: many upstreams read `500x` as 500."""
+        given = [self.visit(child, value) for child in node["children"]]
+        call: Any = {**node, "children": list(map(_literal, given))}
+        number = super().visit_function_expression(call, value)
+        if number is None and given[0] not in (None, ""):
+            raise _Unknown
+        return number
 
     def visit_or_expression(self, node: Any, value: Any) -> Any:
         return self._either(node, value, decisive=True)
@@ -107,7 +123,7 @@ class _Strict(Interpreter):
         try:
             left = self.visit(first, value)
         except _Unknown:
-            if first["type"] not in _TESTS or is_true(self.visit(second, value)) is not decisive:
+            if not _is_test(first) or is_true(self.visit(second, value)) is not decisive:
                 raise
             return decisive
         return left if is_true(left) is decisive else self.visit(second, value)

@@ -29,18 +29,20 @@ def failure_behind(cancellation: BaseException) -> UpstreamTimeout | None:
 class Pace:
     """An endpoint's slowest recent response. It tells a call that hung from one that was given too little time."""
 
-    __slots__ = ("_slowest", "_until")
+    __slots__ = ("_answered_at", "_slowest", "_until")
 
     def __init__(self) -> None:
-        self._slowest, self._until = 0.0, -math.inf
+        self._slowest, self._until, self._answered_at = 0.0, -math.inf, -math.inf
 
     def answered(self, began: float, now: float) -> None:
+        self._answered_at = now
         if now - began >= self._slowest or now > self._until:
             self._slowest, self._until = now - began, now + MEMORY
 
     def has_hung(self, began: float, now: float) -> bool:
-        """For a call that is being cancelled."""
-        return ran_out_on(began, FAIR_SHARE) and (now > self._until or now - began > self._slowest)
+        """For a call that is being cancelled. Lag may starve one call, but a hung endpoint answers no other either."""
+        ran_out = ran_out_on(began, FAIR_SHARE, unless_late=self._answered_at > began)
+        return ran_out and (now > self._until or now - began > self._slowest)
 
 
 class _Suspect:

@@ -23,6 +23,9 @@ def marks(response):
         ({}, NEXT, "tolerate: 404", "a;reason=truncated;source=partial"),
         ({"next": "/2"}, [], "tolerate: 404", "a;reason=truncated;source=partial"),
         ({"links": {"next": "/2"}}, [], "", "a;reason=truncated;source=partial"),
+        ({"response_metadata": {"next_cursor": "c"}}, [], "tolerate: 404", "a;reason=truncated;source=partial"),
+        ({"pageInfo": {"hasNextPage": True}}, [], "tolerate: 404", "a;reason=truncated;source=partial"),
+        ({"pageInfo": {"hasNextPage": False}}, [], "tolerate: 404", None),
         ({"next": None}, [], "tolerate: 404", None),
     ],
 )

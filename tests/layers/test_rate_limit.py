@@ -142,6 +142,16 @@ async def test_a_limit_can_be_keyed_by_a_cookie():
     assert [(await gateway.get(headers={"cookie": each})).status for each in cookies] == [200, 200, 429, 200, 429]
 
 
+@pytest.mark.parametrize(
+    ("cookie", "status"),
+    [("sid=new; sid=a", 400), ("sid=; sid=a", 400), ("sid=new; sid =a", 400), ("sid=a; sid=a", 429), ("sid=%61", 429)],
+)
+@virtual
+async def test_another_spelling_of_a_cookie_is_no_new_caller(cookie, status):
+    gateway = limited("{limit: 1, per: 1h, key: 'cookie:sid'}")
+    assert [(await gateway.get(headers={"cookie": each})).status for each in ("sid=a", cookie)] == [200, status]
+
+
 def test_two_definitions_of_one_name_must_agree():
     message = r"yaml:5: routes\[1\].rate_limit: the limit 'all' has `per` 1m on /b and 1h on /a"
     with pytest.raises(ConfigError, match=message):

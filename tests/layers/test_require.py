@@ -60,6 +60,12 @@ async def test_a_missing_claim_does_not_equal_a_missing_field():
         ("!(query.n > `5`)", "n=9", 403),
         ("!(to_number(query.n) > `5`)", "n=9x", 403),
         ("!(to_number(query.n) > `5`)", "n=4", 200),
+        ("(to_number(query.n) || `1`) <= `5`", "n=9x", 403),
+        ("(to_number(query.n) || `1`) <= `5`", "n=", 200),
+        ("(to_number(query.n) || `1`) <= `5`", "", 200),
+        ("not_null(to_number(query.n), `1`) <= `5`", "n=0x9", 403),
+        ("to_number(query.n) != `9`", "n=9x", 403),
+        ("query.n == 'all' || to_number(query.n) < `5`", "n=all", 200),
     ],
 )
 @virtual

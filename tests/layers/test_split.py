@@ -56,6 +56,14 @@ async def test_a_caller_has_one_side_in_every_process(route, sticky, field):
 
 
 @virtual
+async def test_of_two_sticky_cookies_the_first_decides():
+    gateway, _, _ = released("split: {v1: 50, v2: 50}, sticky: 'cookie:user'")
+    for user in range(10):
+        alone, twice = [await gateway.get(headers={"cookie": f"user={user}{rest}"}) for rest in ("", "; user=old")]
+        assert twice.body == alone.body
+
+
+@virtual
 async def test_the_steps_of_one_request_meet_one_side():
     gateway, _, _ = released(route=STEPS)
     assert {tuple((await gateway.get()).json().values()) for _ in range(60)} == {("v1", "v1"), ("v2", "v2")}

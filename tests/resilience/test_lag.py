@@ -150,6 +150,14 @@ async def test_who_is_blamed_for_a_body_that_does_not_end_in_time(lag, chunks, r
 
 
 @lagging
+async def test_a_call_that_hangs_until_a_late_deadline_counts_against_the_breaker():
+    simulated = Simulated("routes: [{path: /, deadline: 100ms, proxy: {upstream: up}}]", up=Service({}, delay=600))
+    asyncio.get_running_loop().call_later(0.05, block, 0.06)
+    assert (await simulated.get()).json()["reason"] == "deadline"
+    assert simulated.gateway.compiled.build.upstreams["up"].breaker.snapshot()["failures"] == 1
+
+
+@lagging
 async def test_after_a_pause_the_next_endpoint_gets_the_rest_of_the_timeout():
     fleet = Fleet("timeout: 300ms")
     fleet.a.value, fleet.a.delay, fleet.b.delay, fleet.c.delay = ConnectFailed(), 0.05, 0.2, 0.2
