@@ -11,6 +11,7 @@ from gateway.config.document import Document, Keys, Origin, Problem, texts_in
 from gateway.config.root import Config
 from gateway.config.route import RouteConfig
 from gateway.config.upstream import UpstreamConfig
+from gateway.http.messages import SAFE
 from gateway.schema.types import BARE_VARIABLE, duration_text, nearest
 
 Mistakes: TypeAlias = Iterator[tuple[Keys, str]]
@@ -54,6 +55,10 @@ def _ignored(config: Config, document: Document) -> Mistakes:
     for index, route in enumerate(config.routes):
         if route.cache and route.allowed and "HEAD" not in route.allowed:
             yield ("routes", index, "cache"), "only a GET is cached; add GET to `methods`, or remove `cache`"
+        covers_nothing = route.fallback and not (route.fallback.methods or route.fallback.upstream or route.only_reads)
+        if covers_nothing and SAFE.isdisjoint(route.allowed or SAFE):
+            message = "a fallback covers only reads, since it would hide that a write failed"
+            yield ("routes", index, "fallback"), f"{message}; name the writes in its `methods`, or remove it"
 
 
 def _callers(config: Config) -> dict[str, list[tuple[RouteConfig, float | None]]]:

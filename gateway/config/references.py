@@ -54,9 +54,6 @@ def _write_problems(route: RouteConfig) -> Iterator[tuple[Keys, str]]:
         return
     if route.allowed and (stray := sorted(set(fallback.methods) - route.allowed)):
         yield ("fallback", "methods"), f"the route does not take {', '.join(stray)}; remove it here"
-    if not (reading or fallback.methods or fallback.upstream or route.only_reads):
-        message = "a fallback covers only reads, since it would hide that a write failed; name the writes in its"
-        yield ("fallback",), f"{message} `methods`, or write `fallback: false`"
 
 
 def _names(route: RouteConfig, keys: tuple[str, ...]) -> list[str]:

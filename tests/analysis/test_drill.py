@@ -150,3 +150,11 @@ async def test_saving_overwrites_only_a_saved_drill(cli, page):
         assert (await cli("drill", page[0], "/page", "--save", "d.json")).exit_code == 0
     with pytest.raises(DrillError, match="not overwritten"):
         await cli("drill", page[0], "/page", "--save", "g.yaml")
+
+
+async def test_a_post_that_only_reads_is_recorded(cli, upstream):
+    server = await upstream(reply(200, {"found": 1}))
+    route = "{path: /find, compose: {one: {upstream: a, path: /search, method: POST, safe: true}}}"
+    result = await cli("drill", f"upstreams: {{a: {{urls: '{server.url}'}}}}\nroutes: [{route}]", "/find", "--json")
+    assert json.loads(result.stdout)["requests"][0]["outcomes"][0]["body"] == {"found": 1}
+    assert [each.method for each in server.requests] == ["POST"]

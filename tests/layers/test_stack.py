@@ -72,7 +72,9 @@ async def test_a_write_cannot_live_without_its_first_upstream(route, requires, c
     assert json.loads((await cli("check", ROUTE % route, "--json")).stdout)["routes"][0]["requires"] == requires
 
 
-@pytest.mark.parametrize(("fallback", "statuses"), [("{upstream: b}", {"502", "503", "504"}), ("{body: 1}", set())])
+@pytest.mark.parametrize(
+    ("fallback", "statuses"), [("{upstream: b}", {"502", "503", "504"}), ("{body: 1, methods: POST}", set())]
+)
 def test_the_document_lists_the_errors_that_a_fallback_leaves(fallback, statuses):
     config = load(ROUTE % f"methods: POST, proxy: {{upstream: a}}, fallback: {fallback}")
     assert set(add_routes({}, config)["paths"]["/"]["post"]["responses"]) == {"default", "400", "503", *statuses}

@@ -8,6 +8,7 @@ import pytest
 
 from gateway import ConfigError
 from gateway.analysis.simulation import StandIn, in_isolation, simulate
+from gateway.config import load_config
 from gateway.http.errors import ConnectionLost
 from gateway.wiring.gateway import Gateway
 from tests.virtual import Service, load, virtual
@@ -231,3 +232,12 @@ def test_an_empty_redis_is_refused_where_replicas_must_share():
     with pytest.raises(ConfigError, match="redis: it is empty"):
         load(text + "'${REDIS_URL:-}'")
     assert load(text + "'${REDIS_URL:-false}'").redis is None
+
+
+def test_a_default_fallback_may_also_reach_a_route_that_only_writes(tmp_path):
+    routes = "routes: [{path: /a, proxy: {upstream: a}}, {path: /b, methods: POST, proxy: {upstream: a}}]"
+    file = tmp_path / "gateway.yaml"
+    file.write_text(
+        f"version: 1\ndefaults: {{route: {{fallback: {{body: 1}}}}}}\nupstreams: {{a: {{urls: 'http://a'}}}}\n{routes}"
+    )
+    assert len(load_config(file).routes) == 2

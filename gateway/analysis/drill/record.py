@@ -1,4 +1,4 @@
-"""The healthy run. It is the only one that reaches real upstreams, with each distinct GET once."""
+"""The healthy run. It is the only one that reaches real upstreams, with each distinct read once."""
 
 import asyncio
 import re
@@ -19,7 +19,7 @@ from gateway.config import Config
 from gateway.config.route import RouteConfig
 from gateway.http.charsets import as_utf8, charset_of
 from gateway.http.errors import FAILURES, reason_of
-from gateway.http.messages import HOP_BY_HOP, Request, Response, without
+from gateway.http.messages import HOP_BY_HOP, SAFE, Request, Response, without
 from gateway.resilience.policy import discard
 from gateway.schema.types import suggestion
 from gateway.values import decode
@@ -63,7 +63,7 @@ class _Recorder:
             self.redactor.learn_query(request.query.decode())
             path, query = request.path.decode(), query_without_secrets(request.query.decode())
             recording = Recording(upstream=name, method=request.method, path=path, query=query, sent=sent_by(request))
-            if request.method != "GET" and not self._config.upstreams[name].mock:
+            if not request.is_safe and not self._config.upstreams[name].mock:
                 self.problems.append(f"{request.method} {path} to {name} is a write: supply its answer with --answers")
             else:
                 await self._fetch(recording, request)
@@ -71,7 +71,7 @@ class _Recorder:
             return recording
 
     async def _fetch(self, recording: Recording, request: Request) -> None:
-        name, limits = recording.upstream, self._config.limits
+        name, call, limits = recording.upstream, f"{recording.method} {recording.path}", self._config.limits
         if name not in self.gateways:  # one for each upstream, so that only those that are called look up endpoints
             upstreams = {name: self._config.upstreams[name].model_copy(update={"health": None, "mirror": None})}
             config = in_isolation(self._config).model_copy(update={"upstreams": upstreams, "routes": ()})
@@ -86,9 +86,7 @@ class _Recorder:
             response = await upstream(replace(request, reader=read, timeout=_FETCH_TIMEOUT, tried=[]))
         except FAILURES as error:
             discard(error)
-            self.problems.append(
-                f"{name} must be healthy to be recorded, and GET {recording.path} gave {reason_of(error)}"
-            )
+            self.problems.append(f"{name} must be healthy to be recorded, and {call} gave {reason_of(error)}")
             return
         recording.status = response.status
         headers = without(response.headers, _NEVER_KEPT)
@@ -105,7 +103,7 @@ class _Recorder:
         try:
             recording.text = as_utf8(response.value, headers_of(recording)).decode()
         except ValueError:
-            self.problems.append(f"GET {recording.path} on {name} gave a body that is not text in its charset")
+            self.problems.append(f"{call} on {name} gave a body that is not text in its charset")
         with suppress(ValueError):
             recording.body, recording.text = decode(recording.text.encode()), ""
 
@@ -120,12 +118,14 @@ class _Recorder:
 def _refuse_writes(config: Config, asked: Asked, supplied: Sequence[Recording]) -> None:
     route = route_for(config, asked)
     steps = (route.compose or {}).values()
-    calls = [(route.proxy.upstream, asked.method)] if route.proxy else [(s.upstream, s.method) for s in steps]
+    calls = [(step.upstream, step.method) for step in steps if step.writes]
+    if route.proxy and asked.method not in SAFE:
+        calls.append((route.proxy.upstream, asked.method))
     for name, method in calls:
         upstream = name and config.sides(name)[0]
         if upstream and config.upstreams[upstream].mock:
             continue
-        if method != "GET" and not any((each.upstream, each.method) == (upstream, method) for each in supplied):
+        if not any((each.upstream, each.method) == (upstream, method) for each in supplied):
             raise DrillError(
                 f"{asked.line} sends {method} to {upstream}, and a drill never writes: supply the answer with --answers"
             )

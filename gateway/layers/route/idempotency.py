@@ -139,7 +139,7 @@ def _key_of(request: Request, config: IdempotencyConfig) -> bytes | None:
 class RunToTheEndLayer(RouteLayer[bool]):
     """A function may make several writes, and a client that leaves must not stop it between them."""
 
-    key = "python"
+    key = "writes"
 
     @classmethod
     def read(cls, place: Place) -> bool | None:
