@@ -15,6 +15,8 @@ from gateway.schema.types import checked
 FORMS = rf"client|(header|cookie):{TOKEN}|claim:\S+"
 
 CREDENTIAL = re.compile(rb"^authorization$|api[-_]?key|[-_](auth|session|access)([-_]|$)|(?<!srf)[-_]token$")
+_IDENTITY = re.compile(rb"(?<!^sec-fetch)(^|[-_])(user|email|principal|tenant|account|customer|cert)([-_]?(id|name))?$")
+"""The headers in which a proxy or an application in front names its user, such as X-Forwarded-User."""
 RENEWED_CLAIMS = frozenset({"exp", "iat", "nbf", "jti", "auth_time", "nonce", "at_hash", "uti", "aio", "rh"})
 """The claims that differ between two tokens of one caller."""
 
@@ -38,7 +40,11 @@ class Caller(NamedTuple):
 
 
 def credentials_in(headers: Headers) -> Headers:
-    return sorted(pair for pair in headers if pair[0] == b"cookie" or CREDENTIAL.search(pair[0]))
+    return sorted(
+        (name, value)
+        for name, value in headers
+        if name == b"cookie" or CREDENTIAL.search(name) or _IDENTITY.search(name)
+    )
 
 
 def _form(form: str) -> None:

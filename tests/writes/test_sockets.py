@@ -98,6 +98,16 @@ async def test_without_auth_a_used_key_with_other_credentials_is_neither_replaye
     assert len(shop.calls) == 1
 
 
+@pytest.mark.parametrize("name", ["X-Forwarded-User", "X-Forwarded-Email", "X-Forwarded-Client-Cert", "Sec-Username"])
+@pytest.mark.parametrize(("idempotency", "status", "keys"), [("true", 409, 1), ("false", 200, 2)])
+async def test_users_named_by_a_proxy_in_front_share_no_key(shop, serve, name, idempotency, status, keys):
+    gateway = await serve(shop.text(PROXY, "headers: {Authorization: ours}", idempotency=idempotency))
+    await post(gateway, f"{name}: ana")
+    assert (await post(gateway, f"{name}: ana", "Sec-Fetch-User: ?1", "User-Agent: new")).status == 200
+    assert (await post(gateway, f"{name}: bia")).status == status
+    assert len(set(shop.keys)) == keys
+
+
 async def test_a_shared_api_key_with_other_cookies_is_neither_replayed_nor_run(shop, serve):
     gateway = await serve(shop.text(PROXY))
     await post(gateway, "X-Api-Key: app", "Cookie: session=ana")
@@ -339,3 +349,10 @@ async def test_a_success_whose_body_was_cut_is_not_replayed_as_a_failure(shop, s
     shop.answers["/"] = [then_close(CHUNKED + chunk(b"half"))]
     assert (await post(gateway)).status == 502
     assert "was carried out" in (await settled(gateway)).json()["detail"]
+
+
+async def test_a_response_for_one_host_is_not_replayed_on_another(shop, serve):
+    gateway = await serve(shop.text(PROXY, top="trusted_proxies: [127.0.0.1]"))
+    hosts = ("a.shop.test", "b.shop.test", "A.shop.test:8443")
+    assert [(await post(gateway, f"X-Forwarded-Host: {host}")).status for host in hosts] == [200, 409, 200]
+    assert len(shop.calls) == 1

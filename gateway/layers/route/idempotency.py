@@ -204,7 +204,9 @@ class _Keys:
             and not (name in self._ignored or _VARIES_BY_ATTEMPT.search(name))
         )
         credentials = [pair for pair in caller.credentials if pair[0] not in self._ignored]
-        return digest(credentials, others, [claim(request.claims or {}, name) for name in self._claims])
+        # One route may serve a tenant on each host. Replicas may differ in their ports.
+        host = re.sub(rb":\d+$", b"", request.context.origin.authority.lower())
+        return digest(host, credentials, others, [claim(request.claims or {}, name) for name in self._claims])
 
 
 def _first_owner(request: Request) -> Any:

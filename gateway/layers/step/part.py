@@ -8,7 +8,7 @@ from gateway.http.reuse import note_part, reuse_of
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Place, StepLayer
 from gateway.layers.upstream.credentials import fixed_among
-from gateway.upstream.credentials import OwnCredentials
+from gateway.upstream.credentials import OwnCredentials, is_credential
 
 
 class PartLayer(StepLayer[str]):
@@ -29,8 +29,15 @@ class PartLayer(StepLayer[str]):
                 if call.response is not None:
                     note_part(call.state.request.context, reuse_of(call.response.headers))
 
-        own = OwnCredentials(fixed_among(self.step.headers))
+        own = OwnCredentials(fixed_among(self.step.headers), self._secret_variables(build))
         return _screened(noted, own) if own else noted
+
+    def _secret_variables(self, build: BuildContext) -> list[bytes]:
+        """Some APIs take their key in the URL or the body, and quote it in an error."""
+        step = self.step
+        sent = str((step.path, step.query, step.headers, step.body, step.form))
+        used = [(use.name.lower().encode(), use.value) for use in build.config.variables.uses]
+        return [value.encode() for name, value in used if value in sent and is_credential(name, value.encode())]
 
 
 def _screened(inner: StepHandler, own: OwnCredentials) -> StepHandler:
