@@ -69,6 +69,16 @@ class Plan:
         return any(route.guards_writes for route in self.config.routes)
 
     @cached_property
+    def steps_that_read_the_key(self) -> set[tuple[str, str]]:
+        """Each route and step whose headers are made from the client's Idempotency-Key."""
+        return {
+            (route.name, name)
+            for route in self.config.routes
+            for name, step in (route.compose or {}).items()
+            if ("headers", "idempotency-key") in step.reads.get("headers", ())
+        }
+
+    @cached_property
     def matches_headers(self) -> bool:
         return any(route.match and route.match.headers for route in self.config.routes)
 

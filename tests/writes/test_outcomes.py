@@ -218,9 +218,16 @@ async def test_a_put_that_may_have_run_does_not_go_to_the_secondary():
     assert system.b.requests == []
 
 
+@pytest.mark.parametrize(
+    "route",
+    [
+        f"forward_headers: Idempotency-Key, compose: {{{DEBIT}}}}}",
+        f"""compose: {{{DEBIT}, headers: {{Idempotency-Key: 'c-{{{{ headers."idempotency-key" }}}}'}}}}}}""",
+    ],
+)
 @virtual
-async def test_a_step_that_forwards_the_key_and_not_the_credentials_sends_a_key_for_each_caller():
-    system = System(f"forward_headers: Idempotency-Key, compose: {{{DEBIT}}}}}")
+async def test_a_step_that_sends_the_key_and_not_the_credentials_sends_a_key_for_each_caller(route):
+    system = System(route)
     for caller in "aba":
         await system.send(authorization=caller)
     first, other, again = (each.header("idempotency-key") for each in system.a.requests)

@@ -8,6 +8,7 @@ from gateway.http.messages import SAFE, Handler, Request, Response, digest, head
 from gateway.layers.caller import Caller, credentials_in
 from gateway.layers.context import BuildContext
 from gateway.layers.layer import Place, UpstreamLayer
+from gateway.layers.upstream.credentials import has_credentials
 
 
 class WriteKeyLayer(UpstreamLayer[bool]):
@@ -25,13 +26,15 @@ class WriteKeyLayer(UpstreamLayer[bool]):
 
     def wrap(self, inner: Handler, build: BuildContext) -> Handler:
         name, upstream = self.place.name, self.upstream
-        identifies_itself = bool(upstream.oauth2 or upstream.headers or upstream.tls.cert or upstream.policies)
+        identifies_itself = bool(has_credentials(upstream) or upstream.tls.cert or upstream.policies)
+        built_on_the_clients = self.plan.steps_that_read_the_key
 
         def key_for(request: Request) -> bytes | None:
             """None keeps what the request has."""
             context, key = request.context, header(request.headers, b"idempotency-key")
             if key is not None:
-                if key != header(context.headers, b"idempotency-key"):
+                is_clients = key == header(context.headers, b"idempotency-key")
+                if not (is_clients or (context.route, request.step) in built_on_the_clients):
                     return None
                 if not identifies_itself and _shows_caller(request):
                     return None
