@@ -35,7 +35,7 @@ def schema():
 @pytest.mark.parametrize("text", blocks("yaml"))
 def test_every_yaml_example_loads_and_fits_the_schema(text, tmp_path, schema):
     (tmp_path / "gateway.yaml").write_text(text)
-    (tmp_path / ".env").write_text("ADMIN_TOKEN=sixteen-characters")
+    (tmp_path / ".env").write_text("ADMIN_TOKEN=sixteen-characters\nREDIS_URL=redis://127.0.0.1")
     (tmp_path / "partners.yaml").write_text(f"{{version: 1, keys: [{{sha256: {'a' * 64}}}]}}")
     (tmp_path / "catalog.yaml").write_text("{openapi: 3.1.0, paths: {/products: {get: {}}}}")
     config = load_config(tmp_path / "gateway.yaml")

@@ -140,7 +140,7 @@ async def test_numbers_count_as_if_written_out(item, count, status):
 @pytest.mark.parametrize(
     ("that", "value", "status"),
     [
-        ("to_number(body) == `null`", "1" * 500_000 + "x", 200),
+        ("to_number(body) == `null`", "1" * 500_000 + "x", 403),
         ("length(unique(body)) == `100000`", [(2**61 - 1) * n for n in range(100_000)], 200),
         ("join(body[0], body)", ["a" * 30_000] + [""] * 10_000, 403),
         ("join(', ', body)", [""] * 10_000, 200),

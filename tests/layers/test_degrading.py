@@ -78,7 +78,7 @@ async def test_an_optional_step_falls_back_when_its_template_meets_a_null(step, 
 async def test_equal_items_are_merged_only_for_a_safe_method(method, calls):
     a = Service(1)
     step = f"a: {{upstream: a, path: '/{{{{ item }}}}', method: {method}, each: '{{{{ `[7, 7]` }}}}', into: all}}"
-    assert (await composed(step, a=a).get()).json() == {"all": [1, 1]}
+    assert (await composed(step, "methods: POST", a=a).get("/", "POST")).json() == {"all": [1, 1]}
     assert len(a.requests) == calls
 
 

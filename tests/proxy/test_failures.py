@@ -162,7 +162,12 @@ async def test_a_fixed_fallback_is_marked_and_not_to_be_stored():
 
 @pytest.mark.parametrize(
     ("method", "error", "status"),
-    [("PUT", ConnectionLost, 200), ("POST", ConnectFailed, 200), ("POST", ConnectionLost, 502)],
+    [
+        ("QUERY", ConnectionLost, 200),
+        ("PUT", ConnectionLost, 502),
+        ("POST", ConnectFailed, 200),
+        ("POST", ConnectionLost, 502),
+    ],
 )
 @virtual
 async def test_another_upstream_gets_only_what_is_safe_to_repeat(method, error, status):

@@ -14,7 +14,7 @@ async def test_an_escaped_slash_stays_in_its_segment(serve, upstream, transport,
         upstreams: {{up: {{urls: {server.url}, transport: {transport}}}}}
         routes:
           - {{path: "/item/{{x}}", proxy: {{upstream: up}}}}
-          - {{path: "/item/{{x}}/{{y}}", respond: {{status: 418}}}}
+          - {{path: "/item/{{x}}/{{y}}", respond: {{status: 202}}}}
     """)
     assert (await gateway.get(f"/item/{segment}")).status == 200
     assert server.requests[0].target == f"/item/{segment}"
