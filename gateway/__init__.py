@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gateway.app import GatewayApp, create_app
-    from gateway.compose.client import Answer, UpstreamFailure
-    from gateway.compose.python import StepContext
     from gateway.config import ConfigError
+    from gateway.features.python.client import Answer, UpstreamFailure
+    from gateway.features.python.functions import StepContext
     from gateway.http.bodies import read_body
     from gateway.http.errors import UpstreamError
     from gateway.http.messages import Request, Response
@@ -26,14 +26,14 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Answer": "compose.client",
+    "Answer": "features.python.client",
     "ConfigError": "config",
     "GatewayApp": "app",
     "Request": "http.messages",
     "Response": "http.messages",
-    "StepContext": "compose.python",
+    "StepContext": "features.python.functions",
     "UpstreamError": "http.errors",
-    "UpstreamFailure": "compose.client",
+    "UpstreamFailure": "features.python.client",
     "create_app": "app",
     "read_body": "http.bodies",
 }

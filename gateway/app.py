@@ -19,14 +19,15 @@ from gateway.admin.docs import OfflineDocsApp
 from gateway.admin.node import ClusterNode, Reload
 from gateway.admin.port import admin_port
 from gateway.admin.report import WorkerId
-from gateway.analysis.openapi import add_routes
-from gateway.compose.client import Answer, Client, UpstreamFailure
 from gateway.config import Config, ConfigError, load_config
+from gateway.features.python.client import Answer, Client, UpstreamFailure
+from gateway.http.context import Context, Outcome, new_request_id
 from gateway.http.errors import ClientError, error_response
-from gateway.http.messages import Context, header, new_request_id, without
+from gateway.http.messages import header, without
+from gateway.runtime.gateway import Gateway
 from gateway.server.asgi import request_of
 from gateway.server.sockets import CannotStart, bind
-from gateway.wiring.gateway import Gateway
+from gateway.tools.openapi.document import add_routes
 
 log = logging.getLogger("gateway")
 
@@ -137,7 +138,7 @@ class GatewayApp(OfflineDocsApp):
         if not self._gateway.started:
             await self._gateway.start()
         build = self._gateway.compiled.build
-        client = Client(build.handler, build.config.limits.part, Context(new_request_id()), [])
+        client = Client(build.handler, self._gateway.config.limits.part, Context(new_request_id()), [])
         return await client.call(
             upstream,
             path,
@@ -186,7 +187,7 @@ def _admin(gateway: Gateway, reload: Reload | None) -> AbstractAsyncContextManag
 
 async def _problem(request: requests.Request, error: Exception) -> responses.Response:
     assert isinstance(error, UpstreamFailure)
-    context = Context(new_request_id(), upstream=error.upstream)
+    context = Context(new_request_id(), outcome=Outcome(upstream=error.upstream))
     problem = error_response(error, context)
     response = responses.Response(problem.body, problem.status)
     response.raw_headers = [*problem.headers, (b"x-request-id", context.request_id)]

@@ -4,9 +4,9 @@ import tracemalloc
 from collections.abc import AsyncIterator
 from statistics import median
 
-from gateway.analysis.simulation import simulate
 from gateway.config import load_config
-from gateway.wiring.gateway import Gateway
+from gateway.runtime.gateway import Gateway
+from gateway.tools.simulation import simulate
 from loadtests.load import Check
 from loadtests.rig import Rig
 

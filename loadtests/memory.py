@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from gateway.config.root import LimitsConfig
+from gateway.model.root import LimitsConfig
 from loadtests.load import Check, Client, head_of, hits, read_body
 from loadtests.rig import MIB, Rig, Server
 from loadtests.service import records

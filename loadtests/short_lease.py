@@ -5,7 +5,7 @@ Workers import the main module too, so they get the same settings.
 
 import runpy
 
-from gateway.writes import journal
+from gateway.features.writes import journal
 
 journal.LEASE = 4
 journal.SWEEP_INTERVAL = 1

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from statistics import median
 
-from gateway.cluster.redis import Redis
-from gateway.writes.journal import Journal
-from gateway.writes.stores import RedisStore
+from gateway.features.writes.journal import Journal
+from gateway.store.records import RedisStore
+from gateway.store.redis import Redis
 from loadtests.load import Check, Client, Reply, failed, offer
 from loadtests.rig import Rig, Server, program
 

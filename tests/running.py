@@ -48,11 +48,11 @@ class Running:
             return await client.request(method, self.admin_url + path, **options)
 
     def upstream(self, name="up"):
-        return self.worker.gateway.compiled.build.upstreams[name]
+        return self.worker.gateway.upstreams[name]
 
     def is_idle(self):
         """Whether no request, permit or call is left."""
-        upstreams = self.worker.gateway.compiled.build.upstreams.values()
+        upstreams = self.worker.gateway.upstreams.values()
         held = [upstream.bulkhead.snapshot()["in_flight"] for upstream in upstreams if upstream.bulkhead]
         held += [endpoint.in_flight for upstream in upstreams for endpoint in upstream.pool.endpoints]
         return not any(held) and not self.worker.listener.server_state.tasks

@@ -9,9 +9,9 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 import gateway.resilience
-from gateway.analysis.warnings import findings
 from gateway.cli import app
 from gateway.config import load_config
+from gateway.tools.findings import findings
 from tests.command import command
 from tests.paths import ROOT
 from tests.virtual import virtual

@@ -7,9 +7,9 @@ import shutil
 import httpx
 import pytest
 
-from gateway.analysis.simulation import StandIn, simulate
 from gateway.config import load_config
-from gateway.wiring.gateway import Gateway
+from gateway.runtime.gateway import Gateway
+from gateway.tools.simulation import StandIn, simulate
 from tests.command import command
 from tests.paths import EXAMPLES
 from tests.virtual import Service, virtual

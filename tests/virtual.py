@@ -6,12 +6,12 @@ import json
 import textwrap
 from pathlib import Path
 
-from gateway.analysis.clock import run_virtually
-from gateway.analysis.simulation import StandIn, simulate
 from gateway.config.document import parse
 from gateway.config.loading import validate
 from gateway.http.messages import Response
-from gateway.wiring.gateway import Gateway
+from gateway.runtime.gateway import Gateway
+from gateway.tools.clock import run_virtually
+from gateway.tools.simulation import StandIn, simulate
 
 
 def virtual(test):

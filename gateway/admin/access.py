@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.schema.types import is_loopback
+from gateway.core.types import is_loopback
 
 MAX_BODY = 4096
 _PUBLIC_PATHS = re.compile(r"/|/docs|/openapi\.json|/health/\w+|/static/[\w.-]+")

@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 import msgspec
 
 from gateway.admin.report import Counts
-from gateway.http.errors import FAILURE_REASONS
-from gateway.http.messages import CLIENT_LEFT, Context
+from gateway.http.context import Context
+from gateway.http.messages import CLIENT_LEFT
+from gateway.model.live import Upstream
+from gateway.runtime.gateway import Gateway
+from gateway.runtime.stack import FAILURE_NAMES
 from gateway.telemetry.requests import RecordedRequest
-from gateway.wiring.gateway import Gateway
-from gateway.wiring.upstream import Upstream
 
 BAD_SHARE = 0.02
 """A second is bad if this share of its calls failed."""
@@ -99,7 +100,7 @@ class _Watch:
 
 def _unmetered_cause(context: Context, upstream: str, reasons: list[str]) -> str | None:
     """How a call that is blamed for a request went wrong, where the upstream's meter saw no failure."""
-    attempts = [each for each in context.attempt_times or () if each.upstream == upstream]
+    attempts = [each for each in context.outcome.attempt_times or () if each.upstream == upstream]
     if not attempts or any(each.has_failed for each in attempts):
         return None
     return next((reason for reason in reasons if reason in ("client_left", "deadline", "slow", "bad_body")), None)
@@ -126,12 +127,16 @@ class EpisodeTracker:
     def _note(self, recorded: RecordedRequest, context: Context, status: int) -> None:
         # A cancelled call alone proves nothing: a composition cancels its other steps when one fails.
         if status == CLIENT_LEFT:
-            blamed = {each.upstream for each in context.attempt_times or () if each.outcome == "cancelled"}
+            blamed = {each.upstream for each in context.outcome.attempt_times or () if each.outcome == "cancelled"}
             kind, reasons = "abandoned", ["client_left"]
         elif recorded.kind == "degraded":
-            blamed, kind, reasons = self._metrics.blamed(context), "degraded", [m.reason for m in context.degraded]
-        elif recorded.kind == "failed" and context.reason in FAILURE_REASONS:
-            blamed, kind, reasons = self._metrics.blamed(context), "failed", [context.reason]
+            blamed, kind, reasons = (
+                self._metrics.blamed(context),
+                "degraded",
+                [m.reason for m in context.outcome.degraded],
+            )
+        elif recorded.kind == "failed" and context.outcome.is_failure:
+            blamed, kind, reasons = self._metrics.blamed(context), "failed", [context.outcome.reason or ""]
         else:
             return
         for upstream in blamed:
@@ -161,7 +166,7 @@ class EpisodeTracker:
     def _advance(self, upstream: Upstream, second: int, counts: Counts, harm: _Harm, marks: set[str]) -> None:
         name, watch = upstream.name, self._watches[upstream.name]
         calls = sum(count for key, count in counts.items() if key.startswith("outcome "))
-        causes = harm.causes + Counter({reason: counts.get(f"outcome {reason}", 0) for reason in FAILURE_REASONS})
+        causes = harm.causes + Counter({reason: counts.get(f"outcome {reason}", 0) for reason in FAILURE_NAMES})
         if "outcome success" in counts or "outcome client_error" in counts:
             del causes["client_left"]  # the upstream responds, so these clients were only impatient
             if watch.was_closed:

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 
 from gateway.admin.report import Counts
-from gateway.cluster.store import Backend, ClusterStore, Record
-from gateway.wiring.pacing import paced
+from gateway.http.pacing import paced
+from gateway.store.replicated import Backend, ClusterStore, Record
 
 STEP = 30
 SPAN = 3600

@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.admin.report import WINDOW, Report
 from gateway.admin.views import percentile, recent_counts, with_prefix
-from gateway.config.upstream import UpstreamConfig
+from gateway.model.upstream import UpstreamConfig
 
 _ALWAYS_ZERO = (
     "CollapsedRequests Emit FallbackEmit FallbackFailure FallbackRejection ResponsesFromCache ThreadPoolRejected"

@@ -9,8 +9,8 @@ import msgspec
 from gateway.admin.episodes import QUIET, Episode, EpisodeTracker
 from gateway.admin.report import Counts
 from gateway.admin.requests import KEEP_FOR
-from gateway.cluster.store import Backend, ClusterStore, Record
-from gateway.wiring.gateway import Gateway
+from gateway.runtime.gateway import Gateway
+from gateway.store.replicated import Backend, ClusterStore, Record
 
 MAX_PROCESSES = 256
 CALM_INTERVAL = 5

@@ -6,33 +6,17 @@ from itertools import accumulate, repeat
 
 from gateway.admin.report import BUCKET_NAMES, Counts, Report, UpstreamReport
 from gateway.admin.views import with_prefix
-from gateway.http.errors import FAILURE_REASONS
-from gateway.telemetry.metrics import BOUNDS
-from gateway.wiring.pacing import paced
+from gateway.http.pacing import paced
+from gateway.runtime.stack import declared_metrics
+from gateway.telemetry.counters import Counter
+from gateway.telemetry.metrics import BOUNDS, FALLBACKS, REJECTIONS
 
 FAMILIES = {
     "gateway_requests": ("counter", "Requests by route, class of status and outcome."),
     "gateway_request_duration_seconds": ("histogram", "From a request's headers to the end of its answer."),
-    "gateway_fallbacks": ("counter", "Parts of answers that did not come live from their upstream."),
-    "gateway_cache_requests": ("counter", "Requests to a route's cache, by result."),
-    "gateway_rate_limited": ("counter", "Requests that a rate limit refused, by limit."),
-    "gateway_compressed_responses": ("counter", "Responses by coding, and those skipped for lack of an encoder."),
-    "gateway_etag_responses": ("counter", "Responses with an ETag, by whether the body was sent."),
-    "gateway_shed_requests": ("counter", "Requests refused because the gateway had no time for them."),
-    "gateway_step_cache_requests": ("counter", "Calls to a step's cache, by result."),
-    "gateway_idempotency_requests": ("counter", "Writes on routes with `idempotency` or `undo`, by result."),
-    "gateway_undos": ("counter", "Writes that the gateway tried to undo, by outcome."),
-    "gateway_doubts": ("counter", "Requests that were left in doubt, by cause."),
-    "gateway_unresolved_doubts": ("gauge", "Requests in doubt in the store. Processes that share it report the same."),
-    "gateway_upstream_token_fetches": ("counter", "Requests to an upstream's OAuth2 token server, by outcome."),
     "gateway_upstream_attempts": ("counter", "Attempts that were made, by outcome."),
     "gateway_upstream_attempt_duration_seconds": ("histogram", "The time that attempts took."),
-    "gateway_upstream_rejections": ("counter", "Attempts that a policy did not let run."),
-    "gateway_upstream_retries": ("counter", "Attempts that followed a failure."),
-    "gateway_upstream_hedges": ("counter", "Attempts started beside a slow one."),
     "gateway_upstream_endpoints": ("gauge", "Endpoints by state."),
-    "gateway_split_diverted": ("counter", "Calls that another side took because this one's breaker was open."),
-    "gateway_mirror_calls": ("counter", "Copies of an upstream's calls, by how the mirror's response compared."),
     "gateway_upstream_fault": ("gauge", "1 while a fault is injected."),
     "gateway_breaker_state": ("gauge", "1 for the state that the breaker is in."),
     "gateway_breaker_forced": ("gauge", "1 while an operator holds the breaker open or closed."),
@@ -40,9 +24,6 @@ FAMILIES = {
     "gateway_bulkhead_in_flight": ("gauge", "Permits taken."),
     "gateway_bulkhead_queued": ("gauge", "Calls waiting for a permit."),
     "gateway_event_loop_lag_seconds": ("gauge", "The longest delay of a timer in the last 10 seconds."),
-    "gateway_buffered_bytes": ("gauge", "Bodies held for requests in flight, which `limits.buffers` bounds."),
-    "gateway_queued_requests": ("gauge", "Requests waiting for their turn to start."),
-    "gateway_shedding": ("gauge", "1 while the process is overloaded and sheds requests."),
     "gateway_tasks": ("gauge", "Tasks on the event loop."),
     "gateway_redis_up": ("gauge", "1 while Redis answers."),
     "process_cpu_seconds": ("counter", "Processor time."),
@@ -51,23 +32,23 @@ FAMILIES = {
     "process_max_fds": ("gauge", "The limit on open files and sockets."),
     "process_start_time_seconds": ("gauge", "When the process started."),
 }
-_REJECTIONS = ("circuit_open", "bulkhead_full", "no_endpoint")
-_OUTCOMES = (
+_USUAL_REJECTIONS = [(reason,) for reason in ("circuit_open", "bulkhead_full", "no_endpoint", "rejected")]
+_OUTCOMES = [
     "success",
     "client_error",
     "cancelled",
-    *(r for r in FAILURE_REASONS if r not in (*_REJECTIONS, "deadline", "rejected")),
-)
+    "timeout",
+    "connect_failed",
+    "connection_lost",
+    "bad_status",
+    "bad_body",
+]
 _EXPORTED_BUCKETS = [
     (index, str(float(bound)))
     for index, bound in enumerate(BOUNDS)
     if f"{bound:.2e}"[:4] in ("1.00", "2.50", "5.00") and bound >= 0.001
 ] + [(len(BOUNDS), "+Inf")]
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
-
-
-def _series_name(family: str) -> str:
-    return f"{family}_total" if FAMILIES[family][0] == "counter" else family
 
 
 @lru_cache(maxsize=256)
@@ -79,22 +60,28 @@ class _Exposition:
     """Writes the text format itself. prometheus_client takes seconds for the series of a few thousand routes."""
 
     def __init__(self) -> None:
-        self._lines: dict[str, list[str]] = {name: [] for name in FAMILIES}
+        declared = [FALLBACKS, REJECTIONS, *declared_metrics()]
+        self._counters = [each for each in declared if isinstance(each, Counter)]
+        self.families = FAMILIES | {each.name: (type(each).__name__.lower(), each.help) for each in declared}
+        self._lines: dict[str, list[str]] = {name: [] for name in self.families}
         self.process: dict[str, str] = {}
 
     def text(self) -> bytes:
         parts = []
         for family, lines in self._lines.items():
             if lines:
-                name, (kind, description) = _series_name(family), FAMILIES[family]
+                name, (kind, description) = self._series_name(family), self.families[family]
                 parts += [f"# HELP {name} {description}\n# TYPE {name} {kind}\n", *lines]
         return "".join(parts).encode()
+
+    def _series_name(self, family: str) -> str:
+        return f"{family}_total" if self.families[family][0] == "counter" else family
 
     def _labels(self, labels: dict[str, str]) -> str:
         return ",".join([_label(*pair) for pair in sorted((labels | self.process).items())])
 
     def add(self, family: str, value: float, **labels: str) -> None:
-        self._lines[family].append(f"{_series_name(family)}{{{self._labels(labels)}}} {float(value)}\n")
+        self._lines[family].append(f"{self._series_name(family)}{{{self._labels(labels)}}} {float(value)}\n")
 
     def histogram(self, name: str, counts: Counts, **labels: str) -> None:
         cumulative, shared = list(accumulate(map(counts.get, BUCKET_NAMES, repeat(0)))), self._labels(labels)
@@ -105,39 +92,25 @@ class _Exposition:
 
     def route(self, route: str, counts: Counts) -> None:
         self.histogram("gateway_request_duration_seconds", counts, route=route)
-        for kind, family, labels in (
-            ("outcome", "gateway_requests", ("status", "outcome")),
-            ("degraded", "gateway_fallbacks", ("part", "reason", "source")),
-            ("cache", "gateway_cache_requests", ("result",)),
-            ("step_cache", "gateway_step_cache_requests", ("step", "result")),
-            ("rate_limited", "gateway_rate_limited", ("limit",)),
-            ("compress", "gateway_compressed_responses", ("result",)),
-            ("etag", "gateway_etag_responses", ("result",)),
-            ("shed", "gateway_shed_requests", ("priority",)),
-            ("idempotency", "gateway_idempotency_requests", ("result",)),
-            ("undo", "gateway_undos", ("step", "outcome")),
-            ("doubt", "gateway_doubts", ("cause",)),
-        ):
-            for words, count in with_prefix(counts, kind).items():
-                self.add(family, count, route=route, **dict(zip(labels, words.split(), strict=True)))
+        for words, count in with_prefix(counts, "outcome").items():
+            status, outcome = words.split()
+            self.add("gateway_requests", count, route=route, status=status, outcome=outcome)
+        self._counted(route, counts, is_route=True)
+
+    def _counted(self, subject: str, counts: Counts, is_route: bool) -> None:
+        """A counter with no other label is shown from zero, and so are the usual rejections."""
+        for counter in self._counters:
+            if (counter.labels[0] == "route") == is_route:
+                known = _USUAL_REJECTIONS if counter is REJECTIONS else [()] * (len(counter.labels) == 1)
+                for values, count in (dict.fromkeys(known, 0) | counter.read(counts)).items():
+                    self.add(counter.name, count, **dict(zip(counter.labels, (subject, *values), strict=True)))
 
     def upstream(self, name: str, report: UpstreamReport) -> None:
         counts = report.figures.totals
         self.histogram("gateway_upstream_attempt_duration_seconds", counts, upstream=name)
         for outcome in _OUTCOMES:
             self.add("gateway_upstream_attempts", counts.get(f"outcome {outcome}", 0), upstream=name, outcome=outcome)
-        for reason in _REJECTIONS:
-            self.add("gateway_upstream_rejections", counts.get(f"outcome {reason}", 0), upstream=name, reason=reason)
-        self.add("gateway_upstream_rejections", counts.get("rejected", 0), upstream=name, reason="rejected")
-        self.add("gateway_upstream_retries", counts.get("retry", 0), upstream=name)
-        self.add("gateway_upstream_hedges", counts.get("hedge", 0), upstream=name)
-        for outcome, count in with_prefix(counts, "token").items():
-            self.add("gateway_upstream_token_fetches", count, upstream=name, outcome=outcome)
-        if diverted := counts.get("diverted"):
-            self.add("gateway_split_diverted", diverted, upstream=name)
-        for words, count in with_prefix(counts, "mirror").items():
-            source, result = words.split()
-            self.add("gateway_mirror_calls", count, upstream=source, mirror=name, result=result)
+        self._counted(name, counts, is_route=False)
         self.add("gateway_upstream_fault", report.fault is not None, upstream=name)
         for state in ("healthy", "ejected", "unhealthy"):
             count = sum(endpoint["state"] == state for endpoint in report.endpoints)
@@ -160,6 +133,6 @@ async def exposition(reports: Sequence[Report], *, label_replicas: bool) -> byte
         async for name, upstream in paced(report.upstreams.items()):
             page.upstream(name, upstream)
         for name, value in report.gauges.items():
-            if name.removesuffix("_total") in FAMILIES:
+            if name.removesuffix("_total") in page.families:
                 page.add(name.removesuffix("_total"), value)
     return page.text()

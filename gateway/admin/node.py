@@ -19,12 +19,12 @@ from gateway.admin.hour import LastHour
 from gateway.admin.incidents import Incidents
 from gateway.admin.report import Report, Reporter, WorkerId
 from gateway.admin.requests import SharedRequests
-from gateway.cluster.store import Backend, ClusterStore, FolderBackend, MemoryBackend, Record, RedisBackend
-from gateway.layers.endpoint.fault import FaultConfig
+from gateway.features.fault.config import FaultConfig
+from gateway.model.live import Upstream
 from gateway.resilience.breaker import Mode
-from gateway.wiring.background import keep_running
-from gateway.wiring.gateway import Gateway
-from gateway.wiring.upstream import Upstream
+from gateway.resilience.tasks import keep_running
+from gateway.runtime.gateway import Gateway
+from gateway.store.replicated import Backend, ClusterStore, FolderBackend, MemoryBackend, Record, RedisBackend
 
 log = logging.getLogger("gateway.admin")
 

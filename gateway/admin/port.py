@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager
 from gateway.admin.access import MAX_BODY
 from gateway.admin.api import create_api
 from gateway.admin.node import ClusterNode
+from gateway.resilience.tasks import background
 from gateway.server.limits import Limits
 from gateway.server.listener import Listener
-from gateway.wiring.background import background
 
 _LIMITS = Limits(
     url=2048,

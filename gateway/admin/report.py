@@ -15,16 +15,14 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 from prometheus_client import ProcessCollector
 
-from gateway.cluster.store import Record
-from gateway.layers.edge.buffers import buffers_of
-from gateway.layers.edge.overload import admission_of
+from gateway.model.live import Upstream
 from gateway.resilience.breaker import BreakerSnapshot
 from gateway.resilience.bulkhead import BulkheadSnapshot
+from gateway.runtime.gateway import Gateway
+from gateway.store.replicated import Record
 from gateway.telemetry.access import skip_access
 from gateway.telemetry.metrics import BOUNDS, Meter
 from gateway.upstream.endpoint import EndpointSnapshot
-from gateway.wiring.gateway import Gateway
-from gateway.wiring.upstream import Upstream
 
 HISTORY = 60
 WINDOW = 10
@@ -230,11 +228,7 @@ class Reporter:
         gauges = {sample.name: sample.value for family in self._process.collect() for sample in family.samples}
         recent = [lag for at, lag in self.lags if at > time.monotonic() - WINDOW]
         gauges |= {"gateway_event_loop_lag_seconds": max(recent, default=0), "gateway_tasks": len(asyncio.all_tasks())}
-        gauges["gateway_buffered_bytes"] = buffers_of(self._gateway.compiled.build).used
-        admission = admission_of(self._gateway.compiled.build)
-        gauges |= {"gateway_queued_requests": admission.queued, "gateway_shedding": int(admission.is_shedding)}
-        for journal in self._gateway.compiled.build.journals:
-            gauges["gateway_unresolved_doubts"] = journal.in_doubt_count
+        gauges |= {gauge.name: float(read()) for gauge, read in self._gateway.compiled.build.gauges.items()}
         if self._gateway.redis is not None:
             gauges["gateway_redis_up"] = int(not self._gateway.redis.is_down)
         return gauges

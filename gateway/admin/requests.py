@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from gateway.cluster.store import Backend, ClusterStore, Record
+from gateway.http.pacing import paced
+from gateway.store.replicated import Backend, ClusterStore, Record
 from gateway.telemetry.requests import Json, RecentRequests, RecordedRequest
-from gateway.wiring.pacing import paced
 
 INTERVAL = 1
 KEEP_FOR = 24 * 3600

@@ -16,9 +16,10 @@ from pydantic import ConfigDict
 from gateway.admin import bodies, views
 from gateway.admin.node import ClusterNode, Receipt
 from gateway.admin.parameters import INVALID, NO_UPSTREAM, Node, Responses, UpstreamName
-from gateway.layers.endpoint.fault import FaultConfig
+from gateway.core.types import Duration, Section, default
+from gateway.features.fault.config import FaultConfig
+from gateway.features.writes.journal import Journal
 from gateway.resilience.breaker import Mode
-from gateway.schema.types import Duration, Section, default
 
 router = APIRouter()
 
@@ -131,7 +132,9 @@ async def doubts(node: Node, response: Response) -> list[Doubt]:
     """The requests whose writes are in doubt: the oldest 1,000, oldest first."""
     response.headers["cache-control"] = "no-store"
     with _using_the_store():
-        records = [record for journal in node.gateway.compiled.build.journals for record in await journal.in_doubt()]
+        records = [
+            record for journal in node.gateway.compiled.build.running(Journal) for record in await journal.in_doubt()
+        ]
     return [
         Doubt(each.id, each.request_id, each.route, datetime.fromtimestamp(each.started, UTC), each.cause, each.writes)
         for each in records
@@ -142,7 +145,7 @@ async def doubts(node: Node, response: Response) -> list[Doubt]:
 async def resolve_doubt(id: str, request: Request, node: Node) -> None:
     """Say that you have put this request's writes right. Unless it has a response to replay, its key may run again."""
     with _using_the_store():
-        for journal in node.gateway.compiled.build.journals:
+        for journal in node.gateway.compiled.build.running(Journal):
             record = next((each for each in await journal.in_doubt() if each.id == id), None)
             if record is not None and await journal.resolve(id):
                 log.warning(

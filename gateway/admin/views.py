@@ -10,12 +10,17 @@ from msgspec.structs import asdict
 from gateway.admin.hour import STEP
 from gateway.admin.node import AdminCommand
 from gateway.admin.report import HISTORY, WINDOW, Counts, MetricSeries, Report, UpstreamReport
-from gateway.config import Config
-from gateway.config.route import RouteConfig
-from gateway.config.upstream import UpstreamConfig
-from gateway.http.errors import FAILURE_REASONS
-from gateway.telemetry.metrics import BOUNDS, UNMATCHED
-from gateway.wiring.pacing import paced
+from gateway.features.cache.layer import CACHE_REQUESTS
+from gateway.features.limits.overload_layer import SHED
+from gateway.features.releases.mirror_layer import MIRRORED
+from gateway.features.releases.split_layer import DIVERTED
+from gateway.features.retry.layer import HEDGES, RETRIES
+from gateway.http.pacing import paced
+from gateway.model.root import Config
+from gateway.model.route import RouteConfig
+from gateway.model.upstream import UpstreamConfig
+from gateway.runtime.stack import FAILURE_NAMES
+from gateway.telemetry.metrics import BOUNDS, FALLBACKS, UNMATCHED
 
 Json = dict[str, Any]
 
@@ -86,7 +91,7 @@ def upstream_view(name: str, reports: Sequence[Report], commands: Mapping[str, A
     parts = [report.upstreams[name] for report in reports if name in report.upstreams]
     counts = recent_counts(part.figures for part in parts)
     traffic = _traffic(counts, WINDOW)
-    failed = sum(traffic["outcomes"].get(reason, 0) for reason in FAILURE_REASONS)
+    failed = sum(traffic["outcomes"].get(reason, 0) for reason in FAILURE_NAMES)
     bulkheads = [part.bulkhead for part in parts if part.bulkhead]
     fault = next((part.fault for part in parts if part.fault), None)
     remaining = command.until - time.time() if (command := commands.get(f"fault {name}")) and command.fault else 0
@@ -98,12 +103,12 @@ def upstream_view(name: str, reports: Sequence[Report], commands: Mapping[str, A
         "fault": fault and fault | {"expires_in": round(remaining, 1) if remaining > 0 else None},
         **traffic,
         "failed_share": _share(failed, traffic["rate"] * WINDOW),
-        "retries": counts["retry"],
-        "hedges": counts["hedge"],
+        "retries": counts[RETRIES.key()],
+        "hedges": counts[HEDGES.key()],
         "degraded_answers": counts["covered"],
         "failed_answers": counts["uncovered"],
         "throttled": counts["throttled"],
-        "diverted": counts["diverted"],
+        "diverted": counts[DIVERTED.key()],
         "silent_for": max((part.silent_for for part in parts), default=0),
     }
 
@@ -159,7 +164,7 @@ async def route_views(config: Config, reports: Sequence[Report]) -> list[Json]:
 def _route(route: RouteConfig, counts: Counter[str]) -> Json:
     traffic = _traffic(counts, WINDOW)
     outcomes, total = traffic["outcomes"].items(), traffic["rate"] * WINDOW
-    marks = [(name.split(), count) for name, count in with_prefix(counts, "degraded").items()]
+    marks = FALLBACKS.read(counts).items()
     steps = [
         {
             "name": name,
@@ -181,10 +186,10 @@ def _route(route: RouteConfig, counts: Counter[str]) -> Json:
         **traffic,
         "degraded_share": _share(sum(count for name, count in outcomes if name.endswith(" degraded")), total),
         "failed_share": _share(sum(count for name, count in outcomes if name.startswith("5xx")), total),
-        "shed_share": min(1, _share(sum(with_prefix(counts, "shed").values()), total)),
+        "shed_share": min(1, _share(sum(SHED.read(counts).values()), total)),
         "throttled_share": min(1, _share(counts["throttled"], total)),
         "left_share": _share(counts["outcome 4xx client_left"], total),
-        "cache": with_prefix(counts, "cache") if route.cache else None,
+        "cache": {result: count for (result,), count in CACHE_REQUESTS.read(counts).items()} if route.cache else None,
     }
 
 
@@ -205,14 +210,18 @@ def _splits(config: Config) -> Json:
     }
 
 
+def _copies_of(name: str, counts: Mapping[str, int]) -> Counts:
+    return {result: count for (source, result), count in MIRRORED.read(counts).items() if source == name}
+
+
 def _mirrors(config: Config, reports: Sequence[Report]) -> list[Json]:
     """Each mirror's results, which are counted on the upstream that gets the copies."""
     mirrors = []
     for name, spec in config.upstreams.items():
         if mirror := spec.mirror:
             figures = [r.upstreams[mirror.upstream].figures for r in reports if mirror.upstream in r.upstreams]
-            recent = with_prefix(recent_counts(figures), f"mirror {name}")
-            totals = sum((Counter(with_prefix(each.totals, f"mirror {name}")) for each in figures), Counter[str]())
+            recent = _copies_of(name, recent_counts(figures))
+            totals = sum((Counter(_copies_of(name, each.totals)) for each in figures), Counter[str]())
             mirrors.append(
                 {"source": name, "target": mirror.upstream, "rate": mirror.rate, "recent": recent, "totals": totals}
             )

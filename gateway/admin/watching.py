@@ -13,9 +13,9 @@ from gateway.admin.metrics import exposition
 from gateway.admin.node import ClusterNode
 from gateway.admin.parameters import INVALID, NO_UPSTREAM, Node, Responses, UpstreamName
 from gateway.admin.report import Report
+from gateway.http.pacing import paced
 from gateway.server.exchange import EXCHANGE
 from gateway.telemetry.requests import Kind
-from gateway.wiring.pacing import paced
 
 router = APIRouter()
 

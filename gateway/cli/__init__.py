@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from gateway.analysis.drill.file import DrillError
 from gateway.cli.check import check
 from gateway.cli.drill import drill
 from gateway.cli.explain import explain
@@ -19,6 +18,7 @@ from gateway.config import ConfigError
 from gateway.process.runtime import gc_postponed
 from gateway.server.sockets import CannotStart
 from gateway.telemetry.logs import LogFormat
+from gateway.tools.drill.file import DrillError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

@@ -11,16 +11,17 @@ from rich.cells import cell_len, set_cell_size
 from rich.table import Table
 from rich.text import Text
 
-from gateway.analysis.drill.file import as_json
-from gateway.analysis.warnings import findings
 from gateway.cli.options import AsJson, File, show, table
 from gateway.config import ConfigError
 from gateway.config.document import Document, Problem
 from gateway.config.loading import describe, in_file_order, read, validate
-from gateway.layers.worst_case import Finding, WorstCase
-from gateway.schema.types import duration_text
+from gateway.core.types import duration_text
+from gateway.core.worst_case import Finding, WorstCase
+from gateway.model.plan import Plan
+from gateway.runtime.stack import plan_for
+from gateway.tools.drill.file import as_json
+from gateway.tools.findings import findings
 from gateway.values.variables import Variables
-from gateway.wiring.plan import Plan
 
 Json = dict[str, Any]
 
@@ -42,7 +43,7 @@ def check(
             nl=False,
         )
         raise typer.Exit(1) from None
-    plan = Plan(config)
+    plan = plan_for(config)
     worst_cases = list(map(plan.worst_case, config.routes))
     shown = (_hidden(each, config.variables) for each in findings(config, worst_cases))
     found = [(document.problem(each.keys, each.message), each) for each in shown]

@@ -13,8 +13,11 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from rich.text import Text
 
-from gateway.analysis.clock import real_time, run_virtually
-from gateway.analysis.drill.file import (
+from gateway.cli.options import AsJson, File, HeaderLines, parse_headers, show, table
+from gateway.config import Config, load_config
+from gateway.core.types import duration_text
+from gateway.tools.clock import real_time, run_virtually
+from gateway.tools.drill.file import (
     VERSION,
     Asked,
     Drill,
@@ -25,13 +28,10 @@ from gateway.analysis.drill.file import (
     read_drill,
     write_drill,
 )
-from gateway.analysis.drill.record import record
-from gateway.analysis.drill.redact import query_without_secrets
-from gateway.analysis.drill.replay import is_step_or_pair
-from gateway.analysis.drill.variables import comparable, outcomes
-from gateway.cli.options import AsJson, File, HeaderLines, parse_headers, show, table
-from gateway.config import Config, load_config
-from gateway.schema.types import duration_text
+from gateway.tools.drill.record import record
+from gateway.tools.drill.redact import query_without_secrets
+from gateway.tools.drill.replay import is_step_or_pair
+from gateway.tools.drill.variables import comparable, outcomes
 from gateway.values import as_text, decode
 from gateway.values.variables import Variables
 

@@ -6,12 +6,12 @@ import typer
 from rich.text import Text
 from rich.tree import Tree
 
-from gateway.analysis import explain as analysis
-from gateway.analysis.drill.file import as_json
 from gateway.cli.options import AsJson, File, HeaderLines, parse_headers, show
 from gateway.config import load_config
-from gateway.http.errors import REASONS, ClientError, status_of
-from gateway.layers.layer import Node
+from gateway.core.layer import Node
+from gateway.http.errors import ClientError, detail_of, status_of
+from gateway.tools import explain as analysis
+from gateway.tools.drill.file import as_json
 from gateway.values import as_text
 
 
@@ -26,7 +26,7 @@ def explain(
     try:
         node = analysis.explain(load_config(file), method.upper(), path, parse_headers(header))
     except ClientError as refusal:
-        typer.echo(f"{status_of(refusal)} {refusal.reason}: {refusal.detail or REASONS[refusal.reason][1]}", err=True)
+        typer.echo(f"{status_of(refusal)} {refusal.reason}: {detail_of(refusal)}", err=True)
         raise typer.Exit(1) from None
     if json:
         typer.echo(as_json(node), nl=False)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gateway.analysis.drill.file import as_json
 from gateway.config.json_schema import json_schema
+from gateway.tools.drill.file import as_json
 
 
 def init(

@@ -10,11 +10,11 @@ import msgspec
 import typer
 from rich.text import Text
 
-from gateway.analysis.trace import run as tracing
-from gateway.analysis.trace.report import Json, Report
 from gateway.cli.options import AsJson, File, HeaderLines, parse_headers, show
 from gateway.config import load_config
 from gateway.http.messages import TOKEN
+from gateway.tools.trace import run as tracing
+from gateway.tools.trace.report import Json, Report
 from gateway.values import decode, encode
 
 _WIDTH = 100

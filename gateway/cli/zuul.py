@@ -17,7 +17,7 @@ def import_zuul(
     ] = None,
 ) -> None:
     """Print a Zuul configuration as the gateway's. What cannot be carried over is listed on standard error."""
-    from gateway.zuul import CannotImport, import_files  # here, so that the other commands start without it
+    from gateway.tools.zuul import CannotImport, import_files  # here, so that the other commands start without it
 
     active = [name.strip() for names in profile or () for name in names.split(",") if name.strip()]
     try:

@@ -8,8 +8,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from gateway.config.document import NBSP_HINT, Keys
-from gateway.config.root import Config
-from gateway.schema.types import suggestion
+from gateway.core.types import suggestion
+from gateway.model.root import Config
 
 _CALLED_ELSEWHERE = {
     "routes": "endpoints locations",

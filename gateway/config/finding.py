@@ -4,7 +4,7 @@ import glob
 import re
 from pathlib import Path
 
-from gateway.schema.types import suggestion
+from gateway.core.types import suggestion
 from gateway.sources import Glob, depend_on
 
 _OTHER_SUFFIX = {".yaml": ".yml", ".yml": ".yaml"}

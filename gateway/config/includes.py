@@ -9,9 +9,9 @@ from gateway.config.errors import unknown_key
 from gateway.config.finding import find, near_misses
 from gateway.config.json_schema import NEVER_DEFAULT
 from gateway.config.paths import rebase
-from gateway.config.root import Config
-from gateway.config.route import RouteConfig
-from gateway.config.upstream import UpstreamConfig
+from gateway.model.root import Config
+from gateway.model.route import RouteConfig
+from gateway.model.upstream import UpstreamConfig
 from gateway.sources import depend_on
 
 ENCODING = "utf-8-sig"

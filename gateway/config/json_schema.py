@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from gateway.config.root import Config
+from gateway.model.root import Config
 
 Json = dict[str, Any]
 

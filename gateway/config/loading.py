@@ -15,13 +15,13 @@ from gateway.config.document import NBSP_HINT, Document, Problem, Unreadable, pa
 from gateway.config.errors import explain_error
 from gateway.config.includes import read_text
 from gateway.config.merging import merge
-from gateway.config.mirrors import mirror_problems
 from gateway.config.mistakes import mistakes
 from gateway.config.overlaps import overlap_problems
 from gateway.config.references import route_problems
-from gateway.config.root import Config
-from gateway.config.route import RouteConfig
 from gateway.config.variables import variables_of
+from gateway.model.root import Config
+from gateway.model.route import RouteConfig
+from gateway.runtime.stack import plan_for
 from gateway.sources import depend_on
 
 _OVERRIDES = {
@@ -151,14 +151,18 @@ def validate(document: Document, file: object, folder: Path) -> Config:
     # Skip validation errors for values already reported, such as one with an unset variable.
     reported = {(problem.file, problem.keys[:end]) for problem in problems for end in (len(problem.keys), -1)}
     problems += [problem for problem in found if problem.message and (problem.file, problem.keys) not in reported]
-    for index, route in enumerate(config.routes) if config else _valid_routes(data.get("routes"), context):
-        problems += [document.problem(("routes", index, *keys), message) for keys, message in route_problems(route)]
+    routes = dict(enumerate(config.routes) if config else _valid_routes(data.get("routes"), context))
+    plan = plan_for(config or Config.model_construct(version=1, routes=tuple(routes.values())))
+    for index, route in routes.items():
+        problems += [document.problem(("routes", index, *keys), text) for keys, text in route_problems(plan, route)]
     if config is not None:
         config._variables = variables_of(document, config)
-        problems += mistakes(config, document)
+        problems += mistakes(plan, document)
         problems += _routes_in_two_files(config, document)
-        problems += [document.problem(*each) for each in overlap_problems(config)]
-        problems += [document.problem(*each) for each in mirror_problems(config)]
+        for name in config.upstreams:
+            own = (each for layer in plan.declaring("problems", name) for each in layer.problems())
+            problems += [document.problem(("upstreams", name, *keys), text) for keys, text in own]
+        problems += [document.problem(*each) for each in overlap_problems(plan)]
     if problems or config is None:
         raise ConfigError(file, problems)
     return config

@@ -9,9 +9,9 @@ from pydantic import TypeAdapter, ValidationError
 from gateway.config.document import Document, Keys, Origin, texts_in
 from gateway.config.errors import unknown_key
 from gateway.config.includes import Includes, Part
-from gateway.config.route import COMPOSE_KEYS
-from gateway.config.step import StepConfig
-from gateway.schema.types import Many, Method, suggestion
+from gateway.core.types import Many, Method, suggestion
+from gateway.model.route import COMPOSE_KEYS
+from gateway.model.step import StepConfig
 
 _METHODS: TypeAdapter[tuple[str, ...]] = TypeAdapter(Many[Method])
 _STEP_KEYS = [field.alias or name for name, field in StepConfig.model_fields.items() if name != "use"]

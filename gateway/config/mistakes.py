@@ -8,11 +8,12 @@ from typing import TypeAlias
 from pydantic import BaseModel
 
 from gateway.config.document import Document, Keys, Origin, Problem, texts_in
-from gateway.config.root import Config
-from gateway.config.route import RouteConfig
-from gateway.config.upstream import UpstreamConfig
+from gateway.core.types import BARE_VARIABLE, duration_text, nearest
 from gateway.http.messages import SAFE
-from gateway.schema.types import BARE_VARIABLE, duration_text, nearest
+from gateway.model.plan import Plan
+from gateway.model.root import Config
+from gateway.model.route import RouteConfig
+from gateway.model.upstream import UpstreamConfig
 
 Mistakes: TypeAlias = Iterator[tuple[Keys, str]]
 
@@ -25,8 +26,9 @@ _SENT_AS_TEXT = frozenset({"headers", "set", "rewrite", "path", "query", "form",
 _NOT_SENT_AS_TEXT = frozenset({"body", "response", "request", "schema", "with", "pick"})
 
 
-def mistakes(config: Config, document: Document) -> Iterator[Problem]:
-    misread = [*_misread(config), *_literal_variables(document)]
+def mistakes(plan: Plan, document: Document) -> Iterator[Problem]:
+    config = plan.config
+    misread = [*_misread(plan, config), *_literal_variables(document)]
     return (document.problem(*each) for each in [*misread, *_ignored_everywhere(config, document)])
 
 
@@ -134,36 +136,36 @@ def _unused_tls(upstream: UpstreamConfig, urls_vary: bool) -> Mistakes:
         yield ("tls",), "the URLs are http, so calls would not be encrypted; write https:// in `urls`, or remove `tls`"
 
 
-def _misread(config: Config) -> Mistakes:
+def _misread(plan: Plan, config: Config) -> Mistakes:
     if config.cors:
         yield from _unknown_methods(("cors", "methods"), config.cors.methods or ())
     for name, upstream in config.upstreams.items():
         for key, section in (("retry", upstream.retry), ("mirror", upstream.mirror)):
             yield from _unknown_methods(("upstreams", name, key, "methods"), section.methods if section else ())
     for index, route in enumerate(config.routes):
-        yield from ((("routes", index, *keys), message) for keys, message in _misread_in(route))
+        yield from ((("routes", index, *keys), message) for keys, message in _misread_in(plan, route))
 
 
-def _misread_in(route: RouteConfig) -> Mistakes:
+def _misread_in(plan: Plan, route: RouteConfig) -> Mistakes:
     yield from _unknown_methods(("methods",), route.methods or ())
     for name, step in (route.compose or {}).items():
         yield from _unknown_methods(("compose", name, "method"), [step.method])
         yield from _unknown_methods(("compose", name, "undo", "method"), [step.undo.method] if step.undo else ())
-    yield from _unpicked_fields(route)
+    yield from _unpicked_fields(plan, route)
     for keys, answer in ((("respond",), route.respond), (("fallback",), route.fallback), ((), route)):
         is_redirect = answer and answer.status in (301, 302, 303, 307, 308)
         if answer and is_redirect and "location" not in map(str.lower, answer.headers):
             yield (*keys, "status"), "this redirect leads nowhere; set Location in `headers`"
 
 
-def _unpicked_fields(route: RouteConfig) -> Mistakes:
+def _unpicked_fields(plan: Plan, route: RouteConfig) -> Mistakes:
     """Such a field is null whatever the upstream says. `check` follows the reads that are less plain."""
     picking = {
         name: step
         for name, step in (route.compose or {}).items()
         if step.pick and step.each is None and isinstance(step.fallback, dict | None)
     }
-    for keys, reads in route.reads.items() if picking else ():
+    for keys, reads in plan.facts(route).templates.items() if picking else ():
         for _, name, field, *_ in sorted(read for read in reads if read[:1] == ("steps",) and len(read) > 2):
             step = picking.get(name)
             if step is None or field in (step.pick or ()) or field in (step.fallback or ()):

@@ -4,21 +4,24 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from gateway.config.document import Keys
-from gateway.config.route import RouteConfig
-from gateway.config.step import SENT_KEYS, StepConfig
+from gateway.core.types import suggestion
+from gateway.features.python.config import PythonConfig
 from gateway.http.messages import SAFE
 from gateway.http.routing import pattern
-from gateway.layers.step.python import PythonConfig
-from gateway.schema.types import suggestion
+from gateway.model.plan import Plan
+from gateway.model.route import RouteConfig
+from gateway.model.step import SENT_KEYS, StepConfig
 from gateway.templates.expression import Read
 
 
-def route_problems(route: RouteConfig) -> Iterator[tuple[Keys, str]]:
-    for keys, reads in route.reads.items():
+def route_problems(plan: Plan, route: RouteConfig) -> Iterator[tuple[Keys, str]]:
+    for keys, reads in plan.facts(route).templates.items():
         for read in sorted(reads):
             if problem := _read_problem(route, keys, read):
                 yield keys, problem
-    yield from _api_key_problems(route)
+    for layer in plan.declaring("problems", route):
+        place = ("compose", layer.place.name) if layer.place.route else ()
+        yield from (((*place, *keys), message) for keys, message in layer.problems())
     yield from _write_problems(route)
     steps = route.compose or {}
     for name, step in steps.items():
@@ -31,17 +34,6 @@ def route_problems(route: RouteConfig) -> Iterator[tuple[Keys, str]]:
     except CycleError as error:
         cycle = error.args[1][::-1]
         yield ("compose", cycle[0]), f"steps wait for each other: {' -> '.join(cycle)}"
-
-
-def _api_key_problems(route: RouteConfig) -> Iterator[tuple[Keys, str]]:
-    if not (route.auth and (keys := route.auth.api_keys)):
-        return
-    used: list[tuple[Keys, str]] = [(("forward_headers",), name) for name in route.forward_headers]
-    used += [(("rate_limit",), each.key[7:]) for each in route.rate_limits if each.key.startswith("header:")]
-    used += [(at, read[1]) for at, reads in route.reads.items() for read in reads if read[:-1] == ("headers",)]
-    for at, name in used:
-        if name.lower().encode() in keys.fields:
-            yield at, f"`auth` removes {keys.header} from the request; use the key's claims, such as `sub`"
 
 
 def _write_problems(route: RouteConfig) -> Iterator[tuple[Keys, str]]:

@@ -12,7 +12,7 @@ from typing import Any, cast
 from pydantic import BaseModel, SecretStr
 
 from gateway.config.document import Document, Keys, Substituted, texts_in
-from gateway.config.root import Config
+from gateway.model.root import Config
 from gateway.values.variables import Use, Variables
 
 _NAMES = frozenset(

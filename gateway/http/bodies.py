@@ -2,10 +2,14 @@
 
 import zlib
 
+from gateway.http.context import Slot
 from gateway.http.errors import BadBody, ClientError
 from gateway.http.messages import Headers, Request, Response, header, tokens
+from gateway.http.reasons import TOO_LARGE
 from gateway.http.streams import Stream, buffer
 
+BODY_LIMIT = Slot[int | None]()
+"""The most bytes that the route accepts in a request's body."""
 MAX_MEMBERS = 16
 
 
@@ -19,7 +23,7 @@ class TooLarge(ValueError):
 
 def check_body_size(size: int, limit: int | None) -> None:
     if limit is not None and size > limit:
-        raise ClientError("too_large", f"The body is larger than {limit} bytes.")
+        raise ClientError(TOO_LARGE, f"The body is larger than {limit} bytes.")
 
 
 async def read_body(message: Request | Response, limit: int) -> bytes:
@@ -33,7 +37,7 @@ async def read_body(message: Request | Response, limit: int) -> bytes:
     if isinstance(body, bytes) and len(body) <= limit:
         return body
     if isinstance(message, Request):
-        raise ClientError("too_large", f"The body is larger than {limit} bytes.")
+        raise ClientError(TOO_LARGE, f"The body is larger than {limit} bytes.")
     message.close()
     raise BadBody(f"The upstream's response is larger than {limit} bytes.")
 

@@ -5,8 +5,8 @@ import gc
 from collections import Counter
 from collections.abc import Callable
 
+from gateway.http.context import Memory
 from gateway.http.errors import Overloaded
-from gateway.http.messages import Context
 from gateway.http.streams import BUFFER_LIMIT
 
 
@@ -22,13 +22,13 @@ class Buffers:
             raise Overloaded("The gateway is holding too many large bodies.")
         self.used += size
 
-    def release(self, context: Context, is_freed: bool) -> None:
+    def release(self, memory: Memory, is_freed: bool) -> None:
         """Release all that a request has reserved.
 
         An error's traceback keeps a failed request's bodies in a reference cycle, so they are not freed at once. The
         garbage collector counts objects and not bytes, so it is run here before such bodies add up.
         """
-        size, context.buffers = context.reserved, None  # what a stray task holds from now on is not counted
+        size, memory.take = memory.reserved, None  # what a stray task holds from now on is not counted
         self.used -= size
         if not is_freed and size > BUFFER_LIMIT:
             self._garbage += size

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 from gateway.http.errors import ClientError
 from gateway.http.messages import Request, spellings
 from gateway.http.paths import field_name, fold
+from gateway.http.reasons import BAD_REQUEST
 
 
 class Conditions:
@@ -20,7 +21,8 @@ class Conditions:
 
     def hold_for(self, request: Request) -> bool:
         """Also notes the headers for Vary, since the response depends on them whichever route gives it."""
-        request.context.vary += self._names
+        for field in self._names:
+            request.context.add_header(b"vary", field)
         for name, twins, wanted in self._headers:
             if not _has(name, [value for field, value in request.headers if field in twins], wanted):
                 return False
@@ -50,5 +52,5 @@ def _may_have(values: list[bytes], wanted: bytes) -> bool:
 
 def _has(name: str, values: list[bytes] | list[str], wanted: object) -> bool:
     if wanted in values and len(set(values)) > 1:  # an upstream may read another value than the one routed by
-        raise ClientError("bad_request", f"{name} is given more than once.")
+        raise ClientError(BAD_REQUEST, f"{name} is given more than once.")
     return wanted in values

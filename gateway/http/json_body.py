@@ -2,9 +2,10 @@
 
 import re
 
-from gateway.http.bodies import TooLarge, UnknownCoding, decompress, read_body
+from gateway.http.bodies import BODY_LIMIT, TooLarge, UnknownCoding, decompress, read_body
 from gateway.http.errors import ClientError
 from gateway.http.messages import TOKEN, Request, header
+from gateway.http.reasons import BAD_REQUEST, TOO_LARGE, UNSUPPORTED_MEDIA_TYPE
 
 MAX_INFLATION = 20
 """The bytes that a compressed body may hold for each byte that was sent."""
@@ -35,32 +36,32 @@ async def read_json_text(request: Request, limit: int, *, is_guarded: bool = Fal
         _check_type(content_type.lower(), is_guarded)
     if header(request.headers, b"content-encoding") is None:
         return body
-    return _inflated(request, body, min(limit, request.context.body_limit or limit))
+    return _inflated(request, body, min(limit, BODY_LIMIT.get(request.context) or limit))
 
 
 def unreadable(error: Exception) -> ClientError:
-    return ClientError("bad_request", f"The body cannot be read as JSON: {error}.")
+    return ClientError(BAD_REQUEST, f"The body cannot be read as JSON: {error}.")
 
 
 def _check_type(content_type: bytes, is_guarded: bool) -> None:
     if is_guarded and (not _JSON_TYPE.fullmatch(content_type) or _FORM.search(content_type)):
-        raise ClientError("unsupported_media_type")
+        raise ClientError(UNSUPPORTED_MEDIA_TYPE)
     if _OTHER_CHARSET.search(content_type):  # RFC 8259, section 8.1
-        raise ClientError("unsupported_media_type", "JSON must be sent as UTF-8.")
+        raise ClientError(UNSUPPORTED_MEDIA_TYPE, "JSON must be sent as UTF-8.")
 
 
 def _inflated(request: Request, body: bytes, limit: int) -> bytes:
     sent = max(len(body), SMALL_BODY)
-    too_dense = ClientError("too_large", "The body holds too much for its compressed size. Send it uncompressed.")
+    too_dense = ClientError(TOO_LARGE, "The body holds too much for its compressed size. Send it uncompressed.")
     try:
         text = decompress(body, request.headers, min(limit, MAX_INFLATION * sent))
     except UnknownCoding:
         detail = "The body's Content-Encoding must be gzip or deflate."
-        raise ClientError("unsupported_media_type", detail, headers=[(b"accept-encoding", b"gzip, deflate")]) from None
+        raise ClientError(UNSUPPORTED_MEDIA_TYPE, detail, headers=[(b"accept-encoding", b"gzip, deflate")]) from None
     except TooLarge:
         if limit > MAX_INFLATION * sent:
             raise too_dense from None
-        raise ClientError("too_large", f"The body is larger than {limit} bytes once it is decompressed.") from None
+        raise ClientError(TOO_LARGE, f"The body is larger than {limit} bytes once it is decompressed.") from None
     except ValueError as error:
         raise unreadable(error) from None
     if text is not body:

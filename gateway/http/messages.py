@@ -1,45 +1,56 @@
 """What handlers pass to each other. Headers are byte pairs with lower-case names, and URLs stay as they were sent."""
 
-import asyncio
 import re
-from binascii import hexlify
-from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from hashlib import blake2b
 from itertools import product
-from random import getrandbits
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gateway.http.context import Context, Origin
 from gateway.http.streams import Stream
-from gateway.http.timing import AttemptTime, StepTime
 from gateway.resilience.policy import Closeable
 
-if TYPE_CHECKING:
-    from gateway.http.buffers import Buffers
-    from gateway.http.reuse import Reuse
-    from gateway.writes.log import WriteLog
-
 Headers: TypeAlias = list[tuple[bytes, bytes]]
+
 Handler: TypeAlias = Callable[["Request"], Awaitable["Response"]]
 
+
 SAFE = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "QUERY"})  # RFC 9110, section 9.2.1
+
 IDEMPOTENT = SAFE | {"PUT", "DELETE"}  # section 9.2.2
+
 TRANSIENT = frozenset({408, 429})
 """The 4xx statuses that say "not now", and nothing about the resource."""
+
 HOP_BY_HOP = frozenset(  # RFC 9110, section 7.6.1, and those that only a proxy of the client's may read
     b"connection keep-alive proxy-connection te trailer transfer-encoding upgrade "
     b"proxy-authenticate proxy-authorization".split()
 )
+
 FRAMING = frozenset({b"content-length", b"transfer-encoding"})
+
 RESERVED = HOP_BY_HOP | {b"host", b"content-length", b"expect"}
 """Fields that only the gateway may write."""
+
 TOKEN = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"  # RFC 9110, section 5.6.2
+
 TRACING = frozenset(
     b"x-request-id traceparent tracestate b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-b3-flags".split()
 )
 """Fields that differ on every request, and do not say who is asking."""
+
+ANONYMOUS = TRACING | frozenset(
+    b"user-agent referer cache-control pragma if-none-match if-modified-since via forwarded x-forwarded-for x-real-ip "
+    b"priority dnt upgrade-insecure-requests sec-fetch-dest sec-fetch-mode sec-fetch-site sec-fetch-user sec-gpc "
+    b"sec-ch-ua sec-ch-ua-mobile sec-ch-ua-platform x-amzn-trace-id x-cloud-trace-context cf-ray baggage sentry-trace "
+    b"x-datadog-trace-id x-datadog-parent-id x-datadog-sampling-priority x-datadog-tags newrelic uber-trace-id "
+    b"x-correlation-id x-request-start x-amz-cf-id x-azure-ref x-envoy-expected-rq-timeout-ms".split()
+)
+"""Headers that are known not to say who is asking. Any other may be a credential, so it is part of the key."""
+
 CLIENT_LEFT = 499
 """The status in logs and metrics of a request whose client left before the response began."""
 
@@ -82,104 +93,6 @@ def with_fields(headers: Headers, fields: Mapping[str, str | None]) -> Headers:
     return without(headers, replaced) + added
 
 
-def new_request_id() -> bytes:
-    return hexlify(getrandbits(128).to_bytes(16))
-
-
-class Degraded(NamedTuple):
-    """A part of the response that did not come from its upstream."""
-
-    name: str
-    reason: str
-    source: str
-
-    def __str__(self) -> str:
-        return f"{self.name};reason={self.reason};source={self.source}"
-
-
-class Origin(NamedTuple):
-    """A server as URLs name it."""
-
-    scheme: bytes
-    authority: bytes
-    prefix: bytes
-
-
-class Context(Struct):
-    """One client's request: where it came from and what became of it. Every call made for it shares this."""
-
-    request_id: bytes
-    client: str = ""
-    origin: Origin = Origin(b"http", b"", b"")
-    """The gateway as the client sees it."""
-    route: str = ""
-    params: dict[str, Any] = {}
-    tail: Sequence[bytes] = ()
-    """The segments that the route's `**` matched, as sent."""
-    body_limit: int | None = None
-    """The most bytes that the route accepts in a request's body."""
-    claims: dict[str, Any] | None = None
-    has_token: bool = False
-    """Whether the claims are a token's, and not an API key's."""
-    query: dict[str, Any] | None = None
-    """On a route with a schema for it, the query's converted values and defaults."""
-    upstream: str | None = None
-    """The upstream, and in a composition the step, that a failure is blamed on."""
-    step: str | None = None
-    reason: str | None = None
-    attempts: int = 0
-    degraded: tuple[Degraded, ...] = ()
-    covered: tuple[str | None, ...] = ()
-    """The upstreams whose failure the degraded parts stand in for."""
-    refusal: Exception | None = None
-    """Why the request was not admitted. It passes the edge layers, and is then refused instead of routed."""
-    is_admitted: bool | None = None
-    """Whether our server's queue let it start, or shed it. None if it has not been through that queue."""
-    error_headers: Headers | None = None
-    """What a layer that an error passed through adds to the response for it."""
-    trace_id: str | None = None
-    steps: list[StepTime] | None = None
-    attempt_times: list[AttemptTime] | None = None
-    """Noted only while the admin port is on."""
-    responded_at: float = 0
-    """When a response that is sent in parts began."""
-    writes: "WriteLog | None" = None
-    """On a route whose writes are recorded."""
-    failing_step: str | None = None
-    """The step that a drill makes fail."""
-    failing_upstreams: Container[str] = ()
-    """The upstreams that a drill makes fail."""
-    headers: Headers = []
-    """The client's, with any credential that a layer has since taken out of the request."""
-    draw: bytes = b""
-    """Random bytes that choose the side of each `split` that has no caller to go by."""
-    vary: tuple[bytes, ...] = ()
-    """The headers that the choice of the route depended on."""
-    reuse: "Reuse | None" = None
-    """What the parts of a composition allow a cache to do, if any of them says."""
-    unasked: Mapping[bytes, list[bytes]] | None = None
-    """On a proxy, the client's credentials that the route does not name, by header."""
-    buffers: "Buffers | None" = None
-    reserved: int = 0
-    """The bytes that this request holds in memory. They count toward `limits.buffers` until its response is ready."""
-    background: "asyncio.Future[Any] | None" = None
-    """Ends with the last of the tasks that go on after the response."""
-
-    def outlived_by(self, task: asyncio.Task[Any]) -> None:
-        """Keep this request's bytes reserved until the task has ended too."""
-        self.background = asyncio.gather(*filter(None, (self.background, task)), return_exceptions=True)
-
-    def reserve(self, size: int) -> None:
-        """Call this before holding `size` more bytes. Raises Overloaded if the process has no room for them."""
-        if self.buffers is not None:
-            self.buffers.take(size)
-        self.reserved += size
-
-    @property
-    def rest(self) -> bytes:
-        return b"/".join([b"", *self.tail])
-
-
 class Request(Struct):
     """A request without its framing: `headers` has no Host, Content-Length or hop-by-hop field.
 
@@ -211,6 +124,8 @@ class Request(Struct):
     """Whether the path is `/` only because nothing was left of it once its prefix was stripped."""
     only_reads: bool = False
     """Whether its step says that it changes nothing, as for a POST with `safe: true`."""
+    is_recorded: bool = False
+    """Whether the outcome of each try is noted, so that a transport may not make one of its own."""
 
     @property
     def is_safe(self) -> bool:
@@ -229,7 +144,7 @@ class Request(Struct):
     @property
     def claims(self) -> dict[str, Any] | None:
         """The claims of the client's token or API key, on a route with `auth`."""
-        return self.context.claims
+        return self.context.caller.claims
 
     @property
     def request_id(self) -> str:

@@ -5,8 +5,9 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import NamedTuple
 
+from gateway.http.context import Context, Slot
 from gateway.http.freshness import directives, max_age, members, seconds, stated_age, time_to_expiry
-from gateway.http.messages import Context, Headers, header, tokens, without
+from gateway.http.messages import Headers, header, tokens, without
 
 _CONTROLS = frozenset({b"cache-control", b"cdn-cache-control", b"surrogate-control"})  # RFC 9213
 _TIMELESS = _CONTROLS | {b"vary"}
@@ -82,10 +83,14 @@ def _stated(fields: tuple[tuple[bytes, bytes], ...]) -> Reuse:
     return reuse.strictest(_NEVER) if b"*" in vary else FREELY if reuse == FREELY else reuse
 
 
+REUSE = Slot[Reuse]()
+"""What the parts of a composition allow a cache to do, if any of them says."""
+
+
 def note_part(context: Context, reuse: Reuse) -> None:
     """The response to this request is made from such a part."""
-    if reuse is not FREELY and reuse is not context.reuse:
-        context.reuse = reuse if context.reuse is None else context.reuse.strictest(reuse)
+    if reuse is not FREELY and reuse is not (so_far := REUSE.get(context)):
+        REUSE.set(context, reuse if so_far is None else so_far.strictest(reuse))
 
 
 def restricted(headers: Headers, reuse: Reuse) -> Headers:

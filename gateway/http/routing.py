@@ -7,12 +7,13 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from gateway.http.bodies import check_body_size
+from gateway.http.bodies import BODY_LIMIT, check_body_size
 from gateway.http.charsets import client_text
 from gateway.http.conditions import Conditions
 from gateway.http.errors import ClientError
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.paths import has_dot_segment, interpretations
+from gateway.http.reasons import BAD_REQUEST, METHOD_NOT_ALLOWED, NO_ROUTE
 from gateway.http.streams import Stream
 
 _PARAM = re.compile(r"([^{}*]*)\{([A-Za-z_]\w*)(:int)?\}([^{}*]*)", re.ASCII)
@@ -202,11 +203,11 @@ class Router:
 
     def dispatch(self, request: Request) -> Awaitable[Response]:
         """The handler of all routes."""
-        if request.context.refusal is not None:
-            raise request.context.refusal
+        if request.context.outcome.refusal is not None:
+            raise request.context.outcome.refusal
         route = self.match(request)
         if isinstance(request.body, Stream):
-            request.context.body_limit = route.body_limit
+            BODY_LIMIT.set(request.context, route.body_limit)
             check_body_size(request.body.length or 0, route.body_limit)
         return route.handler(request)
 
@@ -214,7 +215,7 @@ class Router:
         """Find the request's route, and put its parameters in the request's context."""
         path = request.path
         if path[:1] != b"/":
-            raise ClientError("bad_request", "The request's target is not a path.")
+            raise ClientError(BAD_REQUEST, "The request's target is not a path.")
         raw = segments = path[1:].split(b"/")
         unusual = _UNUSUAL.search(path)
         if unusual:
@@ -252,16 +253,16 @@ class Router:
     def _reject_ambiguous_path(self, request: Request, route: Route | None) -> None:
         """Reject a path that an upstream may interpret as belonging to a more specific or a protected route."""
         if has_dot_segment(unquote_to_bytes(request.path)):
-            raise ClientError("bad_request", "The path has a dot segment.")
+            raise ClientError(BAD_REQUEST, "The path has a dot segment.")
         for segments in interpretations(request.path) if route is not None else ():
             other = self._best_match(request, segments)
             if route and other and (other.pattern.is_narrower_than(route.pattern) or route.escapes(other)):
-                raise ClientError("bad_request", "The path can be read as two different routes.")
+                raise ClientError(BAD_REQUEST, "The path can be read as two different routes.")
 
     def _no_match_error(self, request: Request, segments: list[bytes]) -> ClientError:
         routes = [route for route in self._root.collect(segments, 0, []) if serves(route.host, request.host)]
         routes = [route for route in routes if route.conditions is None or route.conditions.hold_for(request)]
         if not routes:
-            return ClientError("no_route")
+            return ClientError(NO_ROUTE)
         allowed = sorted({method for route in routes for method in route.methods or ()})
-        return ClientError("method_not_allowed", headers=[(b"allow", ", ".join(allowed).encode())])
+        return ClientError(METHOD_NOT_ALLOWED, headers=[(b"allow", ", ".join(allowed).encode())])

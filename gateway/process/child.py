@@ -16,8 +16,8 @@ from gateway.process.channel import LOAD_TIMEOUT, Channel, Heartbeat, Start
 from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import exit_after, gc_postponed, on_signal, run_loop
 from gateway.process.worker import Worker
+from gateway.resilience.tasks import background, keep_running
 from gateway.telemetry.logs import LogFormat, configure_logging
-from gateway.wiring.background import background, keep_running
 
 HEARTBEAT_INTERVAL = 0.25
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.config.document import Document
-from gateway.config.root import LimitsConfig
+from gateway.model.root import LimitsConfig
 from gateway.sources import Sources
 
 

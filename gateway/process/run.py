@@ -11,10 +11,10 @@ from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import exit_after, hold_sighup, on_signal, run_loop
 from gateway.process.supervisor import Supervisor
 from gateway.process.worker import Worker
+from gateway.resilience.tasks import background
 from gateway.server.sockets import CannotStart, allow_many_files, bind, bind_each, url_of
+from gateway.store.records import prepare_file
 from gateway.telemetry.logs import LogFormat, configure_logging
-from gateway.wiring.background import background
-from gateway.writes.stores import prepare_file
 
 log = logging.getLogger("gateway")
 

@@ -23,8 +23,8 @@ from gateway.process.channel import LOAD_TIMEOUT, Channel, Heartbeat, Reload, St
 from gateway.process.child import WorkerOptions, run_child
 from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import EXIT_TIME, hold_sighup, on_signal, release_sighup
+from gateway.resilience.tasks import background
 from gateway.server.sockets import CannotStart
-from gateway.wiring.background import background
 
 log = logging.getLogger("gateway")
 

@@ -17,12 +17,12 @@ from gateway.app import GatewayApp
 from gateway.config import Config, ConfigError
 from gateway.config.document import Document
 from gateway.config.loading import read, validate
-from gateway.layers.edge.overload import admission_of
 from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import gc_postponed, tune_gc
+from gateway.resilience.tasks import background, keep_running
+from gateway.runtime.gateway import Gateway
+from gateway.server.admission import Admission
 from gateway.server.listener import Listener
-from gateway.wiring.background import background, keep_running
-from gateway.wiring.gateway import Gateway
 
 log = logging.getLogger("gateway")
 
@@ -48,7 +48,7 @@ class Worker:
         self.after_reload: Callable[[Reading, Loaded | None], None] = lambda reading, loaded: None
         folder = siblings.folder if siblings and sys.platform != "win32" else None  # Windows has no flock
         self.gateway = gateway = Gateway(config, folder=folder)
-        admission = admission_of(gateway.compiled.build)
+        (admission,) = gateway.compiled.build.running(Admission)
         self.listener = Listener(GatewayApp(gateway)._dispatch, lambda: gateway.compiled.limits, sock, admission)
         self.listener.tls = config.tls.context() if config.tls else None
         self._node = ClusterNode(gateway, worker_id, siblings, self.reload) if admin_sock else None

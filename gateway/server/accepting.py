@@ -13,8 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
+from gateway.http.context import Context
 from gateway.http.errors import Overloaded, error_response
-from gateway.http.messages import Context
 from gateway.http.streams import BUFFER_LIMIT
 from gateway.server.sockets import BACKLOG
 

@@ -9,8 +9,9 @@ from urllib.parse import quote, unquote
 
 from starlette.types import Receive, Scope, Send
 
+from gateway.http.context import Context, new_request_id
 from gateway.http.errors import ClientError, ClientLeft, GatewayError, error_response
-from gateway.http.messages import CLIENT_LEFT, Context, Handler, Request, Response, header, new_request_id, without
+from gateway.http.messages import CLIENT_LEFT, Handler, Headers, Request, Response, header, tokens, without
 from gateway.http.slicing import SLICE_SIZE, slices
 from gateway.http.streams import Stream
 from gateway.server.exchange import EXCHANGE
@@ -65,12 +66,12 @@ class AsgiHandler:
             try:
                 if exchange is not None:
                     exchange.cancel_on_disconnect = True
-                    request.context.is_admitted = exchange.is_admitted
+                    request.context.outcome.is_admitted = exchange.is_admitted
                     if exchange.refusal is not None:
                         raise exchange.refusal
                 self.sanitizer.admit(request, scope, receive)
             except ClientError as refusal:
-                request.context.refusal = refusal
+                request.context.outcome.refusal = refusal
             else:
                 if root := scope.get("root_path"):
                     origin = request.context.origin
@@ -83,19 +84,21 @@ class AsgiHandler:
                 return
             except Exception as error:
                 response = error_response(error, request.context)
-            if request.context.degraded:
+            if request.context.added_headers:
+                response.headers = _with_added(response.headers, request.context.added_headers)
+            if request.context.outcome.degraded:
                 _mark_degraded(response, request.context)
             response.headers.append((b"x-request-id", request.context.request_id))
             body = response.body
             if request.websocket:
-                request.context.responded_at = time.perf_counter()
+                request.context.outcome.responded_at = time.perf_counter()
                 await respond_to_handshake(response, receive, send)
             elif (
                 exchange is not None and isinstance(body, bytes) and len(body) <= SLICE_SIZE and exchange.is_writable()
             ):
                 exchange.write((response.status, response.headers), body, False)
             else:
-                request.context.responded_at = time.perf_counter()
+                request.context.outcome.responded_at = time.perf_counter()
                 await _send(response, request, send, watch, takes_views=exchange is not None)
         except asyncio.CancelledError:
             if watch is None or not watch.absorb():
@@ -109,8 +112,14 @@ class AsgiHandler:
                 observe(request, CLIENT_LEFT if response is None else response.status, time.perf_counter() - began)
 
 
+def _with_added(headers: Headers, added: Sequence[tuple[bytes, bytes]]) -> Headers:
+    """Vary names each header once, however many layers depend on it."""
+    varies = {value for name, value in added if name == b"vary"}.difference(tokens(header(headers, b"vary")))
+    return headers + without([*added], {b"vary"}) + ([(b"vary", b", ".join(sorted(varies)))] if varies else [])
+
+
 def _mark_degraded(response: Response, context: Context) -> None:
-    parts = ", ".join(map(str, context.degraded))
+    parts = ", ".join(map(str, context.outcome.degraded))
     response.headers = without(response.headers, _FRESHNESS)
     response.headers += [(b"gateway-degraded", parts.encode()), (b"cache-control", b"no-store")]
 
@@ -136,7 +145,7 @@ async def _send(
                 await send_part(chunk)
         except (GatewayError, ClientLeft) as error:
             # Returning without the last message makes the server break the connection, which tells the client.
-            request.context.reason = error.reason if isinstance(error, GatewayError) else None
+            request.context.outcome.reason = error.reason if isinstance(error, GatewayError) else None
             return
     elif len(body) > SLICE_SIZE:
         await send_part(body)

@@ -19,6 +19,7 @@ from uvicorn.server import ServerState
 
 from gateway.http.errors import ClientError
 from gateway.http.messages import Headers
+from gateway.http.reasons import BAD_REQUEST, OVERLOADED, REQUEST_TIMEOUT
 from gateway.http.streams import BUFFER_LIMIT
 from gateway.server.admission import Admission
 from gateway.server.exchange import EXCHANGE, ServerExchange
@@ -89,7 +90,7 @@ class ClientConnection(asyncio.Protocol):
         self._server.connections.add(cast(Any, self))
         self._set_timeout(self._limits.header_timeout)
         if len(self._server.connections) > self._limits.connections:
-            self._reject_request(ClientError("overloaded", headers=[(b"retry-after", b"1")]))
+            self._reject_request(ClientError(OVERLOADED, headers=[(b"retry-after", b"1")]))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._unregister()
@@ -154,7 +155,7 @@ class ClientConnection(asyncio.Protocol):
 
     def upgrade(self, head: bytes) -> None:
         if self._queue:
-            raise ClientError("bad_request", "A WebSocket cannot be opened behind an unanswered request.")
+            raise ClientError(BAD_REQUEST, "A WebSocket cannot be opened behind an unanswered request.")
         self._unregister()
         protocol = UpgradedConnection(self._limits, self._config, self._server, self._state)
         protocol.connection_made(self.transport)
@@ -268,7 +269,7 @@ class ClientConnection(asyncio.Protocol):
         elif unsent or self.transport.is_closing():
             self.abort_response(framed=False)
         elif self._parser is not None and self._parser.in_head:
-            self._reject_request(ClientError("request_timeout"))
+            self._reject_request(ClientError(REQUEST_TIMEOUT))
         else:
             self._close(linger=False)
 

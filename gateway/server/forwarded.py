@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from starlette.types import Receive, Scope
 
+from gateway.http.context import Origin
 from gateway.http.errors import ClientError
-from gateway.http.messages import RESERVED, Headers, Origin, Request, spellings, tokens, without
+from gateway.http.messages import RESERVED, Headers, Request, spellings, tokens, without
+from gateway.http.reasons import BAD_REQUEST
 from gateway.http.streams import Stream
 from gateway.server.limits import Limits
 from gateway.server.upload import Upload
@@ -45,7 +47,7 @@ class RequestSanitizer:
     def admit(self, request: Request, scope: Scope, receive: Receive) -> None:
         """Fill in the request's headers, body and context from the scope."""
         headers, context = request.headers, request.context
-        context.headers = headers
+        context.caller.headers = headers
         intercepted: dict[bytes, bytes] = {}
         for pair in scope["headers"]:
             name = pair[0]
@@ -65,7 +67,7 @@ class RequestSanitizer:
         sender = _direct_sender((scope.get("client") or ("",))[0], host, secure)
         if self._networks and self._is_trusted(sender.client):
             sender = self._proxied_sender(sender, intercepted)
-        context.client, context.origin, forwarding = sender
+        context.caller.address, context.origin, forwarding = sender
         request.host = host
         headers += forwarding
         headers.append((b"x-request-id", context.request_id))
@@ -81,7 +83,7 @@ class RequestSanitizer:
         length, coding = intercepted.get(b"content-length"), intercepted.get(b"transfer-encoding")
         if coding is not None and (length is not None or coding.lower() != b"chunked" or version != "1.1"):
             # Close the connection, because the start of the next request is ambiguous too (RFC 9112, section 6.1).
-            raise ClientError("bad_request", "The body's framing is ambiguous.", headers=[(b"connection", b"close")])
+            raise ClientError(BAD_REQUEST, "The body's framing is ambiguous.", headers=[(b"connection", b"close")])
         if length is None and not coding and request.method in ("GET", "HEAD"):
             return None
         size = None if length is None else int(length.lstrip(b"0") or 0)  # `int` refuses thousands of digits
@@ -110,7 +112,7 @@ class RequestSanitizer:
         host_port = _port(origin)
         port = first(b"port") if first(b"port").isdigit() else host_port
         if not _PREFIX.fullmatch(origin.prefix):
-            raise ClientError("bad_request", "X-Forwarded-Prefix is not a path.")
+            raise ClientError(BAD_REQUEST, "X-Forwarded-Prefix is not a path.")
         if port != host_port and not re.search(rb":\d*$", origin.authority):
             origin = origin._replace(authority=origin.authority + b":" + port)
         headers = _forwarded_headers(b", ".join(chain), origin, port) + [
@@ -138,7 +140,7 @@ def _forwarded_headers(chain: bytes, origin: Origin, port: bytes) -> Headers:
 def _port(origin: Origin) -> bytes:
     host = _HOST.fullmatch(origin.authority)
     if host is None or int(host[2] or 0) > 65535 or (host[1] and not _is_ipv6(host[1])):
-        raise ClientError("bad_request", "The request needs exactly one valid Host.")  # RFC 9112, section 3.2
+        raise ClientError(BAD_REQUEST, "The request needs exactly one valid Host.")  # RFC 9112, section 3.2
     return host[2] or (b"443" if origin.scheme == b"https" else b"80")
 
 

@@ -7,6 +7,7 @@ import httptools
 
 from gateway.http.errors import ClientError
 from gateway.http.messages import FRAMING, TOKEN, Headers, header, tokens
+from gateway.http.reasons import BAD_REQUEST, TOO_LARGE
 from gateway.server.limits import Limits
 
 MAX_FIELDS = 200
@@ -72,7 +73,7 @@ class RequestParser:
         except httptools.HttpParserError as error:
             method = _METHOD.match(data)
             if not (isinstance(error, httptools.HttpParserInvalidMethodError) and method and heads == self._heads):
-                raise ClientError("bad_request", f"The request is not valid HTTP/1.1: {error}.") from None
+                raise ClientError(BAD_REQUEST, f"The request is not valid HTTP/1.1: {error}.") from None
             # llhttp accepts only a fixed list of methods. Parse any other as POST, and restore it afterwards.
             self._parser, self._method, self._overhead = self._new_parser(), method[0], 0
             return b"POST" + data[method.end() :]
@@ -102,7 +103,7 @@ class RequestParser:
     def on_url(self, part: bytes) -> None:
         self._target += part
         if len(self._target) > self._limits.url:
-            raise ClientError("too_large", f"The URL is longer than {self._limits.url} bytes.", status=414)
+            raise ClientError(TOO_LARGE, f"The URL is longer than {self._limits.url} bytes.", status=414)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self.in_head:  # trailers are dropped
@@ -123,7 +124,7 @@ class RequestParser:
         method, self._method = self._method or parser.get_method(), None
         version, target = parser.get_http_version(), self._target
         if version not in ("1.1", "1.0") or method == b"CONNECT" or _FRAGMENT in target or not target.isascii():
-            raise ClientError("bad_request", "The request line is not one that the gateway takes.")
+            raise ClientError(BAD_REQUEST, "The request line is not one that the gateway takes.")
         if target[0] != _SLASH and (absolute := _ABSOLUTE.fullmatch(target)):  # RFC 9112, section 3.2.2
             headers[:] = [(b"host", absolute[1]), *(pair for pair in headers if pair[0] != b"host")]
             target = self._target = b"/" + (absolute[2] or b"").removeprefix(b"/")
@@ -144,4 +145,4 @@ class RequestParser:
 
 
 def _headers_too_large() -> ClientError:
-    return ClientError("too_large", "The request's headers are too large or too many.", status=431)
+    return ClientError(TOO_LARGE, "The request's headers are too large or too many.", status=431)

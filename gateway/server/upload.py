@@ -2,9 +2,10 @@
 
 from starlette.types import Receive
 
-from gateway.http.bodies import check_body_size
+from gateway.http.bodies import BODY_LIMIT, check_body_size
+from gateway.http.context import Context
 from gateway.http.errors import ClientError, ClientLeft
-from gateway.http.messages import Context
+from gateway.http.reasons import REQUEST_TIMEOUT
 from gateway.http.streams import Stream
 from gateway.resilience.timeout import Countdown
 
@@ -23,13 +24,13 @@ class Upload(Stream):
     async def _next(self) -> bytes:
         chunk = b""
         while self._more and not chunk:
-            with Countdown(self._idle, lambda: ClientError("request_timeout")):
+            with Countdown(self._idle, lambda: ClientError(REQUEST_TIMEOUT)):
                 message = await self._receive()
             if message["type"] != "http.request":
                 raise ClientLeft
             chunk, self._more = message.get("body", b""), message.get("more_body", False)
             self._size += len(chunk)
-            check_body_size(self._size, self._context.body_limit)
+            check_body_size(self._size, BODY_LIMIT.get(self._context))
             if not self._more:
                 self.close()
         return chunk

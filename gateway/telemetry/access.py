@@ -20,22 +20,22 @@ def log_access(request: Request, status: int, seconds: float) -> None:
         "status": status,
         "duration_ms": round(seconds * 10_000) / 10,
         "route": context.route or None,
-        "client": context.client,
+        "client": context.caller.address,
         "request_id": context.request_id.decode(),
-        "attempts": context.attempts,
+        "attempts": context.outcome.attempts,
     }
-    if context.steps:
+    if context.outcome.steps:
         now, longest = time.perf_counter(), -1.0
-        for step in context.steps:
+        for step in context.outcome.steps:
             if (took := (step.ended or now) - step.began) > longest:
                 fields["slowest_step"], longest = step.name, took
         fields["slowest_step_ms"] = round(longest * 10_000) / 10
-    if context.reason is not None:
-        fields |= {"reason": context.reason, "upstream": context.upstream, "step": context.step}
-    if context.degraded:
-        fields["degraded"] = list(map(str, context.degraded))
-    if context.trace_id is not None:
-        fields["trace_id"] = context.trace_id
+    if context.outcome.reason is not None:
+        fields |= {"reason": context.outcome.reason, "upstream": context.outcome.upstream, "step": context.outcome.step}
+    if context.outcome.degraded:
+        fields["degraded"] = list(map(str, context.outcome.degraded))
+    if context.outcome.trace_id is not None:
+        fields["trace_id"] = context.outcome.trace_id
     # A LogRecord costs several times as much as the line, so none is made when only our own writer would see it.
     if (writer := _sole_writer()) is not None:
         writer.write(time.time(), "INFO", log.name, f"{method} {path} {status}", fields)

@@ -7,12 +7,20 @@ from collections.abc import Container
 from itertools import pairwise
 from time import perf_counter
 
-from gateway.http.errors import FAILURE_REASONS, BadStatus, Overloaded, UpstreamError, reason_of
-from gateway.http.messages import CLIENT_LEFT, Context, Handler, Request, Response
+from gateway.http.context import Context
+from gateway.http.errors import BadStatus, Overloaded, UpstreamError, reason_of
+from gateway.http.messages import CLIENT_LEFT, Handler, Request, Response
 from gateway.http.timing import AttemptTime
 from gateway.resilience import Rejected
+from gateway.telemetry.counters import Counter
 
 # Timeouts tend to be round numbers, so a narrow bucket follows each of those.
+FALLBACKS = Counter(
+    "gateway_fallbacks",
+    "Parts of answers that did not come live from their upstream.",
+    ("route", "part", "reason", "source"),
+)
+REJECTIONS = Counter("gateway_upstream_rejections", "Attempts that a policy did not let run.", ("upstream", "reason"))
 _STEPS = (1, 1.05, 1.25, 1.5, 1.75, 2, 2.1, 2.5, 3, 3.15, 4, 5, 5.25, 6.5, 8)
 BOUNDS = (0.00025, 0.0005, 0.00075, *(round(step * 10**power, 6) for power in range(-3, 2) for step in _STEPS))
 """The upper bounds of the latency buckets, in seconds. One more bucket holds the rest."""
@@ -32,7 +40,7 @@ class Meter:
     def __init__(self) -> None:
         self.outcomes: defaultdict[str, int] = defaultdict(int)
         self.tallies: defaultdict[str, int] = defaultdict(int)
-        """Events beside outcomes, named by words: "retry", "cache hit", "degraded STEP REASON SOURCE"."""
+        """The declared counters by their keys, and `throttled`, `covered` and `uncovered` for the dashboard."""
         self._buckets = [0] * (len(BOUNDS) + 1)
         self._seconds = 0.0
         self._unsorted: list[float] = []
@@ -68,10 +76,10 @@ class Meter:
         async def metered(request: Request) -> Response:
             began, context = perf_counter(), request.context
             timed = AttemptTime(upstream, request.step, began, request.tried, len(request.tried))
-            if context.attempt_times is None:
-                context.attempt_times = [timed]
+            if context.outcome.attempt_times is None:
+                context.outcome.attempt_times = [timed]
             else:
-                context.attempt_times.append(timed)
+                context.outcome.attempt_times.append(timed)
             self.running += 1
             if self.running > self.peak:
                 self.peak = self.running
@@ -99,6 +107,7 @@ class Meter:
         elif isinstance(error, Rejected):
             timed.outcome, timed.tried = reason_of(error), ()
             self.outcomes[timed.outcome] += 1
+            self.tally(REJECTIONS.key(timed.outcome))
         else:
             timed.outcome = _failure(error)
             if isinstance(error, BadStatus):
@@ -125,6 +134,10 @@ class Metrics:
     def route(self, name: str) -> Meter:
         return self.routes.setdefault(name, Meter())
 
+    def count(self, counter: Counter, subject: str, *values: str) -> None:
+        meter = self.route(subject or UNMATCHED) if counter.labels[0] == "route" else self.upstream(subject)
+        meter.tally(counter.key(*values))
+
     def keep_only(self, upstreams: Container[str], routes: Container[str]) -> None:
         self.upstreams = {name: meter for name, meter in self.upstreams.items() if name in upstreams}
         self.routes = {name: meter for name, meter in self.routes.items() if name in routes or name == UNMATCHED}
@@ -135,25 +148,25 @@ class Metrics:
         meter = self.routes.get(context.route) or self.routes[UNMATCHED]
         if status == 429:
             meter.tally("throttled")
-        if context.reason is None and not context.degraded and status != CLIENT_LEFT:
+        if context.outcome.reason is None and not context.outcome.degraded and status != CLIENT_LEFT:
             meter.record(_PLAIN[status // 100], seconds)
             return
         meter.record(f"{_CLASSES[status // 100]} {outcome_of(context, status)}", seconds)
-        for mark in context.degraded:
-            meter.tally(f"degraded {' '.join(mark)}")
-        if context.degraded or context.reason in FAILURE_REASONS:
+        for mark in context.outcome.degraded:
+            meter.tally(FALLBACKS.key(*mark))
+        if context.outcome.degraded or context.outcome.is_failure:
             for upstream in self.blamed(context):
-                self.upstreams[upstream].tally("covered" if context.degraded else "uncovered")
+                self.upstreams[upstream].tally("covered" if context.outcome.degraded else "uncovered")
 
     def blamed(self, context: Context) -> set[str]:
         """The upstreams whose failure a failed or degraded request is due to. For a split, the side that failed."""
-        names = set(filter(None, context.covered if context.degraded else (context.upstream,)))
+        names = set(filter(None, context.outcome.covered if context.outcome.degraded else (context.outcome.upstream,)))
         if not names <= self.upstreams.keys():
-            names.update(each.upstream for each in context.attempt_times or () if each.has_failed)
+            names.update(each.upstream for each in context.outcome.attempt_times or () if each.has_failed)
         return names & self.upstreams.keys()
 
 
 def outcome_of(context: Context, status: int) -> str:
-    return context.reason or (
-        "degraded" if context.degraded else "client_left" if status == CLIENT_LEFT else "answered"
+    return context.outcome.reason or (
+        "degraded" if context.outcome.degraded else "client_left" if status == CLIENT_LEFT else "answered"
     )

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from heapq import nlargest
 from typing import Any, Literal, TypeAlias, get_args
 
-from gateway.http.errors import Overloaded
-from gateway.http.messages import Context, Request
+from gateway.http.context import Context
+from gateway.http.messages import Request
+from gateway.http.reasons import OVERLOADED
 from gateway.http.timing import AttemptTime, StepTime, seconds_of
 
 Kind: TypeAlias = Literal["failed", "degraded", "slow", "shed"]
@@ -28,11 +29,17 @@ class RecordedRequest:
         self.id = context.request_id.decode()
         self.at = time.time() - (time.perf_counter() - began)
         self.route = context.route or None
-        self._summary = (request.method, request.path[:MAX_PATH], status, context.reason, context.degraded)
-        self._blamed = (context.upstream, context.step, context.trace_id)
+        self._summary = (
+            request.method,
+            request.path[:MAX_PATH],
+            status,
+            context.outcome.reason,
+            context.outcome.degraded,
+        )
+        self._blamed = (context.outcome.upstream, context.outcome.step, context.outcome.trace_id)
         self._began, self._now = began, now
-        self._steps = context.steps or ()
-        self._attempt_count = len(attempts := context.attempt_times or ())
+        self._steps = context.outcome.steps or ()
+        self._attempt_count = len(attempts := context.outcome.attempt_times or ())
         self.attempts = _most_telling(attempts, now)
 
     @property
@@ -105,16 +112,21 @@ class RecentRequests:
 
     def observe(self, request: Request, status: int, seconds: float) -> None:
         context = request.context
-        if status < 500 and seconds < self.slow_after and context.reason is None and not context.degraded:
+        if (
+            status < 500
+            and seconds < self.slow_after
+            and context.outcome.reason is None
+            and not context.outcome.degraded
+        ):
             return
         now = time.perf_counter()
         began = now - seconds
         kind: Kind
-        if status >= 500 or (context.reason and status < 400):  # the latter is a stream that was cut
-            kind = "shed" if context.reason == Overloaded.reason else "failed"
-        elif context.degraded:
+        if status >= 500 or (context.outcome.reason and status < 400):  # the latter is a stream that was cut
+            kind = "shed" if context.outcome.reason == OVERLOADED.name else "failed"
+        elif context.outcome.degraded:
             kind = "degraded"
-        elif (context.responded_at or now) - began >= self.slow_after:  # a long download or stream is not slow
+        elif (context.outcome.responded_at or now) - began >= self.slow_after:  # a long download or stream is not slow
             kind = "slow"
         else:
             return

@@ -14,8 +14,9 @@ from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
+from gateway.http.context import Origin
 from gateway.http.errors import BadStatus, ClientError, reason_of, status_of
-from gateway.http.messages import TRACING, Handler, Origin, Request, Response, without
+from gateway.http.messages import TRACING, Handler, Request, Response, without
 from gateway.resilience import RateLimited
 from gateway.telemetry.propagators import MISSING, propagate
 
@@ -92,10 +93,10 @@ class Tracing:
             try:
                 with self._span(f"{request.method} {path}", SpanKind.SERVER, attributes) as span:
                     _note_server(span, context.origin)
-                    context.trace_id = trace.format_trace_id(span.get_span_context().trace_id)
+                    context.outcome.trace_id = trace.format_trace_id(span.get_span_context().trace_id)
                     response = _noted(span, await handler(request))
-                    if context.degraded:
-                        span.set_attribute("gateway.degraded", [" ".join(mark) for mark in context.degraded])
+                    if context.outcome.degraded:
+                        span.set_attribute("gateway.degraded", [" ".join(mark) for mark in context.outcome.degraded])
                     return response
             finally:
                 otel_context.detach(outer)

@@ -10,6 +10,7 @@ from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from jmespath.functions import TYPES_MAP
 
 from gateway.http.errors import BadBody, GatewayError
+from gateway.http.reasons import BAD_BODY, BAD_REQUEST
 from gateway.templates.functions import TemplateFunctions, interpret
 from gateway.templates.needs import Node, input_needs
 from gateway.values.needs import Needs
@@ -37,7 +38,7 @@ class BadValue(GatewayError):
 
     def __init__(self, expression: "Expression", problem: str, met: Any = None) -> None:
         """The client is not shown the template, only which of its own values is at fault."""
-        self.reason = "bad_request" if expression.from_client else "bad_body"
+        self.kind = BAD_REQUEST if expression.from_client else BAD_BODY
         if not expression.from_client:
             super().__init__("A value from an upstream is missing, or cannot be used.")
         else:

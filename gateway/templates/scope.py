@@ -6,8 +6,12 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from gateway.http.charsets import client_text
+from gateway.http.context import Slot
 from gateway.http.messages import Request
 from gateway.templates.expression import Read
+
+QUERY = Slot[dict[str, Any]](is_inherited=True)
+"""On a route with a schema for it, the query's converted values and defaults."""
 
 
 def parse_query(query: bytes) -> dict[str, Any]:
@@ -17,7 +21,7 @@ def parse_query(query: bytes) -> dict[str, Any]:
 
 
 def _query(request: Request) -> dict[str, Any]:
-    converted = request.context.query
+    converted = QUERY.get(request.context)
     return parse_query(request.query) if converted is None else converted
 
 
@@ -33,7 +37,7 @@ SOURCES: dict[str, Callable[[Request], Any]] = {
     "path": attrgetter("context.params"),
     "query": _query,
     "headers": _headers,
-    "claims": attrgetter("context.claims"),
+    "claims": attrgetter("context.caller.claims"),
 }
 
 

@@ -78,12 +78,12 @@ def isolating_errors(inner: Handler) -> Handler:
             if error.response.status in _ABOUT_THE_REQUEST:
                 now = asyncio.get_running_loop().time()
                 error.isolated |= same_request.failed(_identity(request), now)
-                error.isolated |= same_client.failed(request.context.client, now)
+                error.isolated |= same_client.failed(request.context.caller.address, now)
             raise
         if same_request.who is not None or same_client.who is not None:
             now = asyncio.get_running_loop().time()
             same_request.succeeded(_identity(request), now)
-            same_client.succeeded(request.context.client, now)
+            same_client.succeeded(request.context.caller.address, now)
         return response
 
     return isolating

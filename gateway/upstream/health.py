@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
+from gateway.http.context import Context
 from gateway.http.errors import UpstreamError, UpstreamTimeout, reason_of
-from gateway.http.messages import Context, Headers, Request
+from gateway.http.messages import Headers, Request
 from gateway.http.streams import BUFFER_LIMIT, buffer
 from gateway.resilience.timeout import Countdown
 from gateway.upstream.endpoint import Endpoint

@@ -67,7 +67,7 @@ class Pool:
         endpoint = self._choose(request, ())
         if endpoint is None:
             raise NoEndpoint
-        request.context.attempts += 1
+        request.context.outcome.attempts += 1
         clock = asyncio.get_running_loop().time
         began, sent = clock(), request
         unreachable: tuple[Endpoint, ...] = ()

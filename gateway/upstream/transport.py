@@ -10,8 +10,9 @@ from functools import cached_property
 from typing import Protocol, Self
 from urllib.parse import quote, urlsplit
 
+from gateway.http.context import Origin
 from gateway.http.errors import BadBody, ConnectFailed, ConnectionLost
-from gateway.http.messages import IDEMPOTENT, Headers, Origin, Request, Response, header
+from gateway.http.messages import IDEMPOTENT, Headers, Request, Response, header
 from gateway.http.resources import require_free_file
 from gateway.http.streams import Stream
 from gateway.resilience.timeout import Countdown
@@ -136,7 +137,7 @@ def may_resend(request: Request) -> bool:
 
     A write that is being recorded is not, since the record must show that the first try may have been carried out.
     """
-    is_repeatable = request.is_safe or (request.method in IDEMPOTENT and request.context.writes is None)
+    is_repeatable = request.is_safe or (request.method in IDEMPOTENT and not request.is_recorded)
     return is_repeatable and request.replayable
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import jwt
 
-from gateway.analysis.clock import VirtualLoop
-from gateway.analysis.simulation import StandIn
 from gateway.config import load_config
 from gateway.http.messages import Request, Response
 from gateway.http.streams import buffer
-from gateway.wiring.gateway import Gateway
+from gateway.runtime.gateway import Gateway
+from gateway.tools.clock import VirtualLoop
+from gateway.tools.simulation import StandIn
 from loadtests.fuzz.pumping import INFLATED, Exchange, exchange
 from loadtests.fuzz.wire import connect
 

@@ -6,22 +6,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import unquote_to_bytes
 
-from gateway.analysis.openapi import add_routes
-from gateway.analysis.warnings import findings
 from gateway.config import ConfigError
 from gateway.config.loading import read, validate
+from gateway.features.respond.fixed import Fixed
+from gateway.http.context import Context
 from gateway.http.errors import ClientError
-from gateway.http.messages import Context, Request
+from gateway.http.messages import Request
 from gateway.http.paths import has_dot_segment
 from gateway.http.routing import Pattern, Route, Router
-from gateway.proxy.fixed import Fixed
+from gateway.runtime.gateway import Gateway
+from gateway.runtime.stack import plan_for
 from gateway.templates.expression import BadValue
 from gateway.templates.template import HeaderTemplates, Template
 from gateway.templates.url import UrlTemplate
+from gateway.tools.findings import findings
+from gateway.tools.openapi.document import add_routes
+from gateway.tools.zuul import CannotImport, import_files
 from gateway.values import decode, encode
-from gateway.wiring.gateway import Gateway
-from gateway.wiring.plan import Plan
-from gateway.zuul import CannotImport, import_files
 
 _STEPS = decode(b'{"a": [{"n": 1.10, "s": "x"}, {"n": 2, "s": null}], "big": 1e999, "o": {"k": true}}')
 
@@ -81,7 +82,7 @@ def configuration(data: bytes) -> None:
             Gateway(config)
             encode(add_routes({}, config))
             assert all(each.remedy for each in findings(config))
-            assert all(Plan(config).worst_case(route).seconds >= 0 for route in config.routes)
+            assert all(plan_for(config).worst_case(route).seconds >= 0 for route in config.routes)
 
 
 def importer(data: bytes) -> None:

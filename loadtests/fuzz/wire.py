@@ -8,15 +8,16 @@ from typing import Any, cast
 
 import h11
 
-from gateway.analysis.clock import VirtualLoop
-from gateway.analysis.simulation import StandIn
 from gateway.config import load_config
+from gateway.http.context import Context
 from gateway.http.errors import UpstreamError
-from gateway.http.messages import Context, Request, Response, whole
+from gateway.http.messages import Request, Response, whole
 from gateway.http.streams import buffer
+from gateway.runtime.gateway import Gateway
 from gateway.server.connection import ClientConnection
+from gateway.tools.clock import VirtualLoop
+from gateway.tools.simulation import StandIn
 from gateway.upstream.connection import Connection, UpstreamExchange
-from gateway.wiring.gateway import Gateway
 
 
 class _Wire(asyncio.Transport):

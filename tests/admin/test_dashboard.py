@@ -225,7 +225,7 @@ async def test_swagger_ui_works_on_both_ports_with_files_from_the_gateway_alone(
 
 
 async def test_a_notice_shows_while_a_write_is_in_doubt(page, serve, upstream, monkeypatch):
-    monkeypatch.setattr("gateway.writes.journal.SWEEP_INTERVAL", 0.05)
+    monkeypatch.setattr("gateway.features.writes.journal.SWEEP_INTERVAL", 0.05)
     route = "  - {path: /pay, idempotency: true, proxy: {upstream: prices}}"
     gateway = await serve(SYSTEM.replace("URL", (await upstream(reply(504))).url) + route)
     await page.open(gateway)

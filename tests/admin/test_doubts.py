@@ -6,7 +6,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway.writes.journal import Record
+from gateway.features.writes.journal import Journal, Record
 from tests.wire import eventually, reply
 
 TEXT = """
@@ -24,7 +24,7 @@ TEXT = """
 
 @pytest.fixture
 def start(serve, upstream, monkeypatch):
-    monkeypatch.setattr("gateway.writes.journal.SWEEP_INTERVAL", 0.02)
+    monkeypatch.setattr("gateway.features.writes.journal.SWEEP_INTERVAL", 0.02)
 
     async def start(admin="", more=""):
         orders, payments = await upstream(reply(200, {"id": 7})), await upstream(reply(504))
@@ -41,7 +41,7 @@ async def check_out(gateway):
 
 
 def journal_of(gateway):
-    return gateway.worker.gateway.compiled.build.journals[0]
+    return gateway.worker.gateway.compiled.build.running(Journal)[0]
 
 
 async def samples(gateway):
@@ -96,7 +96,7 @@ async def test_writes_undos_and_doubts_are_counted(start):
 
 async def test_a_process_that_has_served_nothing_reports_the_doubt_that_it_finds(start, monkeypatch):
     gateway = await start()
-    monkeypatch.setattr("gateway.writes.journal.LEASE", 0)
+    monkeypatch.setattr("gateway.features.writes.journal.LEASE", 0)
     await journal_of(gateway).claim(Record("id", "POST /", "r1", b"", 60))
     await eventually(lambda: journal_of(gateway).in_doubt_count)
     assert (await samples(gateway))["gateway_doubts_total", "interrupted", "POST /"] == 1

@@ -9,9 +9,9 @@ from gateway.admin import views
 from gateway.admin.metrics import exposition
 from gateway.admin.report import WINDOW, Reporter, WorkerId
 from gateway.config import load_config
+from gateway.http import pacing
+from gateway.runtime.gateway import Gateway
 from gateway.telemetry.metrics import BOUNDS, Meter
-from gateway.wiring import pacing
-from gateway.wiring.gateway import Gateway
 
 PATH = '/a"b\\c,é'
 CONFIG = {"version": 1, "admin": True, "routes": [{"path": path, "respond": {"body": {}}} for path in (PATH, "/b")]}

@@ -80,9 +80,9 @@ def virtual_times(monkeypatch):
 
     for name in (
         "time",
-        "gateway.compose.composition",
+        "gateway.features.compose.composition",
         "gateway.telemetry.metrics",
-        "gateway.layers.upstream.bulkhead",
+        "gateway.features.bulkhead.layer",
     ):
         monkeypatch.setattr(f"{name}.perf_counter", now)
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gateway.analysis.warnings import findings
 from gateway.config import ConfigError, load_config
+from gateway.tools.findings import findings
 from tests.virtual import Simulated, load, virtual
 
 

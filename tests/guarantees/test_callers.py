@@ -12,11 +12,11 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from gateway.analysis.simulation import StandIn, simulate
 from gateway.http.messages import Response
-from gateway.wiring.gateway import Gateway
-from tests.auth.api_keys import key_of, write_keys
-from tests.auth.tokens import SECRET, token
+from gateway.runtime.gateway import Gateway
+from gateway.tools.simulation import StandIn, simulate
+from tests.features.auth.api_keys import key_of, write_keys
+from tests.features.auth.tokens import SECRET, token
 from tests.virtual import load, virtual
 
 SEEDS = range(150)

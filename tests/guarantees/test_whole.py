@@ -5,10 +5,10 @@ import random
 from collections import Counter
 from urllib.parse import parse_qs
 
-from gateway.analysis.simulation import StandIn, simulate
 from gateway.config import load_config
 from gateway.http.messages import Response
-from gateway.wiring.gateway import Gateway
+from gateway.runtime.gateway import Gateway
+from gateway.tools.simulation import StandIn, simulate
 from tests.virtual import Service, virtual
 
 PLANES = [(0, 0x80), (0, 0x80), (0x80, 0x800), (0x800, 0xD800), (0xE000, 0x110000)]

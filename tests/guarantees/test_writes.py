@@ -7,10 +7,11 @@ from collections import Counter
 
 import pytest
 
-from gateway.analysis.simulation import StandIn, in_isolation, simulate
+from gateway.features.writes.journal import Journal
 from gateway.http.errors import ConnectFailed, ConnectionLost
 from gateway.http.messages import Response
-from gateway.wiring.gateway import Gateway
+from gateway.runtime.gateway import Gateway
+from gateway.tools.simulation import StandIn, simulate
 from tests.virtual import load, virtual
 
 RETRY_AFTER = [(b"retry-after", b"1")]
@@ -103,10 +104,12 @@ async def test_no_key_is_charged_twice_and_each_write_is_kept_undone_or_listed(s
     draw, fates = random.Random(seed), Counter()
     for _ in range(10):
         (text, has_keys, kinds), bank = generated(draw), Bank(draw)
-        gateway = Gateway(in_isolation(load(text)), dict.fromkeys(["bank", "spare"], StandIn(bank)))
+        gateway = Gateway(load(text), dict.fromkeys(["bank", "spare"], StandIn(bank)), "test")
         successes = set().union(*await asyncio.gather(*(order(gateway, draw, each, has_keys) for each in range(8))))
         await asyncio.sleep(120)
-        listed = {each.request_id for journal in gateway.compiled.build.journals for each in await journal.in_doubt()}
+        listed = {
+            each.request_id for journal in gateway.compiled.build.running(Journal) for each in await journal.in_doubt()
+        }
 
         assert max(Counter(entry[:2] for entry in bank.standing).values(), default=1) == 1, text
         for id in successes | {id for _, _, id in bank.standing} - listed:

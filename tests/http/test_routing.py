@@ -2,8 +2,9 @@ import itertools
 
 import pytest
 
+from gateway.http.context import Context
 from gateway.http.errors import ClientError
-from gateway.http.messages import Context, Request
+from gateway.http.messages import Request
 from gateway.http.routing import Pattern, Route, Router
 
 

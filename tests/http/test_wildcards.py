@@ -3,8 +3,8 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway.features.cors.config import CorsConfig
 from gateway.http.wildcards import wildcard_pattern
-from gateway.layers.edge.cors import CorsConfig
 
 
 @settings(max_examples=500)

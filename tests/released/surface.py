@@ -185,8 +185,12 @@ def configuration():
 def reasons():
     """No public entry point lists the reasons, and the module that holds their table differs between releases."""
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("gateway.")]
-    table = next(vars(module)["REASONS"] for module in modules if "REASONS" in vars(module))
-    for reason, (status, *_) in table.items():
+    names = {name: value for module in modules for name, value in vars(module).items()}
+    if "REASONS" in names:
+        statuses = {reason: status for reason, (status, *_) in names["REASONS"].items()}
+    else:
+        statuses = {reason.name: reason.status for reason in names["declared_reasons"]()}
+    for reason, status in statuses.items():
         yield f"reason {reason}", {"status": status}
 
 

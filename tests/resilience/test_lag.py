@@ -6,12 +6,12 @@ import math
 
 import pytest
 
-from gateway.analysis.clock import VirtualLoop
 from gateway.http.errors import ConnectFailed, UpstreamTimeout
 from gateway.http.messages import Response
 from gateway.http.streams import Pipe
 from gateway.resilience import Breaker, Bulkhead, Deadline, DeadlineExceeded, TimedOut, Timeout, protect
 from gateway.resilience.deadline import time_left
+from gateway.tools.clock import VirtualLoop
 from tests.resilience.calls import act, outcome_of
 from tests.upstream.exchanges import Source
 from tests.virtual import Fleet, Service, Simulated, now
@@ -146,7 +146,7 @@ async def test_who_is_blamed_for_a_body_that_does_not_end_in_time(lag, chunks, r
     if lag:
         slow_every_turn(lag)
     assert (await simulated.get()).json()["reason"] == reason
-    assert simulated.gateway.compiled.build.upstreams["up"].breaker.snapshot()["failures"] == failures
+    assert simulated.gateway.upstreams["up"].breaker.snapshot()["failures"] == failures
 
 
 @lagging
@@ -154,7 +154,7 @@ async def test_a_call_that_hangs_until_a_late_deadline_counts_against_the_breake
     simulated = Simulated("routes: [{path: /, deadline: 100ms, proxy: {upstream: up}}]", up=Service({}, delay=600))
     asyncio.get_running_loop().call_later(0.05, block, 0.06)
     assert (await simulated.get()).json()["reason"] == "deadline"
-    assert simulated.gateway.compiled.build.upstreams["up"].breaker.snapshot()["failures"] == 1
+    assert simulated.gateway.upstreams["up"].breaker.snapshot()["failures"] == 1
 
 
 @lagging

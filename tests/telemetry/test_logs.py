@@ -9,7 +9,8 @@ from logging.handlers import BufferingHandler
 
 import pytest
 
-from gateway.http.messages import Context, Request
+from gateway.http.context import Context
+from gateway.http.messages import Request
 from gateway.telemetry import logs
 from gateway.telemetry.access import log as access_log
 from gateway.telemetry.access import log_access

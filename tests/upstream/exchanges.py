@@ -1,7 +1,8 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from gateway.http.messages import Context, Request
+from gateway.http.context import Context
+from gateway.http.messages import Request
 from gateway.http.streams import buffer
 from gateway.upstream.httpx_transport import HttpxTransport
 from gateway.upstream.native import NativeTransport

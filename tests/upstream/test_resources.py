@@ -109,7 +109,7 @@ async def test_fallbacks_cover_each_shortage_and_no_breaker_counts_it(number, ki
     )
     assert (await simulated.get("/step")).header("gateway-degraded") == "a;reason=overloaded;source=fallback"
     assert (await simulated.get("/route")).status == 200
-    assert simulated.gateway.compiled.build.upstreams["up"].breaker.snapshot()["calls"] == 0
+    assert simulated.gateway.upstreams["up"].breaker.snapshot()["calls"] == 0
 
 
 @virtual
@@ -117,7 +117,7 @@ async def test_with_no_port_for_one_endpoint_the_call_goes_to_another():
     fleet = Fleet("eject: {consecutive_failures: 1}")
     fleet.a.value = caused_by(errno.EADDRNOTAVAIL)
     assert set(await fleet.ask(6)) == {"b", "c"}
-    assert not any(each.ejected for each in fleet.gateway.compiled.build.upstreams["up"].pool.endpoints)
+    assert not any(each.ejected for each in fleet.gateway.upstreams["up"].pool.endpoints)
 
 
 def test_a_refused_connection_is_not_a_shortage():

@@ -1,0 +1,71 @@
+"""Configuration values that are an OpenAPI document or a JSON Schema."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec.json import decode
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema
+
+from gateway.core.types import folder_of
+from gateway.openapi.bundle import standalone
+from gateway.openapi.document import ApiDocument, read_document
+from gateway.openapi.files import Located, inline
+from gateway.openapi.validation import compile_schema
+from gateway.values import encode
+
+
+def _document(value: object, info: ValidationInfo) -> ApiDocument:
+    if not isinstance(value, str | Path) or "://" in str(value):
+        raise ValueError(
+            "expected a file, so that a start never waits for a service; save the document beside this one"
+        )
+    if str(value).startswith("package:"):
+        package, _, name = str(value).removeprefix("package:").partition("/")
+        try:
+            return read_document(Path(str(files(package) / name)))
+        except (ImportError, TypeError):
+            raise ValueError(f"no Python package named {package!r} is installed; write package:NAME/FILE") from None
+    return read_document(folder_of(info) / Path(value).expanduser())
+
+
+class JsonSchema:
+    """A schema that is written in the configuration. It may refer to files beside that."""
+
+    def __init__(self, located: Located) -> None:
+        self.located = located
+        self.whole = standalone(located)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, JsonSchema) and self.whole == other.whole
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+def _schema(value: object, info: ValidationInfo) -> JsonSchema:
+    if not isinstance(value, dict):
+        raise ValueError("expected a JSON Schema, or {$ref: FILE}")
+    schema = JsonSchema(inline(decode(encode(value)), folder_of(info)))
+    try:
+        compile_schema(schema.whole)
+    except ValueError as error:
+        raise ValueError(f"this is not a valid JSON Schema: {str(error).splitlines()[0]}") from None
+    return schema
+
+
+def _written(schema: JsonSchema) -> Any:
+    return schema.located.value
+
+
+Document = Annotated[
+    ApiDocument,
+    PlainValidator(_document),
+    PlainSerializer(lambda document: str(document.file.path)),
+    WithJsonSchema({"type": "string", "format": "path"}),
+]
+Schema = Annotated[
+    JsonSchema,
+    PlainValidator(_schema),
+    PlainSerializer(_written),
+    WithJsonSchema({"type": "object", "format": "JSON Schema"}),
+]

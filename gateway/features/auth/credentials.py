@@ -1,0 +1,101 @@
+"""Finds a request's token (RFC 6750, section 2).
+
+A token from a cookie or the query is put in the Authorization header. Everything further in, such as the cache's key
+and rules, `forward_headers` and the upstream, then has one place to look, and neither the URL nor Cookie holds it.
+"""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import unquote_to_bytes
+
+from msgspec.structs import replace
+
+from gateway.http.cookies import cookie, without_cookies
+from gateway.http.errors import ClientError
+from gateway.http.messages import SAFE, Headers, Request, header, tokens, without
+from gateway.http.reasons import FORBIDDEN, UNAUTHORIZED, Reason
+
+KEYS_UNAVAILABLE = Reason(
+    "keys_unavailable", 503, "The issuer's keys could not be fetched, so no token can be checked."
+)
+_SHARING_IS_DECIDED = frozenset({b"public", b"s-maxage", b"private", b"no-store"})
+
+
+def unauthorized(detail: str = "") -> ClientError:
+    """With no detail, it asks for a token. With one, it refuses the token that was sent."""
+    challenge = b'Bearer error="invalid_token"' if detail else b"Bearer"
+    return ClientError(UNAUTHORIZED, detail, headers=[(b"www-authenticate", challenge)])
+
+
+def take_parameter(query: bytes, name: str) -> tuple[bytes, bytes]:
+    """The parameter's first value, and the query without the parameter."""
+    values, rest = [], []
+    for pair in query.split(b"&"):
+        key, _, value = pair.partition(b"=")
+        if unquote_to_bytes(key) == name.encode():
+            values.append(unquote_to_bytes(value))
+        else:
+            rest.append(pair)
+    return values[0] if values else b"", b"&".join(rest)
+
+
+@dataclass(frozen=True)
+class TokenSources:
+    """The Authorization header, then the query parameter, then the cookie."""
+
+    query: str | None
+    cookie: str | None
+    trusted_origins: re.Pattern[bytes] | None
+    """The other origins whose pages may act with the cookie."""
+    key_header: str | None
+    """Where an API key may come instead."""
+
+    def find(self, request: Request, optional: bool) -> tuple[bytes | None, Request]:
+        """The token, or None for a guest, and the request to pass on. Raises ClientError."""
+        token, sent_as = b"", request
+        if self.cookie:
+            request = replace(request, headers=without_cookies(request.headers, {self.cookie.encode()}))
+        if self.query:
+            token, query = take_parameter(request.query, self.query)
+            request = replace(request, query=query)
+        authorization = header(request.headers, b"authorization")
+        scheme, _, sent = (authorization or b"").partition(b" ")
+        if scheme.lower() == b"bearer":
+            return sent.strip(), request
+        if token := token or self._from_cookie(sent_as):
+            if not re.fullmatch(rb"[!-~]+", token):
+                raise unauthorized("The token is not valid.")
+            headers = [*without(request.headers, {b"authorization"}), (b"authorization", b"Bearer " + token)]
+            return token, replace(request, headers=headers)
+        if optional and not authorization:  # an upstream might believe a header that was not checked
+            return None, request
+        error = unauthorized()
+        if self.key_header:
+            error.detail = f"A bearer token is required, or an API key in the {self.key_header} header."
+        raise error
+
+    def _from_cookie(self, request: Request) -> bytes:
+        if self.cookie is None:
+            return b""
+        token = cookie(request.headers, self.cookie)
+        if token and (request.websocket or request.method not in SAFE) and self._is_cross_origin(request):
+            raise ClientError(FORBIDDEN, "A page on another origin cannot act with the cookie.")
+        return token
+
+    def _is_cross_origin(self, request: Request) -> bool:
+        """A browser attaches a cookie whichever page asks, and the upstream sees a header and so suspects no CSRF."""
+        origin = header(request.headers, b"origin")
+        if origin is None or header(request.headers, b"sec-fetch-site") == b"same-origin":
+            return False
+        is_own = origin.partition(b"://")[2] == request.context.origin.authority.lower()
+        return not (is_own or (self.trusted_origins and self.trusted_origins.fullmatch(origin)))
+
+
+def cache_headers(request: Request, response: Headers, vary: Headers) -> Headers:
+    """What a cache in front of the gateway needs to keep users apart. `request` is as the client sent it."""
+    # Shared caches take care only with an Authorization header (RFC 9111, section 3.5).
+    if request.context.caller.claims is not None and header(request.headers, b"authorization") is None:
+        directives = {each.partition(b"=")[0] for each in tokens(header(response, b"cache-control"))}
+        if not directives & _SHARING_IS_DECIDED:
+            return [*vary, (b"cache-control", b"private")]
+    return vary

@@ -1,0 +1,102 @@
+"""Reads a file of API keys' hashes and claims."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gateway.features.auth.api_keys import ApiKeys
+from gateway.openapi.files import Yaml12Loader
+from gateway.sources import kept_text
+from gateway.values import encode
+
+
+class _Mistake(Exception):
+    """Its message quotes no value, since a key may have been pasted in place of its hash."""
+
+    def __init__(self, node: yaml.Node | None, message: str) -> None:
+        super().__init__(f"{_line(node)}: {message}")
+
+
+def read_keys(path: Path) -> ApiKeys:
+    """Raises ValueError, which names the file and the line."""
+    try:
+        return _parse(kept_text(path))
+    except OSError as error:
+        raise ValueError(f"{path} cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}:{line}: this is not UTF-8; save the file as UTF-8") from None
+    except yaml.MarkedYAMLError as error:
+        hint = "look for a tab, a non-breaking space, a Markdown fence, or entries that do not line up"
+        raise ValueError(f"{path}:{error.problem_mark.line + 1}: this is not valid YAML; {hint}") from None
+    except yaml.YAMLError:
+        raise ValueError(f"{path}: this is not YAML; save the file as UTF-8 text") from None
+    except _Mistake as mistake:
+        raise ValueError(f"{path}:{mistake}") from None
+
+
+@lru_cache(maxsize=8)  # many routes name one file
+def _parse(text: str) -> ApiKeys:
+    loader = Yaml12Loader(text)
+    root = loader.get_single_node()
+    top = _fields(root, ("version", "keys"))
+    if "version" not in top or top["version"].value != "1":
+        raise _Mistake(top.get("version", root), "expected `version: 1`")
+    listed = top.get("keys", root)
+    if not (isinstance(listed, yaml.SequenceNode) or listed.tag.endswith(":null")):
+        raise _Mistake(listed, "expected `keys`, a list in which each entry starts with a dash")
+    found: dict[bytes, bytes] = {}
+    nodes: dict[bytes, yaml.Node] = {}
+    for entry in listed.value if isinstance(listed, yaml.SequenceNode) else ():
+        fields = _fields(entry, ("sha256", "claims"))
+        hashed = _hash(fields.get("sha256", entry))
+        if hashed in found:
+            raise _Mistake(entry, f"this key is also on line {_line(nodes[hashed])}; remove one of the two")
+        nodes[hashed], found[hashed] = entry, _claims(loader, fields.get("claims"), hashed)
+    return ApiKeys(found)
+
+
+def _line(node: yaml.Node | None) -> int:
+    return int(node.start_mark.line) + 1 if node else 1
+
+
+def _fields(node: yaml.Node | None, known: Collection[str] | None = None) -> dict[str, yaml.Node]:
+    expected = " and ".join(f"`{name}`" for name in known) if known else "names and values, such as {sub: acme}"
+    if not isinstance(node, yaml.MappingNode):
+        raise _Mistake(node, f"expected {expected}")
+    fields = {}
+    for key, value in node.value:
+        if not isinstance(key, yaml.ScalarNode) or (known and key.value not in known):
+            raise _Mistake(key, f"expected only {expected}")
+        if re.search(r"\xa0|^\w+:(?!//)[^:]*$", key.value) and value.value == "":
+            raise _Mistake(key, "put a plain space after the colon")
+        if key.value in fields:
+            raise _Mistake(key, "this name is given twice; each entry of `keys` starts with a dash")
+        fields[key.value] = value
+    return fields
+
+
+def _hash(node: yaml.Node) -> bytes:
+    """Reads the text as it is written, since YAML takes some hashes for numbers."""
+    if not (isinstance(node.value, str) and re.fullmatch(r"[0-9a-fA-F]{64}", node.value.strip())):
+        raise _Mistake(node, "expected `sha256`, the key's hash as 64 hex digits; `gateway key NAME` prints an entry")
+    if (hashed := bytes.fromhex(node.value)) == sha256().digest():
+        raise _Mistake(node, "this is the hash of an empty key")
+    return hashed
+
+
+def _claims(loader: Any, node: yaml.Node | None, hashed: bytes) -> bytes:
+    """Every key has a `sub`, because caches, limits and idempotency records tell callers apart by their claims."""
+    try:
+        is_given = node is not None and not node.tag.endswith(":null") and _fields(node)
+        claims = loader.construct_object(node, deep=True) if is_given else {}
+        if claims.setdefault("sub", f"key-{hashed[:8].hex()}") in (None, ""):
+            raise _Mistake(node, "`sub` is empty; say whose key this is")
+        return encode(claims)
+    except (TypeError, ValueError, RecursionError, yaml.YAMLError):
+        raise _Mistake(node, "claims must be plain JSON values, with no YAML tags") from None

@@ -1,0 +1,162 @@
+"""`auth`: requires a JWT or an API key, and gives the layers inside it the caller's claims."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Self
+
+from msgspec.structs import replace
+
+from gateway.core.build import Build
+from gateway.core.document import OperationDocument
+from gateway.core.layer import DRILL, Facts, Mode, Node, Problem
+from gateway.core.worst_case import Case, WorstCase
+from gateway.features.auth.access import Access
+from gateway.features.auth.config import ApiKeysConfig, AuthConfig, IssuerConfig
+from gateway.features.auth.credentials import KEYS_UNAVAILABLE, TokenSources, cache_headers, take_parameter
+from gateway.http.errors import ClientError
+from gateway.http.messages import Handler, Request, Response, without
+from gateway.http.reasons import FORBIDDEN, UNAUTHORIZED, Reason
+from gateway.model.plan import RouteLayer
+from gateway.templates.expression import Expression
+from gateway.upstream.fetch import FETCH_TIMEOUT
+
+if TYPE_CHECKING:
+    from gateway.features.auth.tokens import Issuer
+
+
+class AuthLayer(RouteLayer[AuthConfig]):
+    key = "auth"
+    reasons = (UNAUTHORIZED, FORBIDDEN, KEYS_UNAVAILABLE)
+    _takes_claims = False
+
+    def facts(self) -> Facts:
+        """The roles are a guard of their own, so that a route which asks for more is as well guarded."""
+        auth = self.settings
+        guards: dict[str, object] = {"auth": auth.model_copy(update={"roles": ()})}
+        guards |= {"auth.roles": frozenset(auth.roles)} if auth.roles else {}
+        return Facts(guards=guards, secret_headers=[auth.api_keys.header] if auth.api_keys else ())
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        auth = self.settings
+        check_key = self._key_checker(auth.api_keys) if auth.api_keys else None
+        check_token = self._token_checker(build) if auth.takes_tokens else None
+        varies = [auth.optional and auth.takes_tokens and "Authorization", auth.cookie and "Cookie"]
+        vary = [(b"vary", name.encode()) for name in (*varies, auth.api_keys and auth.api_keys.header) if name]
+
+        async def authenticated(request: Request) -> Response:
+            has_key = check_key is not None and check_key(request)
+            response = await inner(await check_token(request, auth.optional or has_key) if check_token else request)
+            if added := cache_headers(request, response.headers, vary):
+                response.headers = response.headers + added
+            return response
+
+        def unless_given(request: Request) -> Awaitable[Response]:
+            return authenticated(request) if request.claims is None else inner(request)
+
+        return unless_given if self._takes_claims else authenticated
+
+    def _key_checker(self, keys: ApiKeysConfig) -> Callable[[Request], bool]:
+        """The function sets the request's claims, and says whether it had a key."""
+        auth = self.settings
+        access = Access(auth.roles, Expression(auth.roles_claim), [*auth.claims.items()])
+
+        def check(request: Request) -> bool:
+            if key := keys.take(request):
+                claims = keys.claims_of(key)
+                if not access.allows(claims):
+                    raise ClientError(FORBIDDEN, "The API key does not grant access to this route.")
+                request.context.caller.claims = claims
+            elif not (auth.optional or auth.takes_tokens):
+                raise keys.unauthorized(f"An API key is required, in the {keys.header} header.")
+            return bool(key)
+
+        return check
+
+    def _token_checker(self, build: Build) -> Callable[[Request, bool], Awaitable[Request]]:
+        """The function sets the request's claims, in place of a key's, and gives the request to pass on."""
+        from gateway.features.auth.tokens import verify  # only a file with tokens loads cryptography
+
+        auth, cors = self.settings, self.config.cors
+        trusted_origins = cors.origin_pattern() if cors and cors.credentials else None
+        sources = TokenSources(
+            auth.query, auth.cookie, trusted_origins, auth.api_keys.header if auth.api_keys else None
+        )
+        issuers = [self._issuer(each, build) for each in auth.issuers or [auth]]
+
+        async def check(request: Request, optional: bool) -> Request:
+            token, passed_on = sources.find(request, optional)
+            if token is not None:
+                claims, issuer = await verify(token, issuers)
+                issuer.access.check(claims)
+                request.context.caller.claims, request.context.caller.has_token = claims, True
+            return passed_on
+
+        return check
+
+    def _issuer(self, config: IssuerConfig, build: Build) -> "Issuer":
+        from gateway.features.auth.keys import KeySet
+        from gateway.features.auth.tokens import Issuer, one_key
+
+        auth, url = self.settings, config.jwks_url
+        if url is None:
+            keys = one_key(config.key())
+        else:
+            trusted = config.ca and config.ca.read_bytes()
+            keys = build.keep(("keys", url, trusted), lambda: KeySet(url, config.tls())).find
+        claims = [*config.claims.items(), *(auth.claims.items() if auth.issuers else ())]
+        access = Access(auth.roles, Expression(config.roles_claim), claims)
+        return Issuer(config.names, keys, config.accepted, config.audience, config.leeway, access)
+
+    def describe(self, parent: Node, request: Request) -> Request:
+        auth = self.settings
+        if auth.issuers is None and auth.takes_tokens:
+            node = parent.add_section(self.key, auth)
+        else:
+            node = parent.add(self.key, auth.model_dump(mode="json", exclude_unset=True, exclude={"issuers"}))
+            for each in auth.issuers or ():
+                node.add_section("issuer", each)
+        if auth.api_keys:
+            del node.values["api_keys"]
+            node.add_section("api_keys", auth.api_keys).values["keys"] = len(auth.api_keys.keys)
+            request = replace(request, headers=without(request.headers, auth.api_keys.fields))
+        return replace(request, query=take_parameter(request.query, auth.query)[1]) if auth.query else request
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        auth = self.settings
+        if KEYS_UNAVAILABLE in self.fails_with(case):
+            inner = inner.delayed(FETCH_TIMEOUT)
+        if auth.api_keys and not auth.api_keys.keys:
+            message = f"{auth.api_keys.file} lists no keys, so every key is refused"
+            inner = inner.warning("no_api_keys", ("auth", "api_keys"), message, "add an entry from `gateway key NAME`")
+        return inner
+
+    def fails_with(self, case: Case) -> list[Reason]:
+        auth, issuers = self.settings, self.settings.issuers or (self.settings,)
+        may_forbid = bool(auth.roles or auth.cookie or any(each.claims for each in (auth, *issuers)))
+        return [UNAUTHORIZED] + [FORBIDDEN] * may_forbid + [KEYS_UNAVAILABLE] * any(each.jwks_url for each in issuers)
+
+    def document(self, operation: OperationDocument) -> None:
+        auth = self.settings
+        schemes = {"bearer": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}} if auth.takes_tokens else {}
+        key_header = auth.api_keys and auth.api_keys.header
+        for place, name in (("query", auth.query), ("cookie", auth.cookie), ("header", key_header)):
+            if name:
+                schemes[re.sub(r"[^\w.-]", "_", f"{place}.{name}")] = {"type": "apiKey", "in": place, "name": name}
+        operation.security_schemes |= schemes
+        operation.json["security"] = [*({name: []} for name in schemes), *([{}] if auth.optional else [])]
+
+    def in_mode(self, mode: Mode) -> Self | None:
+        """Tokens expire and keys are secret, so a drill takes the saved claims. A trace may be given some."""
+        self._takes_claims = mode == "trace"
+        return None if mode in DRILL else self
+
+    def problems(self) -> Iterator[Problem]:
+        if (keys := self.settings.api_keys) is None:
+            return
+        route, templates = self.route, self.plan.facts(self.route).templates
+        used: list[tuple[tuple[str, ...], str]] = [(("forward_headers",), name) for name in route.forward_headers]
+        used += [(("rate_limit",), each.key[7:]) for each in route.rate_limits if each.key.startswith("header:")]
+        used += [(at, read[1]) for at, reads in templates.items() for read in reads if read[:-1] == ("headers",)]
+        for at, name in used:
+            if name.lower().encode() in keys.fields:
+                yield at, f"`auth` removes {keys.header} from the request; use the key's claims, such as `sub`"

@@ -1,0 +1,82 @@
+"""Turns a JWT into its claims. The configuration fixes the algorithms; the token has no say."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import jwt
+
+from gateway.features.auth.access import Access
+from gateway.features.auth.credentials import unauthorized
+from gateway.http.caller import Claims
+
+Keys: TypeAlias = Callable[[str | None, bool], Awaitable[Sequence[Any]]]
+"""From a token's key id to the keys that may have signed it. The flag says that those given before did not fit."""
+
+_DETAILS: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: "The token has expired.",
+    jwt.ImmatureSignatureError: "The token is not valid yet.",
+    jwt.InvalidAudienceError: "The token is for another audience.",
+    jwt.InvalidIssuerError: "The token is from another issuer.",
+    jwt.MissingRequiredClaimError: "The token lacks its expiry, issuer or audience.",
+}
+
+
+def one_key(key: Any) -> Keys:
+    async def keys(key_id: str | None, none_fit: bool) -> Sequence[Any]:
+        return [] if none_fit else [key]
+
+    return keys
+
+
+@dataclass(frozen=True)
+class Issuer:
+    names: Sequence[str] | None
+    keys: Keys
+    algorithms: Sequence[str]
+    audience: Sequence[str] | None
+    leeway: float
+    access: Access
+    """What the route requires of this issuer's tokens."""
+
+    async def decode(self, token: bytes) -> Claims:
+        key_id = jwt.get_unverified_header(token).get("kid")
+        keys = await self.keys(key_id, False)
+        try:
+            return self._decode(token, keys)
+        except jwt.InvalidSignatureError:  # the issuer may have a new key, with no id or under the old one
+            return self._decode(token, [key for key in await self.keys(key_id, True) if key not in keys])
+
+    def _decode(self, token: bytes, keys: Sequence[Any]) -> Claims:
+        for key in keys:
+            try:
+                return jwt.decode(
+                    token,
+                    key,
+                    self.algorithms,
+                    {"require": ["exp"], "verify_sub": False},  # many issuers write `sub` as a number
+                    issuer=self.names,
+                    audience=self.audience,
+                    leeway=self.leeway,
+                )
+            except (jwt.InvalidSignatureError, jwt.InvalidKeyError, TypeError):  # another key may fit
+                continue
+        raise jwt.InvalidSignatureError
+
+
+async def verify(token: bytes, issuers: Sequence[Issuer]) -> tuple[Claims, Issuer]:
+    """The token's claims, and the issuer that signed it. Raises ClientError."""
+    try:
+        issuer = issuers[0] if len(issuers) == 1 else _named_by(token, issuers)
+        return await issuer.decode(token), issuer
+    except (jwt.PyJWTError, ValueError, OverflowError, RecursionError) as error:
+        raise unauthorized(_DETAILS.get(type(error), "The token is not valid.")) from None
+
+
+def _named_by(token: bytes, issuers: Sequence[Issuer]) -> Issuer:
+    """Only the named issuer's keys are tried, so one issuer cannot sign for another, or delay it by being down."""
+    name = jwt.decode(token, options={"verify_signature": False}).get("iss")
+    for issuer in issuers:
+        if name in (issuer.names or ()):
+            return issuer
+    raise jwt.InvalidIssuerError

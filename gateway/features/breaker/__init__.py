@@ -1,0 +1,1 @@
+"""`breaker`: stops calling an upstream that keeps failing."""

@@ -1,0 +1,1 @@
+"""`bulkhead`: caps the calls in flight."""

@@ -1,0 +1,35 @@
+"""`bulkhead`: caps the calls in flight to an upstream."""
+
+from time import perf_counter
+from typing import cast
+
+from gateway.core.build import Build
+from gateway.core.worst_case import Case, WorstCase
+from gateway.features.bulkhead.config import BulkheadConfig
+from gateway.http.messages import Handler, Request, Response
+from gateway.http.reasons import BULKHEAD_FULL
+from gateway.http.timing import AttemptTime
+from gateway.model.plan import UpstreamLayer
+from gateway.resilience import Bulkhead
+
+
+class BulkheadLayer(UpstreamLayer[BulkheadConfig]):
+    key = "bulkhead"
+    reasons = (BULKHEAD_FULL,)
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        upstream = self.live(build)
+        bulkhead = upstream.bulkhead = upstream.bulkhead or Bulkhead(**self.settings.model_dump())
+        if not self.settings.max_queue or build.metrics is None:
+            return bulkhead.wrap(inner)
+
+        @bulkhead.wrap
+        async def admitted(request: Request, timed: AttemptTime) -> Response:
+            timed.admitted, timed.first = perf_counter(), len(request.tried)
+            return await inner(request)
+
+        # Nothing has been awaited since this attempt was noted, so it is the request's latest.
+        return lambda request: admitted(request, cast(list[AttemptTime], request.context.outcome.attempt_times)[-1])
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        return inner.delayed(self.settings.max_wait) if self.settings.max_queue else inner

@@ -1,0 +1,124 @@
+"""A step's request to its upstream, and how the response becomes the step's value."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.core.steps import StepCall, StepHandler
+from gateway.features.compose.parts import PartReader
+from gateway.http.errors import FAILURES, UpstreamError
+from gateway.http.messages import TRANSIENT, Handler, Headers, Request, Response, without
+from gateway.http.reasons import BAD_STATUS
+from gateway.resilience import discard
+from gateway.templates.bodies import BodyTemplate
+from gateway.templates.template import HeaderTemplates
+from gateway.templates.url import UrlTemplate, escape
+
+ACCEPT = {"json": (b"accept", b"application/json"), "xml": (b"accept", b"application/xml, text/xml")}
+
+
+class Answered(Exception):
+    """A 4xx. It is not a failure: it ends the composition, and goes to the client as the upstream sent it."""
+
+    def __init__(self, response: Response) -> None:
+        self.response = response
+
+
+class Tolerated(Exception):
+    """A 4xx that the step's `tolerate` lists."""
+
+    def __init__(self, response: Response) -> None:
+        self.response = response
+
+
+class NotNow(Answered, UpstreamError):
+    """A 408 or a 429, which says nothing of the resource. It is a failure to a step that has a stage to cover one."""
+
+    kind = BAD_STATUS
+
+    def __init__(self, response: Response, is_tolerated: bool) -> None:
+        UpstreamError.__init__(self, f"The upstream answered {response.status}.")
+        self.response = response
+        self.is_tolerated = is_tolerated
+
+
+class Redirected(UpstreamError):
+    kind = BAD_STATUS
+
+
+def call_headers(forwarded: Headers, format: str, content_type: bytes | None) -> Headers:
+    """Each header once: the client's Accept stays if the route forwards it, and its Content-Type does not."""
+    headers = [*without(forwarded, {b"content-type"}), (b"content-type", content_type)] if content_type else forwarded
+    return headers.copy() if b"accept" in dict(headers) else [*headers, ACCEPT[format]]
+
+
+@dataclass(frozen=True, slots=True)
+class RequestTemplate:
+    method: str
+    url: UrlTemplate
+    headers: HeaderTemplates | None
+    body: BodyTemplate | None
+    keys_parameter: str | None
+    """The query parameter that carries a batch's keys."""
+    timeout: float | None
+    reader: PartReader
+    only_reads: bool
+
+    def request_of(self, call: StepCall) -> Request:
+        """The call's request. It is rendered once, by the first layer that needs it."""
+        if call.request is not None:
+            return call.request
+        scope, context = call.scope, call.state.request.context
+        if call.keys is not None:
+            scope = {**scope, "keys": list(call.keys.values())}
+        path, query = self.url.render(scope)
+        if self.keys_parameter is not None and call.keys is not None:
+            query = b"&".join(filter(None, (query, _keys_pair(self.keys_parameter, call.keys))))
+        headers = call_headers(call.state.forwarded, self.reader.format, self.body.content_type if self.body else None)
+        if self.headers is not None:
+            headers = without(headers, self.headers.names) + self.headers.render(scope)
+        if self.body is None:
+            body = b"" if self.method in ("POST", "PUT", "PATCH") else None
+        else:
+            context.reserve(len(body := self.body.render(scope)))
+        call.request = Request(
+            self.method,
+            path,
+            query,
+            headers,
+            body,
+            context,
+            timeout=self.timeout,
+            reader=self.reader.read,
+            step=call.step,
+            only_reads=self.only_reads,
+        )
+        return call.request
+
+
+def _keys_pair(name: str, texts: Collection[str]) -> bytes:
+    is_plain = (together := "".join(texts)).isalnum() and together.isascii()
+    return f"{escape(name)}={','.join(texts if is_plain else map(escape, texts))}".encode()
+
+
+def upstream_call(
+    template: RequestTemplate,
+    upstream: Handler,
+    tolerate: Collection[int],
+    value_of: Callable[[StepCall, Response], Any],
+) -> StepHandler:
+    async def send(call: StepCall) -> Any:
+        try:
+            call.response = response = await upstream(template.request_of(call))
+        except FAILURES as error:
+            discard(error)  # a step never relays a 5xx
+            raise
+        if response.status < 300:
+            return value_of(call, response)
+        if response.status < 400:
+            raise Redirected(f"The upstream answered {response.status}, and a step follows no redirect.")
+        if response.status in TRANSIENT:
+            raise NotNow(response, response.status in tolerate)
+        raise (Tolerated if response.status in tolerate else Answered)(response)
+
+    return send

@@ -1,0 +1,170 @@
+"""A step's call to its upstream, and what its response means for other callers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gateway.core.build import Build
+from gateway.core.layer import Node
+from gateway.core.needs import StepNeeds
+from gateway.core.steps import StepCall, StepHandler
+from gateway.core.worst_case import Case, WorstCase
+from gateway.features.compose.call import Answered, RequestTemplate, Tolerated, upstream_call
+from gateway.features.compose.layer import composition_needs
+from gateway.features.compose.parts import PartReader
+from gateway.features.compose.shape import Shape
+from gateway.features.credentials.layer import fixed_among
+from gateway.features.credentials.screening import OwnCredentials, is_credential
+from gateway.features.each.lists import Index
+from gateway.features.pages.following import NEXT_IN_BODY, body_has_next, has_more
+from gateway.http.messages import Request, Response
+from gateway.http.reuse import note_part, reuse_of
+from gateway.model.plan import Place, StepLayer
+from gateway.templates.expression import BadValue, expression
+from gateway.templates.scope import SOURCES, full_scope
+from gateway.templates.template import HeaderTemplates
+from gateway.templates.url import UrlTemplate, path_template
+from gateway.values import as_text
+from gateway.values.needs import Needs, union
+from gateway.values.partial import ResponseDecoder
+
+
+def shape_of(layer: StepLayer[Any]) -> Shape | Index:
+    step, batch = layer.step, layer.step.batch
+    shape = Shape(step.pick, merged=layer.route.merges and step.into is True)
+    if batch is None:
+        return shape
+    return Index(expression(batch.records) if batch.records else None, expression(batch.match), shape, batch.many)
+
+
+def part_reader(layer: StepLayer[Any]) -> PartReader:
+    step = layer.step
+    keeps_text = isinstance(step.into, str) and step.pick is None and step.batch is None and step.join is not True
+    decoder = ResponseDecoder(lambda: layer.plan.once(composition_needs, layer.route).steps[layer.place.name].response)
+    return PartReader(layer.config.limits.part, decoder, keeps_text and step.pages is None, step.format)
+
+
+def request_template(layer: StepLayer[Any]) -> RequestTemplate:
+    step, path = layer.step, layer.step.path or "/"
+    return RequestTemplate(
+        method=step.method,
+        url=UrlTemplate(path, step.query) if step.query else path_template(path),
+        headers=HeaderTemplates(step.headers) if step.headers else None,
+        body=step.body_template,
+        keys_parameter=step.batch.param if step.batch else None,
+        timeout=step.timeout,
+        reader=part_reader(layer),
+        only_reads=step.only_reads,
+    )
+
+
+class CallLayer(StepLayer[str]):
+    key = "upstream"
+    is_innermost = True
+
+    def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
+        upstream = build.handler(self.settings)
+        return upstream_call(request_template(self), upstream, self.step.tolerate, self._value_of())
+
+    @property
+    def _minds_next_page(self) -> bool:
+        """`pages: false` says that one page is what is wanted."""
+        return not self.step.writes and "pages" not in self.step.model_fields_set
+
+    def _value_of(self) -> Callable[[StepCall, Response], Any]:
+        step, shape = self.step, shape_of(self).apply
+        if step.pages:  # they are shaped together
+            return lambda call, response: response.value
+        if not self._minds_next_page:
+            return lambda call, response: shape(response.value)
+        batch, has_envelope = step.batch, bool(step.batch and step.batch.records)
+
+        def value_of(call: StepCall, response: Response) -> Any:
+            value, call.is_truncated = shape(response.value), False
+            if has_more(response) or (has_envelope and body_has_next(response.value)):
+                if batch is None or batch.many:
+                    call.truncate()
+                elif not value.keys() >= (call.keys or {}).keys():  # each record that came is whole, and may be stored
+                    call.incomplete("truncated")
+            return value
+
+        return value_of
+
+    def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
+        step = self.step
+        sent = UrlTemplate(step.path or "/", step.query), HeaderTemplates(step.headers), step.body_template
+        scope = union(*(template.needs() for template in sent if template))
+        if step.pages:
+            return StepNeeds(scope, wanted)
+        response = shape_of(self).needs(wanted)
+        return StepNeeds(scope, response | NEXT_IN_BODY if step.batch and step.batch.records else response)
+
+    def describe(self, parent: Node, request: Request) -> None:
+        step = self.step
+        call = Request(
+            step.method, self._target(request).encode(), b"", [], None, request.context, timeout=step.timeout
+        )
+        self.plan.upstream(self.settings).describe(parent.add(f"upstream {self.settings}"), call)
+
+    def _target(self, request: Request) -> str:
+        """The path and query as they would be sent, or as they are written if they need another step's value."""
+        step = self.step
+        url, pairs = UrlTemplate(step.path or "/", step.query), []
+        try:
+            if not all(read and read[0] in SOURCES for read in url.reads):
+                raise LookupError
+            target = b"?".join(filter(None, url.render(full_scope(request)))).decode()
+        except (BadValue, LookupError):
+            target = step.path or "/"
+            pairs = (
+                [step.query] if isinstance(step.query, str) else [f"{k}={as_text(v)}" for k, v in step.query.items()]
+            )
+        if step.batch and step.batch.param:
+            pairs.append(f"{step.batch.param}={{{{ keys }}}}")
+        return ("&" if "?" in target else "?").join(filter(None, (target, "&".join(pairs))))
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        worst = self.plan.upstream(self.settings).worst_case(case)
+        return worst._replace(may_degrade=True) if self._minds_next_page or self.step.tolerate else worst
+
+
+class PartLayer(StepLayer[str]):
+    """It is next to the call, so it sees each page, item and batch, and a secondary's response."""
+
+    key = "part"
+
+    @classmethod
+    def read(cls, place: Place) -> str | None:
+        upstream: str | None = place.section.upstream
+        return upstream
+
+    def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
+        async def noted(call: StepCall) -> Any:
+            try:
+                return await inner(call)
+            finally:
+                if call.response is not None:
+                    note_part(call.state.request.context, reuse_of(call.response.headers))
+
+        own = OwnCredentials(fixed_among(self.step.headers), self._secret_variables(build))
+        return _screened(noted, own) if own else noted
+
+    def _secret_variables(self, build: Build) -> list[bytes]:
+        """Some APIs take their key in the URL or the body, and quote it in an error."""
+        step = self.step
+        sent = str((step.path, step.query, step.headers, step.body, step.form))
+        used = [(use.name.lower().encode(), use.value) for use in self.config.variables.uses]
+        return [value.encode() for name, value in used if value in sent and is_credential(name, value.encode())]
+
+
+def _screened(inner: StepHandler, own: OwnCredentials) -> StepHandler:
+    async def screened(call: StepCall) -> Any:
+        try:
+            return await inner(call)
+        except (Answered, Tolerated) as refusal:
+            assert call.request is not None
+            call.response = None  # no template reads it unless it passes
+            await own.screen(refusal.response, call.request.headers, call.request.context)
+            call.response = refusal.response
+            raise
+
+    return screened

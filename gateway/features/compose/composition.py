@@ -1,0 +1,162 @@
+"""A composed route: run the steps, then build the response from their values."""
+
+from collections.abc import Collection, Iterable, Sequence
+from time import perf_counter
+from typing import Any
+
+from gateway.core.steps import CompositionState, StepCall
+from gateway.features.compose.call import Answered
+from gateway.features.compose.graph import Failed, Graph, Run
+from gateway.features.compose.parts import NOTHING, read_json
+from gateway.features.compose.responses import status_and_headers
+from gateway.features.compose.step import SKIPPED, Builder, Step
+from gateway.features.python.client import UpstreamFailure
+from gateway.http.errors import BadBody, GatewayError, reason_of
+from gateway.http.messages import TRACING, Request, Response, whole, without
+from gateway.http.reuse import REUSE, restricted
+from gateway.http.timing import StepTime
+from gateway.templates.expression import BadValue, Read
+from gateway.templates.scope import reads_name, scope_builder
+from gateway.templates.template import HeaderTemplates, Template
+from gateway.values import encode
+from gateway.values.partial import PartialDecoder
+from gateway.values.size import encoded_size
+
+ALWAYS_FORWARDED = TRACING | frozenset(
+    b"accept-language baggage x-forwarded-for x-forwarded-host x-forwarded-port x-forwarded-proto".split()
+)
+_RELAYED = frozenset({b"content-type", b"content-language", b"www-authenticate", b"retry-after"})
+_THE_GATEWAYS_OWN = frozenset({b"accept", b"origin", b"user-agent"})
+"""Parts often vary by these, but the client's reach them only if the route forwards them."""
+
+
+def rank(steps: Sequence[Step]) -> list[Step]:
+    """The order in which failures count: required steps as written, then optional ones, each after its inputs."""
+    named = {step.name: step for step in steps}
+    ranked: dict[str, Step] = {}
+
+    def place(step: Step) -> None:
+        if step.name not in ranked:
+            for name in step.inputs:
+                place(named[name])
+            ranked[step.name] = step
+
+    for step in sorted(steps, key=lambda step: step.optional):
+        place(step)
+    return list(ranked.values())
+
+
+class Composition:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        *,
+        reads: Collection[Read],
+        response: Builder | None,
+        status: Template,
+        headers: HeaderTemplates | None,
+        forward_headers: Iterable[str],
+        body_decoder: PartialDecoder,
+        body_limit: int,
+        response_limit: int,
+    ) -> None:
+        self._steps = steps
+        self._ranked = rank(steps)
+        ranks = {step.name: number for number, step in enumerate(self._ranked)}
+        self._graph = Graph([[ranks[name] for name in step.inputs] for step in self._ranked])
+        self._scope = scope_builder(reads)
+        self._reads_body = reads_name(reads, "body")
+        self._reads_responses = reads_name(reads, "responses")
+        self._response = response
+        self._status = status
+        self._headers = headers
+        self._forwarded = ALWAYS_FORWARDED | {name.lower().encode() for name in forward_headers}
+        self._body_decoder = body_decoder
+        self._body_limit = body_limit
+        self._response_limit = response_limit
+
+    async def respond(self, request: Request) -> Response:
+        forwarded = [pair for pair in request.headers if pair[0] in self._forwarded]
+        state = CompositionState(request, self._scope(request), forwarded)
+        if self._reads_body:
+            state.scope["body"] = await read_json(request, self._body_limit, self._body_decoder)
+        visible = state.scope["steps"] = {}
+        responses = state.scope["responses"] = {}
+        values: dict[str, Any] = {}
+        times = request.context.outcome.steps = []
+
+        async def job(number: int) -> None:
+            step = self._ranked[number]
+            times.append(timed := StepTime(step.name, perf_counter()))
+            try:
+                value = await step.handler(call := StepCall(state, state.scope, step.name))
+            except Exception as error:
+                timed.ended = perf_counter()
+                timed.failure = "client_error" if isinstance(error, Answered) else reason_of(error)
+                raise
+            timed.ended = perf_counter()
+            if self._reads_responses:
+                responses[step.name] = call.response and status_and_headers(call.response)
+            visible[step.name] = None if value is NOTHING or value is SKIPPED else value
+            values[step.name] = None if value is NOTHING else value
+
+        if failed := await Run(self._graph, job, len(self._steps)).finish():
+            return self._within_its_parts(request, self._failure(request, failed))
+        try:
+            body = self._merged(values) if self._response is None else await self._response(state, state.scope, None)
+            response = whole(self._checked_status(state), self._encoded(body, state))
+            if self._headers is not None:
+                response.headers = without(response.headers, self._headers.names) + self._headers.render(state.scope)
+        except BadValue as error:
+            raise error.as_failure() from None
+        request.context.outcome.is_complete = True
+        if state.degraded:
+            marks = sorted(state.degraded)
+            marked = [(mark, step.upstream) for step in self._steps for mark in marks if mark.name == step.name]
+            request.context.outcome.degraded = tuple(mark for mark, _ in marked)
+            request.context.outcome.covered = tuple({upstream for _, upstream in marked})
+        return response if REUSE.get(request.context) is None else self._within_its_parts(request, response)
+
+    def _within_its_parts(self, request: Request, response: Response) -> Response:
+        """No cache may do with the whole what it could not do with a part."""
+        if (reuse := REUSE.get(request.context)) is not None:
+            vary = reuse.vary - (_THE_GATEWAYS_OWN - self._forwarded)
+            response.headers = restricted(response.headers, reuse._replace(vary=vary))
+        return response
+
+    def _encoded(self, body: Any, state: CompositionState) -> bytes:
+        """A response that repeats its parts may be far larger than they are, so it is measured before it is built."""
+        limit = self._response_limit
+        may_exceed = state.repeats * state.request.context.memory.reserved > limit
+        if (may_exceed and encoded_size(body) > limit) or len(data := encode(body)) > limit:
+            raise BadBody(f"The composed response is larger than {limit} bytes.")
+        return data
+
+    def _merged(self, values: dict[str, Any]) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for step in self._steps:
+            value = values[step.name]
+            if value is SKIPPED or step.into is False:
+                continue
+            if step.into is not True:
+                merged[step.into] = value
+            elif isinstance(value, dict):
+                merged.update(value)
+            elif value is not None:
+                raise BadBody(f"The fallback of {step.name} is not an object, so it cannot be merged.")
+        return merged
+
+    def _checked_status(self, state: CompositionState) -> int:
+        status = self._status.render(state.scope)
+        if type(status) is not int or not 200 <= status <= 599:
+            raise GatewayError("The route's status template did not give a status.")
+        return status
+
+    def _failure(self, request: Request, failed: Failed) -> Response:
+        step, error, context = self._ranked[failed.rank], failed.error, request.context
+        context.outcome.step = step.name
+        context.outcome.upstream = error.upstream if isinstance(error, UpstreamFailure) else step.upstream
+        if not isinstance(error, Answered):
+            raise error.as_failure() if isinstance(error, BadValue) else error
+        refusal = error.response
+        return Response(refusal.status, [pair for pair in refusal.headers if pair[0] in _RELAYED], refusal.body)

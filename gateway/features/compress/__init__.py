@@ -1,0 +1,1 @@
+"""`compress`: gzip or brotli for the clients that accept one."""

@@ -1,0 +1,1 @@
+"""`cors`: pages on other origins."""

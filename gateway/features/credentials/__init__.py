@@ -1,0 +1,1 @@
+"""The gateway's own credentials toward an upstream."""

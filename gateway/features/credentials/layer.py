@@ -1,0 +1,184 @@
+"""`headers` and `oauth2`: what the gateway adds to every call to an upstream, to identify itself."""
+
+from base64 import b64encode
+from collections.abc import Awaitable, Mapping
+from functools import lru_cache, partial
+from typing import Self
+from urllib.parse import quote_plus, urlencode, urlsplit
+
+from msgspec.structs import replace
+
+from gateway.core.build import Build
+from gateway.core.layer import Facts, Mode, Node
+from gateway.core.worst_case import Case, WorstCase
+from gateway.features.compose.parts import read_whole
+from gateway.features.credentials.config import OAuth2Config
+from gateway.features.credentials.screening import CredentialsRefused, OwnCredentials, call_with, is_credential
+from gateway.features.credentials.tokens import TokenSource
+from gateway.http.context import Context, new_request_id
+from gateway.http.errors import BadStatus
+from gateway.http.messages import Handler, Headers, Request, Response, spellings, without
+from gateway.model.plan import Place, UpstreamLayer
+from gateway.model.upstream import UpstreamConfig
+from gateway.telemetry.counters import Counter
+from gateway.templates.bodies import FORM, JSON
+
+TOKEN_FETCHES = Counter(
+    "gateway_upstream_token_fetches",
+    "Requests to an upstream's OAuth2 token server, by outcome.",
+    ("upstream", "outcome"),
+)
+TOKEN_TIMEOUT = 5
+"""Seconds for a token request, if the upstream has no timeout of its own."""
+_NOT_SECRET = frozenset({"accept", "accept-language", "content-type", "host", "user-agent"})
+_MAX_TOKEN_RESPONSE = 2**20
+
+
+def has_credentials(upstream: UpstreamConfig) -> bool:
+    """Whether the gateway calls it in its own name."""
+    return bool(upstream.oauth2 or OwnCredentials(upstream.fixed_headers()[1]).names)
+
+
+def fixed_among(templates: Mapping[str, str | None]) -> Headers:
+    """Those of a step's or a proxy's headers that are credentials, and the same for every caller."""
+    fixed = [(name, text) for name, text in templates.items() if text and "{{" not in text]
+    headers = [(name.lower().encode(), text.strip().encode()) for name, text in fixed]
+    return [pair for pair in headers if is_credential(*pair)]
+
+
+class _CredentialsLayer(UpstreamLayer[object]):
+    def in_mode(self, mode: Mode) -> Self | None:
+        """Only real calls need credentials. A token server that is down has the effect of an upstream that is."""
+        return None if mode in ("record", "replay") else self
+
+
+class HeadersLayer(_CredentialsLayer):
+    key = "headers"
+
+    @classmethod
+    def read(cls, place: Place) -> object:
+        return super().read(place) or None
+
+    def facts(self) -> Facts:
+        secret = {name: value for name, value in self.upstream.headers.items() if name.lower() not in _NOT_SECRET}
+        return Facts(secret_headers=list(secret), secrets=[value.get_secret_value() for value in secret.values()])
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        host, fixed = self.upstream.fixed_headers()
+        replaced = {twin for name, _ in fixed for twin in spellings(name)}
+
+        async def identified(request: Request) -> Response:
+            headers = without(request.headers, replaced) + fixed
+            response = await inner(replace(request, headers=headers, host=host or request.host))
+            if host and response.origin:  # its redirects and links name it by this host
+                response.origin = response.origin._replace(authority=host.lower())
+            return response
+
+        own = OwnCredentials(fixed)
+        return partial(call_with, own, identified) if own and not OAuth2Layer.read(self.place) else identified
+
+    def describe(self, parent: Node, request: Request) -> None:
+        parent.add("headers", {"names": list(self.upstream.headers)})
+
+
+class _TokenRefused(CredentialsRefused):
+    """A 401, which a new token may mend."""
+
+
+async def _send_token(inner: Handler, token: bytes, request: Request) -> Response:
+    headers = [*without(request.headers, {b"authorization"}), (b"authorization", token)]
+    try:
+        response = await inner(replace(request, headers=headers))
+    except BadStatus as error:  # a policy's `statuses` may list 401
+        if error.response.status != 401:
+            raise
+        response = error.response
+    if response.status == 401:
+        response.close()
+        raise _TokenRefused
+    return response
+
+
+class OAuth2Layer(_CredentialsLayer):
+    key = "oauth2"
+    metrics = (TOKEN_FETCHES,)
+
+    @classmethod
+    def read(cls, place: Place) -> object:
+        return None if place.section.mock else super().read(place)
+
+    def facts(self) -> Facts:
+        assert self.upstream.oauth2 is not None
+        return Facts(secrets=[self.upstream.oauth2.client_secret.get_secret_value()])
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        tokens = build.keep((self.key, self.place.name), lambda: self._token_source(build), self.live(build))
+
+        assert self.upstream.oauth2 is not None
+        fixed, secret = self.upstream.fixed_headers()[1], self.upstream.oauth2.client_secret.get_secret_value()
+
+        @lru_cache(maxsize=2)
+        def credentials(token: bytes) -> OwnCredentials:
+            return OwnCredentials([*fixed, (b"authorization", token)], [secret.encode()])
+
+        def send(request: Request, token: bytes) -> Awaitable[Response]:
+            return call_with(credentials(token), partial(_send_token, inner, token), request)
+
+        async def authorized(request: Request) -> Response:
+            token = await tokens.get()
+            try:
+                return await send(request, token)
+            except _TokenRefused:
+                if not (tokens.drop(token) and request.replayable):
+                    raise
+            try:
+                return await send(request, await tokens.get())
+            except _TokenRefused:
+                tokens.pause_renewals()
+                raise
+
+        return authorized
+
+    def _token_source(self, build: Build) -> TokenSource:
+        config = self.upstream.oauth2
+        assert config is not None
+        url, timeout = urlsplit(config.token_url), self.upstream.timeout or TOKEN_TIMEOUT
+        server = self.live(build).other_server("token server", f"{url.scheme}://{url.netloc}")
+        headers, form = _token_request(config)
+
+        async def read(response: Response) -> None:
+            response.value = await read_whole(response, _MAX_TOKEN_RESPONSE)
+
+        async def request_token() -> Response:
+            target, context = (url.path.encode() or b"/", url.query.encode()), Context(new_request_id())
+            return await server(Request("POST", *target, headers, form, context, timeout=timeout, reader=read))
+
+        return TokenSource(self.place.name, request_token, build.counter(TOKEN_FETCHES, self.place.name))
+
+    def describe(self, parent: Node, request: Request) -> None:
+        config = self.upstream.oauth2
+        assert config is not None
+        parent.add(self.key, {"token_url": config.token_url.partition("?")[0], "scope": list(config.scope)})
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        """A token, the call, and after a 401 both again."""
+        fetch = self.upstream.timeout or TOKEN_TIMEOUT
+        first = fetch + inner.seconds
+        return inner._replace(
+            seconds=2 * first,
+            calls=2 * (1 + inner.calls),
+            unsent_seconds=first + fetch + inner.unsent_seconds,
+            unsent_calls=2 + inner.calls,
+        )
+
+
+def _token_request(config: OAuth2Config) -> tuple[Headers, bytes]:
+    form = {"grant_type": "client_credentials", **({"scope": " ".join(config.scope)} if config.scope else {})}
+    headers = [(b"content-type", FORM), (b"accept", JSON)]
+    secret = config.client_secret.get_secret_value()
+    if config.client_auth == "post":
+        form |= {"client_id": config.client_id, "client_secret": secret}
+    else:  # RFC 6749, section 2.3.1
+        credentials = f"{quote_plus(config.client_id)}:{quote_plus(secret)}"
+        headers.append((b"authorization", b"Basic " + b64encode(credentials.encode())))
+    return headers, urlencode(form | config.params).encode()

@@ -1,0 +1,1 @@
+"""`each` and `batch`: a step over a list."""

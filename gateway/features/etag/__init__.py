@@ -1,0 +1,1 @@
+"""`etag`: tags for the responses that the gateway builds."""

@@ -1,0 +1,1 @@
+"""What stands in for a failure: `fallback`, `tolerate`, `secondary` and `wait`."""

@@ -1,0 +1,1 @@
+"""Failures on purpose, from the file, an operator or a drill."""

@@ -1,0 +1,54 @@
+"""`fault` makes attempts slow or fail on purpose, also at an operator's command. A drill can fail one step."""
+
+from typing import Any, Self
+
+from gateway.core.build import Build
+from gateway.core.layer import DRILL, Mode
+from gateway.core.steps import StepCall, StepHandler
+from gateway.features.fault.config import FaultConfig
+from gateway.http.context import Slot
+from gateway.http.errors import ConnectFailed, ConnectionLost
+from gateway.http.messages import Handler, Response, whole
+from gateway.model.plan import Place, StepLayer, UpstreamLayer
+from gateway.resilience import Fault
+
+FAILING_STEP = Slot[str | None]()
+"""The step that a drill makes fail."""
+
+
+class FaultLayer(UpstreamLayer[FaultConfig]):
+    key = "fault"
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        fault = self.settings
+
+        def instead() -> Response | Exception:
+            return (
+                whole(fault.status, b'{"detail":"The gateway injected this fault."}')
+                if fault.status
+                else ConnectionLost()
+            )
+
+        replaces = fault.status or fault.drop
+        return Fault(delay=fault.delay or 0, instead=instead if replaces else None, rate=fault.rate).wrap(inner)
+
+    def in_mode(self, mode: Mode) -> Self | None:
+        """A drill injects its own failures."""
+        return None if mode in DRILL else self
+
+
+class StepOutageLayer(StepLayer[bool]):
+    key = "outage"
+
+    @classmethod
+    def read(cls, place: Place) -> bool | None:
+        is_secondary = place.section.secondary is not None and place.section.secondary == place.section.upstream
+        return (place.plan.mode == "replay" and not is_secondary) or None
+
+    def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
+        async def call_or_fail(call: StepCall) -> Any:
+            if FAILING_STEP.get(call.state.request.context) == call.step:
+                raise ConnectFailed
+            return await inner(call)
+
+        return call_or_fail

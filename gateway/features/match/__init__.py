@@ -1,0 +1,1 @@
+"""`match`: routing on a header or a query parameter."""

@@ -1,0 +1,1 @@
+"""`mock`: responses from an upstream's OpenAPI document."""

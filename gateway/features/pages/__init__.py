@@ -1,0 +1,1 @@
+"""`pages`: a list that comes in pages."""

@@ -1,0 +1,1 @@
+"""`policies`: the user's own policies."""

@@ -1,0 +1,1 @@
+"""An upstream's endpoints and the connections to them."""

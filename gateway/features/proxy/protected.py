@@ -1,0 +1,167 @@
+"""Keeps a request from reaching, through one route, what another route guards.
+
+The gateway routes by the path as it is written, and an upstream may be more lenient. So a call is compared, as it is
+sent, with the paths that the other routes send to the same service. Most calls resemble no guarded path, and cost one
+look-up in a tree.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from urllib.parse import unquote_to_bytes
+
+from gateway.features.proxy.overrides import ambiguous, refuse_overrides
+from gateway.http.conditions import Conditions
+from gateway.http.messages import Request
+from gateway.http.paths import BLANK, fold, interpretations
+from gateway.http.routing import Param, host_rank, lacks, serves
+from gateway.http.shapes import LenientTree, Shape
+
+_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
+_UNUSUAL = re.compile(rb"[%;\\]|/[/.]")
+_NUMBER = re.compile(rb"[+-]?\s*(0x[\da-f]+|#[\da-f]+|\d[\d_,]*(e[+-]?\d{1,3})?)(\..*)?", re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class Area:
+    """The requests that a service gets from one route, or that a route keeps from it, and that route's guards."""
+
+    shape: Shape
+    methods: frozenset[str] | None = None
+    host: str | None = None
+    conditions: Conditions | None = None
+    guards: Mapping[str, object] = field(default_factory=dict)
+
+    @cached_property
+    def rank(self) -> list[tuple[int, ...]]:
+        return self.shape.rank
+
+    @cached_property
+    def tie_rank(self) -> tuple[int, ...]:
+        """Among areas with one path, less for the one that the router prefers."""
+        return (*host_rank(self.host), -len(self.conditions or ()), self.methods is None)
+
+    def takes(self, method: str) -> bool:
+        return self.methods is None or method in self.methods
+
+
+class Areas:
+    """Those of one service."""
+
+    def __init__(self, areas: Iterable[Area]) -> None:
+        self.all: LenientTree[Area] = LenientTree()
+        self.guarded: LenientTree[Area] = LenientTree()
+        self.guards: list[Mapping[str, object]] = []
+        for area in areas:
+            self.all.add(area.shape, area)
+            if area.guards:
+                self.guarded.add(area.shape, area)
+                if area.guards not in self.guards[-8:]:  # only to save work, so repeats do no harm
+                    self.guards.append(area.guards)
+
+    def has_more_guards_than(self, guards: Mapping[str, object]) -> bool:
+        return any(lacks(guards, required) for required in self.guards)
+
+
+class Protection:
+    """Checks one route's calls to one service. `own` is that route's area, and `base` the endpoint's base path."""
+
+    def __init__(self, areas: Areas, own: Area, base: bytes) -> None:
+        self._areas, self._own, self._base = areas, own, base
+        self._lacks: dict[Area, bool] = {}
+
+    def check(self, call: Request, host: bytes | None) -> None:
+        """Raises ClientError. `host` is the client's."""
+        for at, segments in enumerate(_readings(self._base + call.path)):
+            if found := self._areas.guarded.find(segments):
+                hosts = (host, call.context.origin.authority)  # the second is sent as X-Forwarded-Host
+                if rivals := [area for area in found if self._is_rival(area, call, hosts)]:
+                    self._judge(call, hosts, segments, rivals, is_as_sent=at == 0)
+
+    def _is_stricter(self, area: Area) -> bool:
+        if area not in self._lacks:
+            self._lacks[area] = bool(lacks(self._own.guards, area.guards))
+        return self._lacks[area]
+
+    def _is_rival(self, area: Area, call: Request, hosts: tuple[bytes | None, ...]) -> bool:
+        return (
+            self._is_stricter(area)
+            and any(serves(area.host, host) for host in hosts)
+            and (area.conditions is None or area.conditions.may_hold_for(call))
+        )
+
+    def _judge(
+        self,
+        call: Request,
+        hosts: tuple[bytes | None, ...],
+        segments: list[bytes],
+        rivals: list[Area],
+        is_as_sent: bool,
+    ) -> None:
+        """A guarded area gives way only to a more specific one that this route's guards are enough for."""
+        own = self._own
+        allowed = [own] if is_as_sent or own.shape.matches(segments) else []
+        allowed += [
+            area
+            for area in self._areas.all.find(segments)
+            if area.conditions is None
+            and not self._is_stricter(area)
+            and area.shape.matches(segments)
+            and all(serves(area.host, host) for host in hosts)
+        ]
+
+        def guarding(method: str) -> list[Area]:
+            open_areas = [area for area in allowed if area.takes(method)]
+            return [
+                rival
+                for rival in rivals
+                if rival.takes(method)
+                and all(_prevails(rival, area, segments, area is own and method == call.method) for area in open_areas)
+            ]
+
+        if guarding(call.method):
+            raise ambiguous()
+        methods = _METHODS.union(*(rival.methods or () for rival in rivals))
+        guarded = {method: found for method in methods if (found := guarding(method))}
+        is_unknown = call.method not in methods and own.methods is None  # many handlers serve any such method
+        if is_unknown and any(area.guards.keys() & {"auth", "require"} for each in guarded.values() for area in each):
+            raise ambiguous()
+        if guarded:
+            refuse_overrides(call, methods - guarded.keys())
+
+
+def _prevails(rival: Area, area: Area, segments: list[bytes], is_taken: bool) -> bool:
+    """`is_taken` says that `area` is the one that the router chose, for the method in question."""
+    if rival.rank != area.rank:
+        return rival.rank > area.rank and not _is_name(rival, area, segments)
+    if is_taken and rival.conditions is None and rival.host == area.host:
+        return False  # two routes to one path, which the file had to state
+    return rival.shape.matches(segments) and rival.tie_rank <= area.tie_rank
+
+
+def _is_name(rival: Area, area: Area, segments: list[bytes]) -> bool:
+    """A service with both `{id:int}` and `{name}` in one place tells 3d-prints from 3."""
+    return any(
+        isinstance(theirs, Param)
+        and isinstance(ours, Param)
+        and theirs.integer
+        and not theirs.text_length
+        and not _NUMBER.fullmatch(fold(segment))
+        for theirs, ours, segment in zip(rival.shape.segments, area.shape.segments, segments, strict=False)
+    )
+
+
+def _readings(path: bytes) -> Iterator[list[bytes]]:
+    """The path's segments as they are sent, and then each other way to divide it."""
+    sent = path[1:].split(b"/")
+    if not _UNUSUAL.search(path):
+        yield sent
+        return
+    seen = []
+    for segments in ([unquote_to_bytes(each) for each in sent], *interpretations(path)):
+        is_padded = any(each and not each.strip(BLANK) for each in segments)
+        for each in (segments, [each for each in segments if each.strip(BLANK)] or [b""])[: 1 + is_padded]:
+            if each not in seen:
+                seen.append(each)
+                yield each

@@ -1,0 +1,1 @@
+"""The user's functions as steps, fallbacks and responses, and their calls to upstreams."""

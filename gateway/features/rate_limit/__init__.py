@@ -1,0 +1,1 @@
+"""`rate_limit`: token buckets."""

@@ -1,0 +1,173 @@
+"""`rate_limit`: token buckets for a route or a group of routes, for all callers together or for each.
+
+Responses say what is left in RateLimit-Policy and RateLimit (draft-ietf-httpapi-ratelimit-headers-11).
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from functools import partial
+
+from gateway.core.build import Build
+from gateway.core.caller_keys import caller_id, subscriber
+from gateway.core.document import OperationDocument
+from gateway.core.layer import Facts, Node, Problem
+from gateway.core.worst_case import Case, WorstCase
+from gateway.features.rate_limit.config import RateLimitConfig, as_count
+from gateway.features.rate_limit.redis_buckets import take_shared
+from gateway.http.errors import ClientError
+from gateway.http.messages import Handler, Request, Response
+from gateway.http.reasons import FORBIDDEN, RATE_LIMITED
+from gateway.model.plan import Place, Plan, RouteLayer
+from gateway.model.route import RouteConfig
+from gateway.resilience import RateLimited
+from gateway.resilience.rate import Bucket, BucketStore, Taken, take
+from gateway.store import redis
+from gateway.telemetry.counters import Counter
+from gateway.templates.expression import BadValue
+from gateway.templates.url import whole_expression
+
+LIMITED = Counter("gateway_rate_limited", "Requests that a rate limit refused, by limit.", ("route", "limit"))
+
+
+_HEADERS = {
+    "RateLimit-Policy": ("quota `q` of requests in a window of `w` seconds", '"default";q=100;w=60'),
+    "RateLimit": ("remaining requests `r`, and the seconds `t` until it resets", '"default";r=50;t=30'),
+}
+
+
+def _sharing(plan: Plan) -> dict[str | None, list[tuple[RouteConfig, RateLimitConfig]]]:
+    """The routes that have each named limit."""
+    found: dict[str | None, list[tuple[RouteConfig, RateLimitConfig]]] = {}
+    for route in plan.config.routes:
+        for limit in filter(lambda limit: limit.name, route.rate_limits):
+            found.setdefault(limit.name, []).append((route, limit))
+    return found
+
+
+class _Limit:
+    """One of a route's limits."""
+
+    def __init__(self, config: RateLimitConfig, position: int, route: RouteConfig, build: Build) -> None:
+        self._config = config
+        self.scope: Hashable = ("shared", config.name) if config.name else route.name
+        self.name = config.name or (f"default-{position + 1}" if position else "default")
+        self._label = f'"{self.name}"'.encode()
+        by_issuer = config.key == "claim:sub" and bool(config.name or (route.auth and route.auth.has_several_sources))
+        self._identify = None if config.key == "global" else caller_id(config.key, by_issuer)
+        self._from_claims = whole_expression(config.limit) if isinstance(config.limit, str) else None
+        self.identity = (self.scope, config.limit, config.per, config.burst or config.limit, config.key, by_issuer)
+        self._store = build.keep(("rate", self.identity), BucketStore)
+        self._window = math.ceil(config.per)  # the header takes whole seconds
+
+    def bucket(self, request: Request) -> Bucket:
+        config = self._config
+        limit = config.limit if isinstance(config.limit, int) else self._claimed(request)
+        key = self._identify and (self._identify(request) or subscriber(request))
+        return Bucket(self._store, key, config.per / limit, config.burst or limit)
+
+    def _claimed(self, request: Request) -> int:
+        assert self._from_claims is not None
+        try:
+            return as_count(self._from_claims.evaluate({"claims": request.context.caller.claims}))
+        except (BadValue, ValueError):
+            raise ClientError(FORBIDDEN, "The caller's claims give no rate limit for this route.") from None
+
+    def policy(self, bucket: Bucket) -> bytes:
+        return b"%b;q=%d;w=%d" % (self._label, self._window / bucket.interval + 1e-6, self._window)
+
+    def state(self, bucket: Bucket, backlog: float) -> bytes:
+        """`t` is the time until the bucket is full, or with nothing left until the next token, as in Retry-After."""
+        left = bucket.tokens(backlog)
+        return b"%b;r=%d;t=%d" % (self._label, left, math.ceil(backlog - 1e-6 if left else bucket.wait(backlog)))
+
+
+def _taker(limits: Sequence[_Limit], build: Build) -> Callable[[Sequence[Bucket]], Awaitable[Taken]]:
+    """The function takes from the buckets that are shared most widely: in Redis, among workers, or in this process."""
+    scopes, cluster = [limit.scope for limit in limits], build.redis
+    take_here = _take_in_process
+    if build.folder is not None:
+        from gateway.features.rate_limit.machine_buckets import BucketFile, take_among_workers  # it needs a Unix
+
+        files = [
+            build.keep(("rate file", limit.identity), partial(BucketFile, build.folder, limit.identity))
+            for limit in limits
+        ]
+
+        async def take_here(buckets: Sequence[Bucket], decided: Taken | None = None) -> Taken:
+            return await take_among_workers(files, buckets, decided) or await _take_in_process(buckets, decided)
+
+    if cluster is None:
+        return take_here
+
+    async def take_everywhere(buckets: Sequence[Bucket]) -> Taken:
+        return await take_here(buckets, await take_shared(cluster, scopes, buckets))
+
+    return take_everywhere
+
+
+async def _take_in_process(buckets: Sequence[Bucket], decided: Taken | None = None) -> Taken:
+    return take(buckets, asyncio.get_running_loop().time(), decided)
+
+
+class RateLimitLayer(RouteLayer[tuple[RateLimitConfig, ...]]):
+    key = "rate_limit"
+    metrics = (LIMITED,)
+    reasons = (RATE_LIMITED,)
+
+    @classmethod
+    def read(cls, place: Place) -> tuple[RateLimitConfig, ...] | None:
+        return place.section.rate_limits or None
+
+    def facts(self) -> Facts:
+        return Facts(guards={self.key: self.route.rate_limit}, exposed_headers=list(_HEADERS))
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        limits = [_Limit(config, position, self.route, build) for position, config in enumerate(self.settings)]
+        take_from = _taker(limits, build)
+        count = build.counter(LIMITED, self.route.name)
+
+        def refusal(buckets: list[Bucket], backlogs: list[float]) -> RateLimited:
+            """The limit with the longest wait is the one that is counted."""
+            waits = [*map(Bucket.wait, buckets, backlogs)]
+            count(limits[waits.index(max(waits))].name)
+            return RateLimited(retry_after=max(waits))
+
+        async def limited(request: Request) -> Response:
+            buckets = [limit.bucket(request) for limit in limits]
+            admitted, backlogs = await take_from(buckets)
+            request.context.add_header(b"ratelimit-policy", b", ".join(map(_Limit.policy, limits, buckets)))
+            request.context.add_header(b"ratelimit", b", ".join(map(_Limit.state, limits, buckets, backlogs)))
+            if not admitted:
+                raise refusal(buckets, backlogs)
+            return await inner(request)
+
+        return limited
+
+    def describe(self, parent: Node, request: Request) -> None:
+        for config in self.settings:
+            node = parent.add_section(self.key, config)
+            if config.name:
+                routes = (route for route, _ in self.plan.once(_sharing)[config.name])
+                node.values["shared_with"] = [route.name for route in routes if route is not self.route]
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        if any(isinstance(config.limit, str) for config in self.settings):
+            inner = inner.failing_with(FORBIDDEN)
+        return inner.delayed(redis.TIMEOUT) if self.plan.config.redis else inner
+
+    def document(self, operation: OperationDocument) -> None:
+        for name, (description, example) in _HEADERS.items():
+            operation.add_header(name, description=f"Each limit's {description} (an RFC 9651 list).", example=example)
+        operation.add_header("Retry-After", "429".__eq__, description="The seconds to wait before the next request.")
+
+    def problems(self) -> Iterator[Problem]:
+        route, auth = self.route, self.route.auth
+        for limit in self.settings:
+            if auth and auth.cookie and limit.key == f"cookie:{auth.cookie}":
+                yield (self.key,), f'`auth` removes the cookie {auth.cookie} from the request; use key: "claim:sub"'
+            for other, first in self.plan.once(_sharing).get(limit.name, [])[:1]:
+                own, theirs = (each.model_dump(mode="json") | each.implied for each in (limit, first))
+                if key := next((key for key in own if own[key] != theirs[key]), None):
+                    sides = f"`{key}` {own[key]} on {route.name} and {theirs[key]} on {other.name}"
+                    yield (self.key,), f"the limit {limit.name!r} has {sides}; make them the same, or use two names"

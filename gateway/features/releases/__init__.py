@@ -1,0 +1,1 @@
+"""`split`, `sticky` and `mirror`: trying a new version on real traffic."""

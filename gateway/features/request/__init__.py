@@ -1,0 +1,1 @@
+"""`request`: JSON Schemas for the body and the query."""

@@ -1,0 +1,1 @@
+"""`require`: conditions that a request must meet."""

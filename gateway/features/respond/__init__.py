@@ -1,0 +1,1 @@
+"""`respond`: a fixed response."""

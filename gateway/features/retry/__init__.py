@@ -1,0 +1,1 @@
+"""`retry`, `hedge`, and the `budget` that they share."""

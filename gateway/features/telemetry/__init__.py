@@ -1,0 +1,1 @@
+"""Spans, the measuring of attempts, and Server-Timing."""

@@ -1,0 +1,1 @@
+"""`timeout` for one attempt, and `deadline` for a whole request."""

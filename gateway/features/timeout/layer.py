@@ -1,0 +1,123 @@
+"""`timeout`: bounds one attempt. On a step that includes reading the body, and on a proxy it ends at the headers."""
+
+import asyncio
+import math
+from collections.abc import Awaitable
+from typing import Self
+
+from msgspec.structs import replace
+
+from gateway.core.build import Build
+from gateway.core.layer import Mode, Node
+from gateway.core.types import duration_text
+from gateway.core.worst_case import Case, WorstCase
+from gateway.http.errors import BadBody, ConnectFailed, LocalFailure, UpstreamTimeout
+from gateway.http.messages import Handler, Request, Response
+from gateway.http.reasons import TIMED_OUT
+from gateway.http.streams import BUFFER_LIMIT, Pipe, Stream, buffer
+from gateway.model.plan import Place, UpstreamLayer
+from gateway.resilience.timeout import Countdown
+from gateway.resilience.timers import Stopwatch
+from gateway.upstream.blame import Pace, Unreadable
+
+SMALL_BODY_WAIT = 0.1
+"""Seconds to wait for the rest of a small body. Once buffered, it can be retried if it is cut, and is written once."""
+
+
+class TimeoutLayer(UpstreamLayer[bool]):
+    """It is on even with no timeout, since it also reads the body."""
+
+    key = "timeout"
+    _is_timed = True
+
+    @classmethod
+    def read(cls, place: Place) -> bool:
+        return True
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        timeout, is_timed, pace = self.upstream.timeout, self._is_timed, Pace()
+
+        async def timed(request: Request) -> Response:
+            clock = asyncio.get_running_loop().time
+            began, response = clock(), None
+            with Countdown((request.timeout or timeout) if is_timed else None, UpstreamTimeout) as countdown:
+                if is_upload := isinstance(request.body, Stream):
+                    request = replace(request, body=_PacedUpload(request.body, countdown))
+                try:
+                    response = await inner(request)
+                    response.context = request.context
+                    if request.reader is not None and response.status < 500:
+                        body, reading = response.body, request.reader(response)
+                        await (_read_in_time(body, reading, countdown) if isinstance(body, Pipe) else reading)
+                    elif isinstance(response.body, Pipe):
+                        response.body = await _buffered_if_small(response.body)
+                except BaseException as error:
+                    if response is not None:
+                        response.close()
+                        if isinstance(error, BadBody):
+                            raise Unreadable(error.detail) from error
+                    if isinstance(error, ConnectFailed):
+                        error.time_left = countdown.left()
+                    elif isinstance(error, asyncio.CancelledError) and not is_upload and pace.has_hung(began, clock()):
+                        error.args = (UpstreamTimeout(),)  # it stays a cancellation, so that nothing goes on after it
+                    raise
+            if not is_upload:
+                pace.answered(began, clock())
+            return response
+
+        return timed
+
+    def describe(self, parent: Node, request: Request) -> None:
+        timeout, connect = request.timeout or self.upstream.timeout, self.upstream.time_to_connect
+        parent.add("timeout", {"after": timeout and duration_text(timeout), "connect": duration_text(connect)})
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        if timeout := case.timeout or self.upstream.timeout:
+            return inner.limited_to(timeout).failing_with(TIMED_OUT)
+        if case.deadline < math.inf:
+            return inner
+        remedy = "give it a `timeout`, or the route a `deadline`"
+        return inner.warning("unbounded_wait", case.keys, f"if {self.place.name} hangs, so does this request", remedy)
+
+    def in_mode(self, mode: Mode) -> Self | None:
+        self._is_timed = mode != "record"  # a slow moment must not spoil a recording
+        return self
+
+
+async def _read_in_time(body: Pipe, reading: Awaitable[None], countdown: Countdown) -> None:
+    """Await `reading`. A timeout is the gateway's own failure if the loop lagged and the body was still arriving.
+
+    A large body takes more turns of the loop than a timeout waits for.
+    """
+    stopwatch = Stopwatch()
+    try:
+        await reading
+    except asyncio.CancelledError:
+        now = asyncio.get_running_loop().time()
+        quarter = (now - stopwatch.began) / 4
+        if stopwatch.stop() > quarter and body.fed_at > now - quarter:
+            countdown.error = lambda: LocalFailure("The gateway was too busy to read the upstream's answer in time.")
+        raise
+    finally:
+        stopwatch.pause()
+
+
+async def _buffered_if_small(body: Pipe) -> bytes | Stream:
+    is_small = body.length is not None and body.length <= BUFFER_LIMIT
+    return await buffer(body, BUFFER_LIMIT) if is_small and await body.wait_for_end(SMALL_BODY_WAIT) else body
+
+
+class _PacedUpload(Stream):
+    """A client's upload. The timeout is paused while the client is awaited, and restarts at each chunk."""
+
+    def __init__(self, upload: Stream, countdown: Countdown) -> None:
+        super().__init__(upload.length)
+        self._upload = upload
+        self._countdown = countdown
+
+    async def _next(self) -> bytes:
+        self._countdown.pause()
+        try:
+            return await self._upload.read()
+        finally:
+            self._countdown.resume()

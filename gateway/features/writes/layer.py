@@ -1,0 +1,249 @@
+"""`idempotency`: a retried write runs once. It follows the IETF's draft for the Idempotency-Key header.
+
+The layer is also on for a route with `undo` or several writes, so that one which ends half done leaves a trace.
+"""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gateway.core.build import Build
+from gateway.core.document import OperationDocument
+from gateway.core.layer import Facts, Mode, Node
+from gateway.core.worst_case import Case, WorstCase
+from gateway.features.writes.config import IdempotencyConfig
+from gateway.features.writes.journal import Journal, Record
+from gateway.features.writes.log import WRITES
+from gateway.features.writes.routes import Scope
+from gateway.features.writes.sequence import BODY_TIMEOUT, SETTLE_WAIT, Sequences
+from gateway.http.bodies import read_body
+from gateway.http.caller import CREDENTIAL, RENEWED_CLAIMS, Caller, claim
+from gateway.http.errors import ClientError
+from gateway.http.messages import ANONYMOUS, SAFE, Handler, Request, Response, digest, header
+from gateway.http.reasons import BAD_REQUEST, Reason
+from gateway.model.plan import Place, Plan, RouteLayer
+from gateway.model.root import Config
+from gateway.model.route import RouteConfig
+from gateway.store import records as stores
+from gateway.store import redis
+from gateway.store.records import RedisStore, SqliteStore
+from gateway.telemetry.counters import Counter, Gauge
+
+KEYED = Counter("gateway_idempotency_requests", "Requests whose writes are recorded, by result.", ("route", "result"))
+UNDOS = Counter("gateway_undos", "Writes that the gateway tried to undo, by outcome.", ("route", "step", "outcome"))
+DOUBTS = Counter("gateway_doubts", "Requests that were left in doubt, by cause.", ("route", "cause"))
+UNRESOLVED = Gauge(
+    "gateway_unresolved_doubts", "Requests in doubt in the store. Processes that share it report the same."
+)
+IDEMPOTENCY_CONFLICT = Reason("idempotency_conflict", 409, "A request with this key is still being handled.")
+_OTHER_REQUEST = IDEMPOTENCY_CONFLICT._replace(status=422, detail="This key was used for a different request.")
+STORE_UNAVAILABLE = Reason("store_unavailable", 503, "The write was not made, because the gateway could not record it.")
+_KEY = re.compile(rb'"([ !#-~]{1,255})"|([!#-~]{1,255})')
+_VARIES_BY_ATTEMPT = re.compile(
+    rb"^(accept|content|sec|cf|x-forwarded|cloudfront|x-stainless|amz-sdk)(-|$)|^(origin|date|idempotency-key)$"
+    rb"|retry|attempt|[cx]srf|trace|timestamp|nonce|signature|request[-_]?id"
+)
+_UNKEYED_TTL = 60
+_RETRY_SOON = [(b"retry-after", b"1")]
+
+
+def _journal(config: Config, mode: Mode, build: Build) -> Journal:
+    """It lasts as long as the process, since a request that began before a reload still uses it."""
+
+    def create() -> Journal:
+        path = config.store if mode == "live" else None
+        store = RedisStore(build.redis, path, config.redis_may_evict) if build.redis else SqliteStore(path)
+        return Journal(store, build.counter(DOUBTS))
+
+    journal = build.service("journal", create, lasts=True)
+    build.gauges[UNRESOLVED] = lambda: journal.in_doubt_count
+    return journal
+
+
+class IdempotencyLayer(RouteLayer[bool]):
+    key = "idempotency"
+    reasons = (IDEMPOTENCY_CONFLICT, STORE_UNAVAILABLE)
+    metrics = (KEYED, UNDOS, DOUBTS, UNRESOLVED)
+
+    @classmethod
+    def read(cls, place: Place) -> bool | None:
+        return place.section.guards_writes or None
+
+    def facts(self) -> Facts:
+        return Facts(exposed_headers=["Idempotent-Replayed"] if self.route.idempotency else ())
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        route, config, journal = self.route, self.route.idempotency, _journal(self.config, self.plan.mode, build)
+        count, count_undo = build.counter(KEYED, route.name), build.counter(UNDOS, route.name)
+        sequences, limit = Sequences(inner, journal, route.proxy is not None, count_undo), self.config.limits.part
+
+        keys = _Keys(self.plan, route, config, journal) if config else None
+
+        async def once(request: Request) -> Response:
+            if request.method in SAFE:
+                return await inner(request)
+            key = _key_of(request, config) if config else None
+            if key is None and not route.has_sequence:
+                return await inner(request)
+            body = b"" if key is None else await read_body(request, limit)
+            try:
+                if keys is None or key is None:
+                    record = Record(os.urandom(16).hex(), route.name, request.request_id, b"", _UNKEYED_TTL)
+                    holder = await journal.claim(record)
+                else:
+                    record, holder = await keys.claim(request, key, body)
+            except OSError:
+                count("unavailable")
+                raise ClientError(STORE_UNAVAILABLE, headers=_RETRY_SOON) from None
+            if holder.owner != record.owner:
+                return _duplicate(request, holder, record, count)
+            count("ran")
+            return await sequences.run(request, holder, config.max_response if config and key else 0)
+
+        return once
+
+    def describe(self, parent: Node, request: Request) -> None:
+        if self.route.idempotency is not None:
+            store = "redis" if self.plan.config.redis else str(self.plan.config.store)
+            parent.add_section(self.key, self.route.idempotency).values["store"] = store
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        if case.method in SAFE:
+            return inner
+        claiming = 2 * (redis.TIMEOUT if self.plan.config.redis else stores.TIMEOUT)
+        after = SETTLE_WAIT + (BODY_TIMEOUT if self.route.proxy else 0)
+        worst = inner.delayed(claiming)
+        return worst._replace(seconds=worst.seconds + after, overrun_seconds=worst.overrun_seconds + after)
+
+    def fails_with(self, case: Case) -> Iterable[Reason]:
+        if case.method in SAFE:
+            return ()
+        return (*self.reasons, _OTHER_REQUEST) if self.route.idempotency else (STORE_UNAVAILABLE,)
+
+    def document(self, operation: OperationDocument) -> None:
+        if (config := self.route.idempotency) is None or operation.method in SAFE:
+            return
+        operation.set_parameter(
+            "header",
+            "Idempotency-Key",
+            required=bool(config.required or operation.parameter("header", "Idempotency-Key").get("required")),
+            description="A new random value for each write, and the same one for each retry of it.",
+            schema={"type": "string", "minLength": 1, "maxLength": 255},
+        )
+        replayed = "Present when this is the stored response to an earlier request with the same Idempotency-Key."
+        operation.add_header("Idempotent-Replayed", description=replayed, schema={"const": "true"})
+
+
+def _key_of(request: Request, config: IdempotencyConfig) -> bytes | None:
+    written = header(request.headers, b"idempotency-key")
+    if written is None and not config.required:
+        return None
+    if (key := _KEY.fullmatch(written or b"")) is None:
+        raise ClientError(BAD_REQUEST, "This request needs one Idempotency-Key of up to 255 ASCII characters.")
+    return key[1] or key[2]
+
+
+class RunToTheEndLayer(RouteLayer[bool]):
+    """A function may make several writes, and a client that leaves must not stop it between them."""
+
+    key = "writes"
+
+    @classmethod
+    def read(cls, place: Place) -> bool | None:
+        route = place.section
+        return (route.uses_python and not route.allowed <= SAFE) or None
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        async def to_the_end(request: Request) -> Response:
+            if request.method in SAFE or WRITES.get(request.context) is not None:
+                return await inner(request)
+            task = asyncio.ensure_future(inner(request))
+            try:
+                return await asyncio.shield(task)
+            except asyncio.CancelledError:
+                request.context.outlived_by(task)
+                raise
+
+        return to_the_end
+
+
+class _Keys:
+    """One route's keys. A key belongs to the account that `auth` has verified, and all other callers share theirs.
+
+    So a retry with a renewed credential meets its first request, and does not write again. It is given the response
+    only if it shows the same proof.
+    """
+
+    def __init__(self, plan: Plan, route: RouteConfig, config: IdempotencyConfig, journal: Journal) -> None:
+        self._name, self._scope, self._ttl = route.name, Scope(route.host, route.path), config.ttl
+        self._journal = journal
+        reads = {read[:2] for read in plan.facts(route).reads}
+        self._claims = sorted({read[1] for read in reads if read[:-1] == ("claims",)} - RENEWED_CLAIMS)
+        ignored = {name.lower().encode() for name in config.ignore_headers}
+        self._used = {read[1].encode() for read in reads if read[:-1] == ("headers",)}
+        self._used |= {name.lower().encode() for name in route.forward_headers}
+        self._uses_all = bool(route.proxy or route.uses_python or reads & {(), ("headers",)})
+        self._ignored = ANONYMOUS | ignored
+
+    async def claim(self, request: Request, key: bytes, body: bytes) -> tuple[Record, Record]:
+        """The request's record, and the one that holds its key. Raises OSError."""
+        caller = request.context.caller
+        scopes = await self._journal.scopes(self._scope, request.path)
+        own, *elsewhere = dict.fromkeys(
+            digest(*scope, who, key)[:16].hex() for scope in scopes for who in (caller.account, _first_owner(request))
+        )
+        fingerprint = digest(request.method, request.target, body)
+        record = Record(own, self._name, request.request_id, fingerprint, self._ttl, proof=self._proof(request, caller))
+        for id in elsewhere:
+            earlier = await self._journal.find(id)
+            # Another route may use the same key for a request of its own.
+            if earlier and (earlier.fingerprint == fingerprint or earlier.route == self._name):
+                return record, earlier
+        return record, await self._journal.claim(record)
+
+    def _proof(self, request: Request, caller: Caller) -> bytes:
+        """Any header that reaches an upstream may say who asks, unless it is known not to."""
+        others = sorted(
+            (name, value)
+            for name, value in request.headers
+            if (self._uses_all or name in self._used)
+            and name not in (b"authorization", b"cookie")
+            and not (name in self._ignored or _VARIES_BY_ATTEMPT.search(name))
+        )
+        credentials = [pair for pair in caller.credentials if pair[0] not in self._ignored]
+        # One route may serve a tenant on each host. Replicas may differ in their ports.
+        host = re.sub(rb":\d+$", b"", request.context.origin.authority.lower())
+        return digest(host, credentials, others, [claim(request.claims or {}, name) for name in self._claims])
+
+
+def _first_owner(request: Request) -> Any:
+    """Whose key it is in a record that has no `proof`."""
+    claims = request.claims or {}
+    if claims.get("sub") is not None:
+        return claims.get("iss"), claims["sub"]
+    credentials = sorted(pair for pair in request.headers if CREDENTIAL.search(pair[0]))
+    return claims or credentials or header(request.headers, b"cookie")
+
+
+def _duplicate(request: Request, first: Record, second: Record, count: Callable[[str], None]) -> Response:
+    if first.proof is None:
+        is_same_caller = request.claims is not None or first.cookies == digest(header(request.headers, b"cookie"))
+    else:
+        is_same_caller = first.proof == second.proof
+    if not is_same_caller:
+        count("conflict")
+        raise ClientError(IDEMPOTENCY_CONFLICT, "This key was used with other credentials or headers.")
+    if first.fingerprint == second.fingerprint and (saved := first.response) is not None:
+        count("replayed")
+        request.context.outcome.degraded = tuple(saved.degraded)
+        return Response(saved.status, [*saved.headers, (b"idempotent-replayed", b"true")], saved.body)
+    count("conflict")
+    if first.fingerprint != second.fingerprint:
+        raise ClientError(_OTHER_REQUEST)
+    if first.state == "running":
+        raise ClientError(IDEMPOTENCY_CONFLICT, headers=_RETRY_SOON)
+    if first.state == "done":
+        raise ClientError(IDEMPOTENCY_CONFLICT, "The request was carried out, and its response cannot be replayed.")
+    raise ClientError(IDEMPOTENCY_CONFLICT, f"It is not known whether request {first.request_id} was carried out.")

@@ -1,0 +1,106 @@
+"""The upstream's side of `idempotency` and `undo`. It sees every write, from a proxy, a step or a Python function."""
+
+from collections.abc import Awaitable
+
+from msgspec.structs import replace
+
+from gateway.core.build import Build
+from gateway.features.credentials.layer import has_credentials
+from gateway.features.writes.log import WRITES
+from gateway.http.caller import Caller, credentials_in
+from gateway.http.messages import SAFE, Handler, Request, Response, digest, header, without
+from gateway.model.plan import Place, Plan, UpstreamLayer
+
+
+class WriteKeyLayer(UpstreamLayer[bool]):
+    """Chooses the Idempotency-Key of each write. It is outside the retry, so attempts share it.
+
+    On a route that records its writes, each gets a key of its own. And an upstream that cannot see who asks would
+    answer one caller's key with another's response, so there the client's key is replaced by one for that caller.
+    """
+
+    key = "writes"
+
+    @classmethod
+    def read(cls, place: Place) -> bool:
+        return True
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        name, upstream = self.place.name, self.upstream
+        identifies_itself = bool(has_credentials(upstream) or upstream.tls.cert or upstream.policies)
+        built_on_the_clients = self.plan.once(_steps_that_read_the_key)
+
+        def key_for(request: Request) -> bytes | None:
+            """None keeps what the request has."""
+            context, key = request.context, header(request.headers, b"idempotency-key")
+            if key is not None:
+                is_clients = key == header(context.caller.headers, b"idempotency-key")
+                if not (is_clients or (context.route, request.step) in built_on_the_clients):
+                    return None
+                if not identifies_itself and _shows_caller(request):
+                    return None
+            if (writes := WRITES.get(context)) is not None:
+                return writes.key_for(name, request)
+            return key and _for_caller(key, context.caller)
+
+        def keyed(request: Request) -> Awaitable[Response]:
+            if request.method not in SAFE and not request.only_reads and (key := key_for(request)):
+                others = without(request.headers, {b"idempotency-key"})
+                request = replace(request, headers=[*others, (b"idempotency-key", key)])
+            return inner(request)
+
+        return keyed
+
+
+def _steps_that_read_the_key(plan: Plan) -> set[tuple[str, str]]:
+    """Each route and step whose headers are made from the client's Idempotency-Key."""
+    steps = ((route, name, step) for route in plan.config.routes for name, step in (route.compose or {}).items())
+    key = ("headers", "idempotency-key")
+    return {(route.name, name) for route, name, step in steps if key in step.reads.get("headers", ())}
+
+
+def _records_writes(plan: Plan) -> bool:
+    return any(route.guards_writes for route in plan.config.routes)
+
+
+def _shows_caller(call: Request) -> bool:
+    """Whether the call carries all that tells its client from others."""
+    context, sent = call.context, credentials_in(call.headers)
+    if context.caller.has_token:  # a step or a proxy may have put the gateway's own in its place
+        token = (header(call.headers, b"authorization") or b"").rpartition(b" ")[2]
+        return bool(token) and any(token in value for _, value in credentials_in(context.caller.headers))
+    return context.caller.claims is None and all(pair in sent for pair in credentials_in(context.caller.headers))
+
+
+def _for_caller(key: bytes, caller: Caller) -> bytes:
+    """Cookies count only where there is no Authorization, since one may change between retries."""
+    credentials = caller.credentials
+    if header(credentials, b"authorization") is not None:
+        credentials = without(credentials, {b"cookie"})
+    return digest(caller.account, credentials, key)[:16].hex().encode()
+
+
+class WriteLogLayer(UpstreamLayer[bool]):
+    """Notes how each attempt ended. It is inside the retry, since any one attempt can leave a doubt."""
+
+    key = "writes"
+
+    @classmethod
+    def read(cls, place: Place) -> bool | None:
+        return place.plan.once(_records_writes) or None
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        name, hide = self.place.name, self.config.variables.hide
+
+        async def logged(request: Request) -> Response:
+            if (writes := WRITES.get(request.context)) is None or request.is_safe:
+                return await inner(request)
+            write = writes.begin(name, request, hide)
+            try:
+                write.note(response := await inner(replace(request, is_recorded=True)))
+            except BaseException as error:
+                write.note(error)
+                raise
+            return response
+
+        return logged

@@ -1,1 +1,0 @@
-"""Layers that every request passes, before it is routed."""

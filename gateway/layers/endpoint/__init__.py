@@ -1,1 +1,0 @@
-"""The layers of one attempt on one endpoint."""

@@ -1,1 +1,0 @@
-"""The layers of one step of a composition."""

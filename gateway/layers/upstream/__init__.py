@@ -1,1 +1,0 @@
-"""The layers of an upstream. Their state is shared by every route that calls it."""

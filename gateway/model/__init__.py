@@ -1,0 +1,1 @@
+"""The configuration as typed sections, and the stacks of layers that it turns on."""

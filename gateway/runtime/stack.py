@@ -1,0 +1,156 @@
+"""The order of the layers at each level, outermost first. This is the only place that states it.
+
+The request path, `explain`, `check`, the OpenAPI document and `drill` are all derived from these lists.
+"""
+
+from gateway.core.layer import Mode
+from gateway.features.auth.layer import AuthLayer
+from gateway.features.auth.withhold_layer import WithholdLayer
+from gateway.features.breaker.layer import BreakerLayer
+from gateway.features.bulkhead.layer import BulkheadLayer
+from gateway.features.cache.layer import CacheLayer
+from gateway.features.cache.personal_layer import PersonalLayer
+from gateway.features.cache.stale_layer import StaleLayer
+from gateway.features.cache.step_layer import StepCacheLayer
+from gateway.features.compose.call_layer import CallLayer, PartLayer
+from gateway.features.compose.conditions_layer import FailWhenLayer, WhenLayer
+from gateway.features.compose.layer import ComposeLayer
+from gateway.features.compress.layer import CompressLayer
+from gateway.features.cors.layer import CorsLayer
+from gateway.features.credentials.layer import HeadersLayer, OAuth2Layer
+from gateway.features.credentials.proxy_layer import ClientCredentialsLayer
+from gateway.features.each.layer import EachLayer
+from gateway.features.etag.layer import EtagLayer
+from gateway.features.fallback.layer import RouteFallbackLayer
+from gateway.features.fallback.secondary_layer import SecondaryLayer
+from gateway.features.fallback.step_layer import StepFallbackLayer
+from gateway.features.fallback.wait_layer import WaitLayer
+from gateway.features.fault.layer import FaultLayer, StepOutageLayer
+from gateway.features.limits.body_layer import BodyLimitLayer
+from gateway.features.limits.buffers_layer import BuffersLayer
+from gateway.features.limits.overload_layer import OverloadLayer
+from gateway.features.match.layer import MatchLayer
+from gateway.features.mock.layer import MockLayer
+from gateway.features.pages.layer import PagesLayer
+from gateway.features.policies import layer as policies
+from gateway.features.pool.layer import PoolLayer
+from gateway.features.pool.transport_layer import TransportLayer
+from gateway.features.proxy.layer import ProxyLayer
+from gateway.features.python.layer import PythonLayer
+from gateway.features.rate_limit.layer import RateLimitLayer
+from gateway.features.releases.mirror_layer import MirrorLayer
+from gateway.features.releases.split_layer import SplitLayer
+from gateway.features.request.layer import RequestLayer
+from gateway.features.require.layer import RequireLayer
+from gateway.features.respond.layer import RespondLayer
+from gateway.features.retry import statuses_layer as statuses
+from gateway.features.retry.layer import BudgetLayer, HedgeLayer, RetryLayer
+from gateway.features.telemetry import layer as telemetry
+from gateway.features.telemetry.server_timing_layer import ServerTimingLayer
+from gateway.features.timeout import deadline_layer as deadline
+from gateway.features.timeout.layer import TimeoutLayer
+from gateway.features.writes import upstream_layer as writes
+from gateway.features.writes.layer import IdempotencyLayer, RunToTheEndLayer
+from gateway.features.writes.undo_layer import UndoLayer
+from gateway.http.reasons import GENERAL_REASONS, Reason
+from gateway.model.plan import AnyLayer, Order, Plan
+from gateway.model.root import Config
+from gateway.telemetry.counters import Counter, Gauge
+
+EDGE: list[type[AnyLayer]] = [
+    OverloadLayer,
+    CorsLayer,
+    CompressLayer,
+    BuffersLayer,
+]
+
+ROUTE: list[type[AnyLayer]] = [
+    MatchLayer,
+    BodyLimitLayer,
+    telemetry.RequestSpanLayer,
+    ServerTimingLayer,
+    deadline.StartDeadlineLayer,
+    AuthLayer,
+    RateLimitLayer,
+    RequestLayer,
+    RequireLayer,
+    WithholdLayer,  # after the guards, which may read what it takes, and before policies, which may set it
+    ClientCredentialsLayer,
+    policies.RoutePoliciesLayer,  # outside the cache, so that it sees every request
+    IdempotencyLayer,  # inside auth, so that nobody is given a stored response without it
+    RunToTheEndLayer,
+    EtagLayer,  # outside the fallback, so that it knows when a response is degraded
+    PersonalLayer,
+    RouteFallbackLayer,  # outside the cache, so that a substitute is never stored
+    CacheLayer,
+    deadline.RouteDeadlineLayer,
+    *(ProxyLayer, ComposeLayer, RespondLayer),  # a route has exactly one of these
+]
+
+STEP: list[type[AnyLayer]] = [
+    telemetry.StepSpanLayer,
+    WhenLayer,
+    EachLayer,
+    StepFallbackLayer,
+    SecondaryLayer,
+    StaleLayer,
+    deadline.StepDeadlineLayer,
+    WaitLayer,
+    StepCacheLayer,
+    PagesLayer,
+    UndoLayer,
+    FailWhenLayer,
+    StepOutageLayer,
+    PartLayer,
+    *(CallLayer, PythonLayer),  # a step has exactly one of these
+]
+
+SPLIT: list[type[AnyLayer]] = [
+    MirrorLayer,
+    writes.WriteKeyLayer,  # so that a write has the same key on every side
+    SplitLayer,  # each side has the whole upstream stack
+]
+
+UPSTREAM: list[type[AnyLayer]] = [
+    MirrorLayer,  # outermost, so that a call is copied once, and without this upstream's credentials
+    policies.UpstreamPoliciesLayer,
+    writes.WriteKeyLayer,
+    statuses.RestoreStatusesLayer,
+    RetryLayer,  # outside the breaker and the pool, so that each attempt is counted and may pick another endpoint
+    HedgeLayer,
+    BudgetLayer,
+    OAuth2Layer,
+    HeadersLayer,
+    writes.WriteLogLayer,
+    telemetry.AttemptLayer,
+    BreakerLayer,
+    BulkheadLayer,
+    statuses.RaiseStatusesLayer,
+    PoolLayer,
+]
+
+ENDPOINT: list[type[AnyLayer]] = [
+    TimeoutLayer,  # inside the breaker, which would otherwise see only cancellations
+    FaultLayer,
+    *(TransportLayer, MockLayer),  # an endpoint has exactly one of these
+]
+
+
+def plan_for(config: Config, mode: Mode = "live") -> Plan:
+    return Plan(config, _order(), mode)
+
+
+def _order() -> Order:
+    return Order(EDGE, ROUTE, STEP, SPLIT, UPSTREAM, ENDPOINT)
+
+
+def declared_reasons() -> list[Reason]:
+    own = (reason for kinds in _order() for kind in kinds for reason in kind.reasons)
+    return list(dict.fromkeys([*GENERAL_REASONS, *own]))
+
+
+def declared_metrics() -> list[Counter | Gauge]:
+    return list(dict.fromkeys(metric for kinds in _order() for kind in kinds for metric in kind.metrics))
+
+
+FAILURE_NAMES = [reason.name for reason in declared_reasons() if reason.is_failure]

@@ -1,0 +1,228 @@
+"""Running a request through the real handlers while each upstream fails in turn. Healthy answers take no time."""
+
+import asyncio
+import re
+from collections import Counter
+from collections.abc import Awaitable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+from msgspec import UNSET, structs
+
+from gateway.core.layer import Mode
+from gateway.features.fault.layer import FAILING_STEP
+from gateway.features.releases.split_layer import FAILING_UPSTREAMS
+from gateway.http.charsets import charset_of
+from gateway.http.context import Context
+from gateway.http.errors import ClientError, ConnectFailed, detail_of
+from gateway.http.freshness import directives, max_age
+from gateway.http.messages import Handler, Headers, Request, Response
+from gateway.model.root import Config
+from gateway.model.route import RouteConfig
+from gateway.runtime.gateway import Gateway
+from gateway.runtime.stack import plan_for
+from gateway.tools.drill.fields import compare
+from gateway.tools.drill.file import Asked, DrillError, Outcome, Recording
+from gateway.tools.drill.redact import Redactor, query_without_secrets
+from gateway.tools.drill.writes import is_undo, settled_writes
+from gateway.tools.simulation import ClientResponse, StandIn, admitted, route_of, simulate
+from gateway.values import decode, encode
+from gateway.values.variables import Variables
+
+FOREVER = 86400
+_SETTLE_TIMEOUT = 3600
+
+
+def rehearsal(config: Config, handlers: Mapping[str, Handler], mode: Mode) -> Gateway:
+    """A gateway whose upstreams are these handlers. Each layer decides what it does in this mode."""
+    return Gateway(config, {name: StandIn(handler) for name, handler in handlers.items()}, mode)
+
+
+class Result(NamedTuple):
+    response: ClientResponse | None
+    """None if it never comes."""
+    writes: dict[str, list[str]] | None
+
+
+async def ask(
+    gateway: Gateway, asked: Asked, failing_step: str | None = None, failing_upstreams: Container[str] = ()
+) -> Result:
+    asgi, contexts = gateway.compiled.asgi, list[Context]()
+    route = gateway.config.routes[route_of(gateway, admitted(gateway, asked.method, asked.target, asked.headers))]
+
+    def with_claims(request: Request) -> Awaitable[Response]:
+        request.context.caller.claims = asked.claims
+        FAILING_STEP.set(request.context, failing_step)
+        FAILING_UPSTREAMS.set(request.context, failing_upstreams)
+        contexts.append(request.context)
+        return asgi.handler(request)
+
+    headers = {"x-request-id": "drill"} | ({} if asked.body is None else {"content-type": "application/json"})
+    body = b"" if asked.body is None else encode(asked.body)
+    if route.idempotency:
+        headers["idempotency-key"] = "drill"
+    responding = simulate(
+        gateway, asked.target, asked.method, headers | asked.headers, body, replace(asgi, handler=with_claims)
+    )
+    try:
+        response = await asyncio.wait_for(responding, FOREVER)
+    except TimeoutError:
+        response = None
+    return Result(response, await settled_writes(contexts[0], _SETTLE_TIMEOUT) if contexts else None)
+
+
+def route_for(config: Config, asked: Asked) -> RouteConfig:
+    gateway = Gateway(config, mode="test")
+    try:
+        return config.routes[route_of(gateway, admitted(gateway, asked.method, asked.target, asked.headers))]
+    except ClientError as refusal:
+        raise DrillError(f"{asked.line}: {detail_of(refusal)}") from None
+
+
+def sent_by(request: Request) -> Any:
+    if not (isinstance(request.body, bytes) and request.body):
+        return None
+    sent = _value(request.body)
+    is_form = "urlencoded" in (request.header("content-type") or "") and isinstance(sent, str)
+    return query_without_secrets(sent) if is_form else Redactor().clean(sent)
+
+
+def find(recordings: Sequence[Recording], upstream: str, request: Request, variables: Variables) -> Recording | None:
+    neutral = variables.neutral
+    call = (upstream, request.method, neutral(request.path.decode()))
+    query, sent = neutral(query_without_secrets(request.query.decode())), neutral(sent_by(request))
+    fitting = (each for each in recordings if (each.upstream, each.method, neutral(each.path)) == call)
+    asking = (each for each in fitting if neutral(each.query) in (None, query))
+    return next((each for each in asking if neutral(each.sent) in (None, sent)), None)
+
+
+def headers_of(recording: Recording) -> Headers:
+    return [(name.lower().encode(), value.encode()) for name, value in recording.headers.items()]
+
+
+def response_of(recording: Recording) -> Response:
+    headers = headers_of(recording)
+    return Response(recording.status, headers, recording.content().decode().encode(charset_of(headers) or "utf-8"))
+
+
+def _value(body: bytes) -> Any:
+    try:
+        return decode(body)
+    except ValueError:
+        return body.decode(errors="backslashreplace")
+
+
+@dataclass
+class _Upstreams:
+    """The upstreams of one scenario, which respond from the recordings unless they are failing."""
+
+    route: RouteConfig
+    recordings: Sequence[Recording]
+    variables: Variables
+    alike: Mapping[str, Sequence[str]]
+    """A secondary, or a split's smaller side, is not called while all is well, so it responds as these others did."""
+    failing: Mapping[str, str] = field(default_factory=dict)
+    called: dict[str, None] = field(default_factory=dict)
+    unrecorded: set[str] = field(default_factory=set)
+
+    async def respond(self, name: str, request: Request) -> Response:
+        self.called[name] = None
+        failure = self.failing.get(name)
+        if failure == "slow":
+            await asyncio.sleep(2 * FOREVER)
+        if failure == "500":
+            return Response(500, [])
+        if failure is not None:
+            raise ConnectFailed
+        names = (name, *self.alike.get(name, ()))
+        for each in names:
+            if found := find(self.recordings, each, request, self.variables):
+                return response_of(found)
+        if is_undo(self.route, request):
+            return Response(204, [])
+        self.unrecorded.add(f"{name} {request.method} {query_without_secrets(request.target.decode())}")
+        others = [each for each in self.recordings if each.upstream in names and each.method == request.method]
+        if not others:
+            raise ConnectFailed
+        segments = set(enumerate(request.path.decode().split("/")))
+        return response_of(max(others, key=lambda each: len(segments & set(enumerate(each.path.split("/"))))))
+
+
+class _Scenario(NamedTuple):
+    name: str
+    upstreams: Mapping[str, str] = {}
+    """How each failing upstream fails."""
+    step: str | None = None
+
+
+def _scenarios(route: RouteConfig, upstreams: Sequence[str]) -> Iterator[_Scenario]:
+    for name in upstreams:
+        for failure in ("down", "slow", "500"):
+            yield _Scenario(f"{name} {failure}", {name: failure})
+    steps = route.compose or {}
+    callers = Counter(step.upstream for step in steps.values())
+    for name, step in steps.items():
+        if step.upstream is None or callers[step.upstream] > 1:  # otherwise it is the same as its upstream's outage
+            yield _Scenario(f"step {name} fails", step=name)
+    for one, other in combinations(upstreams, 2) if len(upstreams) > 2 else ():
+        yield _Scenario(f"{one} and {other} down", {one: "down", other: "down"})
+    if upstreams:
+        yield _Scenario("all down", dict.fromkeys(upstreams, "down"))
+
+
+def is_step_or_pair(scenario: str) -> bool:
+    return re.match(r"step \S+ fails|\S+ and \S+ down", scenario) is not None
+
+
+async def replay(config: Config, asked: Asked, recordings: Sequence[Recording]) -> list[Outcome]:
+    """Each scenario starts from a new gateway. A "warm" one has responded once before, and is shown if that helps."""
+    route = route_for(config, asked)
+    worst = plan_for(config).worst_case(route)
+    config = config.model_copy(update={"routes": (route,)})
+    called: dict[str, None] = {}
+    alike = {side: [name, *spec.split] for name, spec in config.upstreams.items() if spec.split for side in spec.split}
+    for secondary, primary in worst.secondaries:
+        for side in (secondary, *alike.get(secondary, ())):
+            alike[side] = [*alike.get(side, ()), primary, *alike.get(primary, ())]
+
+    async def run(scenario: _Scenario, healthy: Outcome | None, warm: bool = False) -> Outcome:
+        upstreams = _Upstreams(route, recordings, config.variables, alike, called=called)
+        gateway = rehearsal(config, {name: partial(upstreams.respond, name) for name in config.upstreams}, "replay")
+        if warm:
+            other_key = {"idempotency-key": "warm"} if route.idempotency else {}  # or the second would be a replay
+            first, _ = await ask(gateway, structs.replace(asked, headers=asked.headers | other_key))
+            await asyncio.sleep((worst.stale_after or max_age(directives(first.headers if first else [])) or 0) + 0.001)
+        upstreams.failing = scenario.upstreams
+        result = await ask(gateway, asked, scenario.step, scenario.upstreams)
+        return _outcome(scenario.name + ", warm" * warm, result, healthy, sorted(upstreams.unrecorded))
+
+    outcomes = [healthy := await run(_Scenario("healthy"), None)]
+    for scenario in _scenarios(route, list(dict.fromkeys([*worst.upstreams, *called]))):
+        outcomes.append(cold := await run(scenario, healthy))
+        warm = cold if worst.stale_after is None else await run(scenario, healthy, warm=True)
+        if (warm.status, warm.degraded) != (cold.status, cold.degraded):
+            outcomes.append(warm)
+    return outcomes
+
+
+def _outcome(scenario: str, result: Result, healthy: Outcome | None, unrecorded: list[str]) -> Outcome:
+    got = result.response
+    body: Any = Redactor().clean(_value(got.body)) if got else None
+    has_failed = healthy is not None and (got is None or (got.status >= 400 and got.status != healthy.status))
+    lost, changed, added = compare(healthy.body if healthy else body, body, has_failed)
+    if got and has_failed and got.header("content-type") == "application/problem+json":
+        body = {key: body[key] for key in ("reason", "upstream", "step") if key in body}  # the rest is wording
+    return Outcome(
+        scenario=scenario,
+        status=got.status if got else None,
+        seconds=round(got.seconds, 3) if got else None,
+        degraded=got.header("gateway-degraded") if got else None,
+        lost=lost,
+        changed=changed,
+        added=added,
+        unrecorded=unrecorded,
+        body=body,
+        writes=UNSET if result.writes is None else result.writes,
+    )

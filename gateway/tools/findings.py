@@ -1,0 +1,65 @@
+"""Settings that are valid, but will not do what their author expects. Each layer finds those that concern it."""
+
+from collections.abc import Iterator, Sequence
+
+from gateway.core.types import suggestion
+from gateway.core.worst_case import Finding, WorstCase
+from gateway.features.writes.findings import writes_without_undo
+from gateway.model.root import Config
+from gateway.model.route import RouteConfig
+from gateway.runtime.stack import plan_for
+from gateway.tools.types.routes import TypeChecker
+
+
+def findings(config: Config, worst_cases: Sequence[WorstCase] | None = None) -> list[Finding]:
+    """`worst_cases` are the routes', if the caller has already worked them out."""
+    worst_cases = worst_cases or list(map(plan_for(config).worst_case, config.routes))
+    found = [*_shadowed(config), *_unused(config, worst_cases)]
+    if not config.routes and not config.upstreams:  # each upstream would have its own warning
+        message = "there is no route, so every request gets 404"
+        remedy = "add `routes`, unless your own application adds its routes to `create_app`"
+        found.append(Finding("no_routes", ("routes",), message, remedy, is_note=True))
+    checker = TypeChecker(config)
+    for index, (route, worst) in enumerate(zip(config.routes, worst_cases, strict=True)):
+        own = _unless_accepted(route, [*worst.findings, *checker.route(route).findings, *writes_without_undo(route)])
+        found += [each._replace(keys=("routes", index, *each.keys)) for each in own]
+    remedy = "mend the reference; until then its type is unknown"
+    return found + [
+        Finding("broken_reference", ("upstreams",), problem, remedy, is_note=True) for problem in checker.schemas.broken
+    ]
+
+
+def _unless_accepted(route: RouteConfig, found: list[Finding]) -> Iterator[Finding]:
+    names = {name for each in found for name in (each.code, each.name)}
+    yield from (each for each in found if each.code not in route.accept and each.name not in route.accept)
+    for name in route.accept:
+        if name not in names:
+            message = f"this route has no finding {name!r}{suggestion(name, sorted(names))}"
+            yield Finding("unused_accept", ("accept",), message, "remove it")
+
+
+def _shadowed(config: Config) -> Iterator[Finding]:
+    taken: dict[object, list[RouteConfig]] = {}
+    for index, route in sorted(enumerate(config.routes), key=lambda pair: pair[1].allowed is None):
+        earlier = taken.setdefault(route.reach, [])
+        methods = {method for other in earlier for method in other.allowed or ()}
+        if any(other.allowed is None for other in earlier) or (route.allowed and route.allowed <= methods):
+            message = f"this route can never match: {earlier[0].path} above takes all of its requests"
+            yield Finding(
+                "unreachable_route", ("routes", index), message, "remove it, or give it other `methods` or a `host`"
+            )
+        earlier.append(route)
+
+
+def _unused(config: Config, worst_cases: Sequence[WorstCase]) -> Iterator[Finding]:
+    if any(route.uses_python for route in config.routes):  # a function may call any upstream
+        return
+    used = {name for worst in worst_cases for name in worst.upstreams}
+    for name, upstream in config.upstreams.items():
+        if upstream.split and used.intersection(upstream.split):
+            used |= {name, *upstream.split}
+    used |= {mirror.upstream for name in used if (mirror := config.upstreams[name].mirror)}
+    for name in config.upstreams:
+        if name not in used:
+            remedy = "remove it, unless your own code calls it"
+            yield Finding("unused_upstream", ("upstreams", name), "no route calls this upstream", remedy)

@@ -1,0 +1,154 @@
+"""The configured routes as OpenAPI 3.1."""
+
+import re
+from contextlib import suppress
+from urllib.parse import parse_qs
+from zlib import crc32
+
+from gateway.core.document import TEXT_SCHEMA, OperationDocument, place_of
+from gateway.core.layer import Facts
+from gateway.model.root import Config
+from gateway.model.route import RouteConfig
+from gateway.openapi.bundle import Bundle, Json
+from gateway.openapi.document import METHODS, Operation
+from gateway.openapi.files import BrokenReference, Located
+from gateway.runtime.stack import plan_for
+from gateway.tools.openapi.paths import Listing, listings, proxied
+from gateway.tools.openapi.responses import problem_schema, responses
+from gateway.tools.types.routes import RouteTypes, TypeChecker
+
+
+def add_routes(document: Json, config: Config) -> Json:
+    """Add the configured routes to an OpenAPI document. Of routes that differ only by host, the first is shown."""
+    paths, components = document.setdefault("paths", {}), document.setdefault("components", {})
+    plan, checker, bundle = plan_for(config), TypeChecker(config), Bundle("#/components/schemas/")
+    bundle.definitions = components.setdefault("schemas", {})
+    bundle.definitions["GatewayProblem"] = problem_schema()
+    schemes = components.pop("securitySchemes", {})
+    types: dict[int, RouteTypes] = {}
+    for listing in listings(config, paths):
+        route = listing.route
+        if id(route) not in types:
+            types[id(route)] = checker.route(route)
+        operation = _operation(route, plan.facts(route), listing.path_parameters(bundle))
+        if listing.operation is not None:
+            with suppress(BrokenReference):  # `check` reports it
+                operation = _with_upstreams_request(operation, listing.operation, route, config, bundle)
+        worst = plan.worst_case(route, method=listing.method)
+        operation["responses"] = responses(route, _relayed_from(listing, config), worst, types[id(route)], bundle)
+        passed: list[Config | RouteConfig | str] = [config, route, *plan.reached(plan.facts(route).upstreams)]
+        for section in passed:
+            for layer in plan.declaring("document", section):
+                layer.document(OperationDocument(listing.method, operation, bundle, schemes))
+        if listing.operation is not None and "security" not in operation:
+            with suppress(BrokenReference):
+                security = _upstreams_security(listing.operation, _supplied(route, config), schemes)
+                operation |= {"security": security} if any(security) else {}
+        operation["responses"] = dict(sorted(operation["responses"].items()))
+        paths.setdefault(listing.path, {})[listing.method.lower()] = operation
+    _add_operation_ids(paths)
+    if schemes:
+        components["securitySchemes"] = schemes
+    return document
+
+
+def _add_operation_ids(paths: Json) -> None:
+    """An id comes from the method and the path alone, so that it outlives other changes to the file."""
+
+    def key(name: str) -> str:  # generators change the case and the punctuation
+        return re.sub(r"[\W_]", "", name).lower()
+
+    operations = [(path, method, item[method]) for path, item in paths.items() for method in METHODS if method in item]
+    taken = {key(each["operationId"]) for _, _, each in operations if "operationId" in each}
+    for path, method, operation in operations:
+        if "operationId" not in operation:
+            name = "_".join([method, *(re.findall(r"[^\W_]+", path.replace("{", " by ")) or ["root"])])
+            if key(name) in taken:
+                name += f"_{crc32(path.encode()):08x}"
+            taken.add(key(name))
+            paths[path][method] = {"operationId": name} | operation
+
+
+def _operation(route: RouteConfig, facts: Facts, parameters: list[Json]) -> Json:
+    reads = {read[:2] for read in facts.reads}
+    reads |= {("headers", name.lower()) for name in route.forward_headers}
+    named = sorted(read for read in reads if len(read) == 2)
+    places = {"query": "query", "headers": "header"}
+    operation: Json = {
+        "summary": route.summary or _summary(route),
+        "parameters": parameters
+        + [{"name": n, "in": places[kind], "schema": TEXT_SCHEMA} for kind, n in named if kind in places],
+    }
+    if any(read[:1] == ("body",) for read in reads):
+        fields: Json = {name: {} for kind, name in named if kind == "body"}
+        schema = {"type": "object", "properties": fields} if fields else {}
+        operation["requestBody"] = {"content": {"application/json": {"schema": schema}}}
+    return operation
+
+
+def _summary(route: RouteConfig) -> str:
+    if route.compose:
+        return f"Composed of {', '.join(route.compose)}"
+    return f"Forwarded to {route.proxy.upstream}" if route.proxy else "A fixed response"
+
+
+def _relayed_from(listing: Listing, config: Config) -> list[Operation | None]:
+    """The operations whose responses a proxy relays. A fallback upstream with no document is taken to be alike."""
+    route = listing.route
+    if not route.proxy:
+        return []
+    secondary = config.side_configs(route.fallback.upstream)[0] if route.fallback and route.fallback.upstream else None
+    if secondary is None or secondary.openapi in (None, config.side_configs(route.proxy.upstream)[0].openapi):
+        return [listing.operation]
+    same = (each for each in proxied(route, secondary) if (each.path, each.method) == (listing.path, listing.method))
+    return [listing.operation, next((each.operation for each in same), None)]
+
+
+def _with_upstreams_request(
+    own: Json, operation: Operation, route: RouteConfig, config: Config, bundle: Bundle
+) -> Json:
+    """Add what the upstream's document asks of a client."""
+    supplied = _supplied(route, config)
+    parameters = {place_of(each): each for each in own["parameters"]}
+    for each in operation.parameters():
+        place = place_of(each.value)
+        if place[0] != "path" and place not in supplied:
+            parameters[place] = bundle.add_part(each)
+    spec = operation.spec.value if isinstance(operation.spec.value, dict) else {}
+    added = {key: spec[key] for key in ("summary", "description", "tags", "deprecated") if spec.get(key)}
+    if route.summary:
+        added.pop("summary", None)
+    if operation.request_body().value:
+        added["requestBody"] = bundle.add_part(operation.request_body())
+    return own | added | {"parameters": list(parameters.values())}
+
+
+def _supplied(route: RouteConfig, config: Config) -> set[tuple[str, str]]:
+    """The parameters that the gateway sets or removes on the way, so that a client has no say in them."""
+    assert route.proxy is not None
+    upstream, rules = config.side_configs(route.proxy.upstream)[0], route.proxy.request_headers
+    headers = [*upstream.headers, *((*rules.set, *rules.remove) if rules else ())]
+    headers += ["authorization"] if upstream.oauth2 else []
+    headers += [route.auth.api_keys.header] if route.auth and route.auth.api_keys else []
+    query = parse_qs((route.proxy.rewrite or "").partition("?")[2], keep_blank_values=True)
+    return {("header", name.lower()) for name in headers} | {("query", name) for name in query}
+
+
+def _upstreams_security(operation: Operation, supplied: set[tuple[str, str]], schemes: Json) -> list[Json]:
+    """Its security requirements that are left to the client. Their schemes are added to `schemes`."""
+    root = Located(operation.item.file.root, operation.item.file)
+    listed = operation.spec.child("security")
+    requirements = []
+    for requirement in (root.child("security") if listed.value is None else listed).members().values():
+        left = {}
+        for name, scopes in requirement.members().items():
+            scheme = root.child("components").child("securitySchemes").child(name).resolved().value
+            if (
+                isinstance(scheme, dict)
+                and place_of({"in": "header", "name": "authorization"} | scheme) not in supplied
+            ):
+                while schemes.setdefault(name, scheme) != scheme:
+                    name += "_2"
+                left[name] = scopes.value
+        requirements.append(left)
+    return requirements

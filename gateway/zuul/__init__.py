@@ -1,6 +1,0 @@
-"""Converts a Spring Cloud Netflix Zuul configuration to the gateway's, with a note for each unsupported setting."""
-
-from gateway.zuul.entries import CannotImport, Note
-from gateway.zuul.importer import Imported, import_files
-
-__all__ = ["CannotImport", "Imported", "Note", "import_files"]

@@ -1,0 +1,123 @@
+"""What `check`, `drill` and the OpenAPI document say of writes."""
+
+import json
+
+import pytest
+
+from gateway.tools.findings import findings
+from gateway.tools.openapi.document import add_routes
+from tests.virtual import load
+
+TEXT = """
+upstreams: {orders: {urls: 'http://127.0.0.1:1', timeout: 1s}, payments: {urls: 'http://127.0.0.1:1', timeout: 1s}}
+routes: [{path: /, %s, compose: {%s}}]
+"""
+ORDER = "order: {upstream: orders, method: POST, path: /orders, %s}, "
+CHARGE = "charge: {upstream: payments, method: POST, path: /charges, into: charge, %s}, "
+UNDO = "undo: {path: '/orders/{{ steps.order.id }}'}"
+STEPS = ORDER % UNDO + CHARGE % "needs: order"
+REQUIRED = "methods: POST, idempotency: {required: true}"
+ORDERED, CHARGED = "order: POST /orders", "charge: POST /charges"
+
+
+def found(steps, route="methods: POST"):
+    return [each for each in findings(load(TEXT % (route, steps))) if each.keys[0] == "routes"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "names"),
+    [
+        (ORDER % "" + CHARGE % "needs: order", ["order"]),
+        (ORDER % "" + CHARGE % "", ["order", "charge"]),
+        (ORDER % UNDO + CHARGE % "", ["charge"]),
+        (STEPS, []),
+        (ORDER % UNDO + "read: {upstream: orders, path: /, needs: order}, " + CHARGE % "needs: read", []),
+        (CHARGE % "", []),
+        (CHARGE % "each: '{{ body.cards }}'", ["charge"]),
+    ],
+)
+def test_a_write_that_another_may_leave_behind_gets_a_note(steps, names):
+    assert [(each.name, each.is_note) for each in found(steps)] == [(f"no_undo:{name}", True) for name in names]
+
+
+@pytest.mark.parametrize("route", ["methods: GET", "methods: POST, accept: no_undo"])
+def test_a_route_that_reads_or_accepts_it_has_no_such_note(route):
+    assert found(ORDER % "" + CHARGE % "", route) == []
+
+
+@pytest.mark.parametrize(
+    ("undo", "names"),
+    [
+        ("path: '/{{ steps.order.id }}/{{ responses.order.status }}/{{ response.body.other }}'", []),
+        ("path: '/{{ [steps.order][0].other }}'", ["unpicked_field:other"]),
+        ("path: /, method: POST, body: {id: '{{ (steps.order || `{}`).other }}'}", ["unpicked_field:other"]),
+    ],
+)
+def test_an_undos_templates_are_checked_against_its_steps_type(undo, names):
+    assert [each.name for each in found(ORDER % f"pick: [id], undo: {{{undo}}}")] == names
+
+
+def test_the_openapi_document_describes_idempotency_for_writes_only():
+    text = TEXT % ("methods: [GET, POST], idempotency: {required: true}", CHARGE % "")
+    path = add_routes({}, load(text))["paths"]["/"]
+    (key,) = path["post"]["parameters"]
+    assert key["name"] == "Idempotency-Key"
+    assert key["required"] is True
+    responses = path["post"]["responses"]
+    assert "Idempotent-Replayed" in responses["200"]["headers"]
+    reasons = {"400": "bad_request", "409": "idempotency_conflict", "422": "idempotency_conflict", "503": "store_unav"}
+    assert [status for status, reason in reasons.items() if reason not in responses[status]["description"]] == []
+    assert "idempoten" not in json.dumps(path["get"]).lower()
+
+
+@pytest.fixture
+def drill(cli, tmp_path):
+    async def drill(*arguments, steps=STEPS, charge=200, more=()):
+        recordings = [
+            {"upstream": "orders", "method": "POST", "path": "/orders", "body": {"id": 7}},
+            {"upstream": "payments", "method": "POST", "path": "/charges", "status": charge, "body": {}},
+            *more,
+        ]
+        (tmp_path / "answers.json").write_text(json.dumps({"version": 1, "recordings": recordings}))
+        text = TEXT % (REQUIRED, steps)
+        return await cli("drill", text, "POST /", "--answers", str(tmp_path / "answers.json"), *arguments)
+
+    return drill
+
+
+def writes(result):
+    return {each["scenario"]: each["writes"] for each in json.loads(result.stdout)["requests"][0]["outcomes"]}
+
+
+async def test_a_drill_shows_what_becomes_of_the_writes_and_makes_no_store(drill, tmp_path):
+    got = writes(await drill("--json"))
+    assert got["healthy"] == {"stay": [ORDERED, CHARGED]}
+    assert got["orders down"] == {}
+    assert got["orders slow"] == {"in_doubt": [ORDERED]}
+    assert got["payments 500"] == {"undone": [ORDERED], "in_doubt": [CHARGED]}
+    assert got["payments slow"] == {"undone": [ORDERED], "in_doubt": [CHARGED]}
+    assert list(tmp_path.rglob("*.sqlite3")) == []
+
+
+async def test_the_table_has_the_writes(drill, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    assert "undone: order; in doubt: charge" in (await drill()).stdout
+
+
+async def test_an_undo_needs_no_answer_and_takes_one_that_is_given(drill):
+    assert writes(await drill("--json", charge=402))["healthy"] == {"undone": [ORDERED]}
+    failing = {"upstream": "orders", "method": "DELETE", "path": "/orders/7", "status": 500}
+    assert writes(await drill("--json", more=[failing]))["payments down"] == {"undo_failed": [ORDERED]}
+
+
+async def test_a_warm_scenario_is_not_a_replay(drill):
+    read = {"upstream": "orders", "path": "/", "body": {}}
+    steps = STEPS + "read: {upstream: orders, path: /, stale: 1h}"
+    assert "payments down, warm" not in writes(await drill("--json", steps=steps, more=[read]))
+
+
+async def test_a_saved_drill_notices_that_an_undo_is_gone(drill, cli, tmp_path):
+    saved = str(tmp_path / "drill.json")
+    await drill("--save", saved)
+    assert "matches" in (await cli("drill", TEXT % (REQUIRED, STEPS), "--expect", saved)).stdout
+    assert '+    "stay"' in (await cli("drill", TEXT % (REQUIRED, STEPS.replace(UNDO, "")), "--expect", saved)).stdout
