@@ -181,6 +181,8 @@ class Response(Struct, Closeable):
     """What the request's reader made of the body."""
     context: Context | None = None
     """That of the request that an upstream sent it for."""
+    is_stored: bool = False
+    """Whether it came from a step's `cache` or `stale`, and not from the upstream."""
 
     def header(self, name: str) -> str | None:
         """A header's value, with repeated lines joined by commas."""

@@ -17,11 +17,10 @@ from gateway.model.upstream import UpstreamConfig, UrlConfig
 from gateway.resilience import Breaker, Bulkhead
 from gateway.resilience.tasks import keep_running
 from gateway.upstream import discovery
-from gateway.upstream.balance import BALANCERS
 from gateway.upstream.endpoint import Ejection
 from gateway.upstream.health import HealthCheck
 from gateway.upstream.native import NativeTransport
-from gateway.upstream.pool import Pool
+from gateway.upstream.pool import BALANCERS, Pool
 from gateway.upstream.transport import Address, ConnectionOptions, Transport
 
 _REAL_CALLS = ("trace", "fetch")

@@ -10,31 +10,25 @@ from gateway.features.breaker.layer import BreakerLayer
 from gateway.features.bulkhead.layer import BulkheadLayer
 from gateway.features.cache.layer import CacheLayer
 from gateway.features.cache.personal_layer import PersonalLayer
-from gateway.features.cache.stale_layer import StaleLayer
-from gateway.features.cache.step_layer import StepCacheLayer
+from gateway.features.cache.step_layer import StaleLayer, StepCacheLayer
 from gateway.features.compose.call_layer import CallLayer, PartLayer
 from gateway.features.compose.conditions_layer import FailWhenLayer, WhenLayer
 from gateway.features.compose.layer import ComposeLayer
 from gateway.features.compress.layer import CompressLayer
 from gateway.features.cors.layer import CorsLayer
-from gateway.features.credentials.layer import HeadersLayer, OAuth2Layer
-from gateway.features.credentials.proxy_layer import ClientCredentialsLayer
+from gateway.features.credentials.layer import ClientCredentialsLayer, HeadersLayer, OAuth2Layer
 from gateway.features.each.layer import EachLayer
 from gateway.features.etag.layer import EtagLayer
-from gateway.features.fallback.layer import RouteFallbackLayer
-from gateway.features.fallback.secondary_layer import SecondaryLayer
-from gateway.features.fallback.step_layer import StepFallbackLayer
+from gateway.features.fallback.layer import RouteFallbackLayer, SecondaryLayer, StepFallbackLayer
 from gateway.features.fallback.wait_layer import WaitLayer
 from gateway.features.fault.layer import FaultLayer, StepOutageLayer
-from gateway.features.limits.body_layer import BodyLimitLayer
-from gateway.features.limits.buffers_layer import BuffersLayer
+from gateway.features.limits.bodies_layer import BodyLimitLayer, BuffersLayer
 from gateway.features.limits.overload_layer import OverloadLayer
 from gateway.features.match.layer import MatchLayer
 from gateway.features.mock.layer import MockLayer
 from gateway.features.pages.layer import PagesLayer
 from gateway.features.policies import layer as policies
-from gateway.features.pool.layer import PoolLayer
-from gateway.features.pool.transport_layer import TransportLayer
+from gateway.features.pool.layer import PoolLayer, TransportLayer
 from gateway.features.proxy.layer import ProxyLayer
 from gateway.features.python.layer import PythonLayer
 from gateway.features.rate_limit.layer import RateLimitLayer
@@ -43,12 +37,9 @@ from gateway.features.releases.split_layer import SplitLayer
 from gateway.features.request.layer import RequestLayer
 from gateway.features.require.layer import RequireLayer
 from gateway.features.respond.layer import RespondLayer
-from gateway.features.retry import statuses_layer as statuses
-from gateway.features.retry.layer import BudgetLayer, HedgeLayer, RetryLayer
+from gateway.features.retry import layer as retry
 from gateway.features.telemetry import layer as telemetry
-from gateway.features.telemetry.server_timing_layer import ServerTimingLayer
-from gateway.features.timeout import deadline_layer as deadline
-from gateway.features.timeout.layer import TimeoutLayer
+from gateway.features.timeout import layer as timeout
 from gateway.features.writes import upstream_layer as writes
 from gateway.features.writes.layer import IdempotencyLayer, RunToTheEndLayer
 from gateway.features.writes.undo_layer import UndoLayer
@@ -68,8 +59,8 @@ ROUTE: list[type[AnyLayer]] = [
     MatchLayer,
     BodyLimitLayer,
     telemetry.RequestSpanLayer,
-    ServerTimingLayer,
-    deadline.StartDeadlineLayer,
+    telemetry.ServerTimingLayer,
+    timeout.StartDeadlineLayer,
     AuthLayer,
     RateLimitLayer,
     RequestLayer,
@@ -83,7 +74,7 @@ ROUTE: list[type[AnyLayer]] = [
     PersonalLayer,
     RouteFallbackLayer,  # outside the cache, so that a substitute is never stored
     CacheLayer,
-    deadline.RouteDeadlineLayer,
+    timeout.RouteDeadlineLayer,
     *(ProxyLayer, ComposeLayer, RespondLayer),  # a route has exactly one of these
 ]
 
@@ -94,7 +85,7 @@ STEP: list[type[AnyLayer]] = [
     StepFallbackLayer,
     SecondaryLayer,
     StaleLayer,
-    deadline.StepDeadlineLayer,
+    timeout.StepDeadlineLayer,
     WaitLayer,
     StepCacheLayer,
     PagesLayer,
@@ -115,22 +106,22 @@ UPSTREAM: list[type[AnyLayer]] = [
     MirrorLayer,  # outermost, so that a call is copied once, and without this upstream's credentials
     policies.UpstreamPoliciesLayer,
     writes.WriteKeyLayer,
-    statuses.RestoreStatusesLayer,
-    RetryLayer,  # outside the breaker and the pool, so that each attempt is counted and may pick another endpoint
-    HedgeLayer,
-    BudgetLayer,
+    retry.RestoreStatusesLayer,
+    retry.RetryLayer,  # outside the breaker and the pool, so that each attempt is counted and may pick another endpoint
+    retry.HedgeLayer,
+    retry.BudgetLayer,
     OAuth2Layer,
     HeadersLayer,
     writes.WriteLogLayer,
     telemetry.AttemptLayer,
     BreakerLayer,
     BulkheadLayer,
-    statuses.RaiseStatusesLayer,
+    retry.RaiseStatusesLayer,
     PoolLayer,
 ]
 
 ENDPOINT: list[type[AnyLayer]] = [
-    TimeoutLayer,  # inside the breaker, which would otherwise see only cancellations
+    timeout.TimeoutLayer,  # inside the breaker, which would otherwise see only cancellations
     FaultLayer,
     *(TransportLayer, MockLayer),  # an endpoint has exactly one of these
 ]

@@ -12,8 +12,8 @@ from starlette.types import Receive, Scope, Send
 from gateway.http.context import Context, new_request_id
 from gateway.http.errors import ClientError, ClientLeft, GatewayError, error_response
 from gateway.http.messages import CLIENT_LEFT, Handler, Headers, Request, Response, header, tokens, without
-from gateway.http.slicing import SLICE_SIZE, slices
 from gateway.http.streams import Stream
+from gateway.http.writing import SLICE_SIZE, slices
 from gateway.server.exchange import EXCHANGE
 from gateway.server.forwarded import RequestSanitizer
 from gateway.server.websocket import respond_to_handshake

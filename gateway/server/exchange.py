@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message
 
 from gateway.http.messages import Headers, header, tokens, without
 from gateway.http.streams import BUFFER_LIMIT
-from gateway.http.write_batching import write_soon
+from gateway.http.writing import write_soon
 
 log = logging.getLogger("gateway.server")
 

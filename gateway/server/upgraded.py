@@ -8,9 +8,8 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.frames import CloseCode
 from websockets.server import ServerProtocol
 
-from gateway.http.paced import PacedTransport
 from gateway.http.streams import BUFFER_LIMIT
-from gateway.http.websocket import ClosesMidMessage, JoinsFragments
+from gateway.http.websocket import ClosesMidMessage, JoinsFragments, PacedTransport
 from gateway.server.limits import Limits
 from gateway.server.websocket import CLOSE_TIMEOUT
 

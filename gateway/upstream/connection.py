@@ -13,9 +13,8 @@ import httptools
 
 from gateway.http.errors import ConnectionLost, UpstreamTimeout
 from gateway.http.messages import FRAMING, Headers, Request, Response
-from gateway.http.slicing import SLICE_SIZE, slices
 from gateway.http.streams import Pipe, Stream
-from gateway.http.write_batching import write_soon
+from gateway.http.writing import SLICE_SIZE, slices, write_soon
 from gateway.upstream.transport import MAX_HEAD, malformed
 
 

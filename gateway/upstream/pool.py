@@ -6,23 +6,45 @@ An attempt that cannot connect moves on to the next endpoint within the same tim
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
 from gateway.http.errors import BadStatus, ConnectFailed, NoEndpoint, UpstreamError, cause_in_words
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.streams import Stream
-from gateway.upstream.balance import Balance
 from gateway.upstream.blame import failure_behind
 from gateway.upstream.endpoint import Ejection, Endpoint
 from gateway.upstream.transport import Address, ConnectionOptions, Transport
 
+Balance: TypeAlias = Callable[[Sequence[Endpoint]], Endpoint]
 log = logging.getLogger("gateway.upstream")
 
 RECENT = 10
 """Seconds for which an endpoint's last success or failure says something about its health."""
+
+
+def round_robin(endpoints: Sequence[Endpoint]) -> Endpoint:
+    """Smooth weighted round robin: a heavy endpoint's picks are spread out instead of consecutive."""
+    chosen, total = endpoints[0], 0
+    for endpoint in endpoints:
+        endpoint.credit += endpoint.weight
+        total += endpoint.weight
+        if endpoint.credit > chosen.credit:
+            chosen = endpoint
+    chosen.credit -= total
+    return chosen
+
+
+def least_in_flight(endpoints: Sequence[Endpoint]) -> Endpoint:
+    """Pick the endpoint with the fewest in-flight calls relative to its weight. Ties use round robin."""
+    least = min(endpoint.in_flight / endpoint.weight for endpoint in endpoints)
+    return round_robin([endpoint for endpoint in endpoints if endpoint.in_flight / endpoint.weight == least])
+
+
+BALANCERS: dict[str, Balance] = {"round_robin": round_robin, "least_in_flight": least_in_flight}
 
 
 @dataclass(slots=True)

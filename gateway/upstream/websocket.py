@@ -14,9 +14,8 @@ from websockets.uri import WebSocketURI
 
 from gateway.http.errors import ConnectionLost
 from gateway.http.messages import Headers, Request, Response, header, without
-from gateway.http.paced import PacedTransport
 from gateway.http.streams import Channel, Closed
-from gateway.http.websocket import ClosesMidMessage, JoinsFragments
+from gateway.http.websocket import ClosesMidMessage, JoinsFragments, PacedTransport
 from gateway.upstream.transport import Address, ConnectionOptions, dial
 
 # Each hop makes its own handshake.

@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes
 
 from gateway.config import ConfigError
 from gateway.config.loading import read, validate
-from gateway.features.respond.fixed import Fixed
+from gateway.features.respond.config import RespondConfig
 from gateway.http.context import Context
 from gateway.http.errors import ClientError
 from gateway.http.messages import Request
@@ -62,7 +62,7 @@ def patterns(data: bytes) -> None:
         parsed = [Pattern(line.decode()) for line in lines]
     except ValueError:
         return
-    routes = [Route(str(pattern.shape), pattern, None, None, Fixed(200, {}, None).respond) for pattern in parsed]
+    routes = [Route(str(pattern.shape), pattern, None, None, RespondConfig().handler()) for pattern in parsed]
     outcomes = set()
     for ordered in (routes, routes[::-1]):
         try:

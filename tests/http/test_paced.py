@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from websockets.frames import Frame, Opcode
 from websockets.protocol import Protocol, Side
 
-from gateway.http import paced
+from gateway.http import websocket
 from gateway.http.websocket import JoinsFragments
 from tests.virtual import virtual
 
@@ -29,9 +29,9 @@ class Socket:
 
 @virtual
 async def test_a_slow_read_is_passed_on_over_several_turns_before_the_next(monkeypatch):
-    monkeypatch.setattr(paced, "time", SimpleNamespace(perf_counter=itertools.count(0, 0.003).__next__))
+    monkeypatch.setattr(websocket, "time", SimpleNamespace(perf_counter=itertools.count(0, 0.003).__next__))
     socket, pieces = Socket(), []
-    paced.PacedTransport(socket, pieces.append).received(DATA)
+    websocket.PacedTransport(socket, pieces.append).received(DATA)
     assert len(pieces) == 1
     assert not socket.is_reading
     await asyncio.sleep(1)
@@ -42,7 +42,7 @@ async def test_a_slow_read_is_passed_on_over_several_turns_before_the_next(monke
 @virtual
 async def test_a_pause_holds_the_rest_until_reading_resumes_or_the_stream_ends():
     socket, pieces = Socket(), []
-    transport = paced.PacedTransport(socket, lambda piece: (pieces.append(piece), transport.pause_reading()))
+    transport = websocket.PacedTransport(socket, lambda piece: (pieces.append(piece), transport.pause_reading()))
     transport.received(DATA)
     transport.resume_reading()
     await asyncio.sleep(1)

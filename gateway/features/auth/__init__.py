@@ -1,5 +1,1 @@
-"""Authentication before any upstream is called.
-
-`credentials` finds the token in a request, `tokens` turns it into claims, and `access` checks those claims.
-`api_keys` turns an API key into claims.
-"""
+"""`auth`: bearer tokens and API keys, checked before any upstream is called."""

@@ -2,7 +2,7 @@
 
 from gateway.core.build import Build
 from gateway.features.breaker.config import BreakerConfig, FailureKind
-from gateway.features.retry.statuses_layer import is_exempt
+from gateway.features.retry.layer import is_exempt
 from gateway.http.errors import BadBody, BadStatus, ConnectFailed, ConnectionLost, UpstreamError, UpstreamTimeout
 from gateway.http.messages import Handler
 from gateway.http.reasons import CIRCUIT_OPEN

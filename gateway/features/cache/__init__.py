@@ -1,1 +1,1 @@
-"""A route's cache, which is a shared cache in the terms of RFC 9111."""
+"""A route's `cache`, and a step's `cache` and `stale`. They are shared caches in the terms of RFC 9111."""

@@ -1,24 +1,92 @@
-"""A step's `cache`: reuses the response to an equal request, and makes one call for concurrent misses."""
+"""A step's `cache` reuses the response to an equal request, and makes one call for concurrent misses.
 
+Its `stale` gives the last good response to the same request, when the call fails.
+"""
+
+import json
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from typing import Any
 
 from gateway.core.build import Build
+from gateway.core.layer import Node, S
+from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
+from gateway.core.types import duration_text
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.cache.config import StepCacheConfig
 from gateway.features.cache.stored import StoredResults
-from gateway.features.cache.storing_layer import StoringLayer
-from gateway.http.errors import FAILURES, UpstreamError
-from gateway.resilience.cache import Entry, Lookup
+from gateway.features.compose.call import Answered, Tolerated
+from gateway.features.compose.call_layer import request_template, shape_of
+from gateway.features.compose.layer import composition_needs
+from gateway.features.fallback.wait_layer import Slow
+from gateway.features.releases.split_layer import sticky_sides
+from gateway.http.errors import FAILURES, UpstreamError, reason_of
+from gateway.http.messages import TRANSIENT, Request
+from gateway.model.plan import StepLayer
+from gateway.model.root import Config
+from gateway.resilience import Fallback
+from gateway.resilience.cache import Entry, Lookup, Store
 from gateway.telemetry.counters import Counter
+from gateway.templates.expression import expression
+from gateway.templates.scope import reads_name
+from gateway.values.needs import Needs
+from gateway.values.partial import LazyDecoder
 
 STEP_CACHE_REQUESTS = Counter(
     "gateway_step_cache_requests", "Calls to a step's cache, by result.", ("route", "step", "result")
 )
 
 
-class StepCacheLayer(StoringLayer[StepCacheConfig]):
+def kept_store(config: Config, build: Build, limit: str) -> Store:
+    """The process's store whose size is the key of that name under `limits`."""
+    size = getattr(config.limits, limit)
+    return build.keep(("store", limit, size), lambda: Store(size))
+
+
+def data_version(config: Config, build: Build, upstream: str) -> int:
+    """Changes when a reload points the upstream at another service, so that the old one's data is not served."""
+    return build.version(
+        ("data", upstream), {side: config.upstreams[side].data_source for side in config.sides(upstream)}
+    )
+
+
+class _StoringLayer(StepLayer[S]):
+    def stored_results(self, build: Build, store: str, max_age: float) -> StoredResults:
+        step = self.step
+        assert step.upstream is not None
+        source = data_version(self.config, build, step.upstream)
+        keeps_headers = self.route.uses_python or reads_name(self.plan.facts(self.route).reads, "responses")
+        stores_values = bool(step.batch or step.pages)
+
+        def value_needs() -> Needs:
+            return self.plan.once(composition_needs, self.route).steps[self.place.name].value
+
+        def version() -> Hashable:
+            shape = (step.pick, step.batch, step.pages, value_needs()) if stores_values else None
+            return repr((source, keeps_headers, step.format, step.fail_when, "pages" in step.model_fields_set, shape))
+
+        has_policies = any(side.policies for side in self.config.side_configs(step.upstream))
+        reads = {read for key in ("pages", "fail_when") for read in step.reads.get(key, ()) if read[0] != "response"}
+        return StoredResults(
+            kept_store(self.config, build, store),
+            request_template(self),
+            max_age,
+            is_for_failures=store == "stale",
+            find_version=version,
+            keyed_by_claims=has_policies,
+            sides=sticky_sides(self.plan, [step.upstream]),
+            also_keyed_by=[expression(".".join(map(json.dumps, read))) for read in sorted(reads)],
+            keeps_headers=keeps_headers,
+            shape=shape_of(self).apply,
+            value_decoder=LazyDecoder(value_needs) if stores_values else None,
+        )
+
+    def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
+        return inner(wanted)._replace(value=wanted)
+
+
+class StepCacheLayer(_StoringLayer[StepCacheConfig]):
     key = "cache"
     metrics = (STEP_CACHE_REQUESTS,)
 
@@ -33,7 +101,7 @@ class StepCacheLayer(StoringLayer[StepCacheConfig]):
                     value = await _fetch_missing(results, inner, call)
                 else:
                     value = await _StepLookup(results, inner, call).run()
-                result = "hit" if call.response is None or call.response.context is None else result
+                result = "hit" if call.response is None or call.response.is_stored else result
                 return value
             finally:
                 count(result)
@@ -88,3 +156,74 @@ async def _fetch_missing(results: StoredResults, inner: StepHandler, call: StepC
         records: dict[str, Any] = await inner(call)
         results.save_records(key, asked, call, records)
     return records
+
+
+class StaleLayer(_StoringLayer[float]):
+    key = "stale"
+
+    def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
+        results = self.stored_results(build, "stale", self.settings)
+
+        def give_stale(error: Exception, call: StepCall) -> Any:
+            key = results.key(call)
+            if call.keys is not None:
+                if results.restore_records(key, call):
+                    call.degrade(reason_of(error), "stale")
+                if call.keys:  # the other stages are for these
+                    raise error
+                return {}
+            if (entry := results.find(key)) is None:
+                raise error
+            try:
+                value = results.restore(entry, call)
+            except UpstreamError:
+                raise error from None
+            call.degrade(reason_of(error), "stale")
+            return value
+
+        return Fallback(give_stale, on=FAILURES).wrap(_remembering(inner, results))
+
+    def describe(self, parent: Node, request: Request) -> None:
+        parent.add("stale", {"for": duration_text(self.settings)})
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        return super().worst_case(inner, case)._replace(may_degrade=True, stale_after=inner.stale_after or 0)
+
+
+def _remembering(inner: StepHandler, results: StoredResults) -> StepHandler:
+    async def remembering(call: StepCall) -> Any:
+        update = _updater(results, call)
+        try:
+            value = await inner(call)
+        except Slow as slow:
+            if slow.pending is not None:
+                slow.pending.add_done_callback(
+                    lambda task: None if task.cancelled() else update(task.exception() or task.result())
+                )
+            raise
+        except (Answered, Tolerated) as refusal:
+            update(refusal)
+            raise
+        update(value)
+        return value
+
+    return remembering
+
+
+def _updater(results: StoredResults, call: StepCall) -> Callable[[Any], None]:
+    key, asked = results.key(call), None if call.keys is None else list(call.keys)
+
+    def update(outcome: Any) -> None:
+        if isinstance(outcome, Answered | Tolerated) and outcome.response.status not in TRANSIENT:
+            for gone in [key] if asked is None else [(key, text) for text in asked]:
+                results.store.remove(gone)  # it no longer exists, or is no longer this user's to see
+        elif isinstance(outcome, BaseException):
+            return
+        elif asked is not None:
+            results.save_records(
+                key, [text for text in asked if text in outcome or text not in call.known], call, outcome
+            )
+        elif call.response is not None and not call.response.is_stored:
+            results.save(key, call, outcome)
+
+    return update

@@ -96,7 +96,7 @@ class StoredResults:
             value = self.shape(self.template.reader.parse(saved.body, [], context))
         else:
             value = decode_within_limits(self.value_decoder, saved.body, context)
-        call.response = Response(saved.status, saved.headers)
+        call.response = Response(saved.status, saved.headers, is_stored=True)
         if saved.reuse is not FREELY:
             note_part(context, saved.reuse.after(entry.age))
         if saved.is_truncated:

@@ -7,8 +7,7 @@ from typing import Any
 from gateway.core.steps import CompositionState, StepCall
 from gateway.features.compose.call import Answered
 from gateway.features.compose.graph import Failed, Graph, Run
-from gateway.features.compose.parts import NOTHING, read_json
-from gateway.features.compose.responses import status_and_headers
+from gateway.features.compose.parts import NOTHING, read_json, status_and_headers
 from gateway.features.compose.step import SKIPPED, Builder, Step
 from gateway.features.python.client import UpstreamFailure
 from gateway.http.errors import BadBody, GatewayError, reason_of

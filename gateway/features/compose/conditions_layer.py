@@ -7,10 +7,9 @@ from gateway.core.build import Build
 from gateway.core.layer import Node
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
-from gateway.features.compose.parts import NOTHING
-from gateway.features.compose.responses import with_body
+from gateway.features.compose.parts import NOTHING, with_body
 from gateway.features.compose.step import SKIPPED, Recovery
-from gateway.features.fallback.step_layer import recovery_for
+from gateway.features.fallback.layer import recovery_for
 from gateway.http.errors import BadBody
 from gateway.http.messages import Request
 from gateway.model.plan import Place, StepLayer

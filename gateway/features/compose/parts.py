@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from gateway.features.compose.xml import read_xml
 from gateway.http.bodies import decompress, read_body
-from gateway.http.charsets import as_utf8
+from gateway.http.charsets import as_utf8, client_text
 from gateway.http.context import Context
 from gateway.http.errors import BadBody
 from gateway.http.json_body import read_json_text, unreadable
@@ -105,3 +105,19 @@ class PartReader:
                 with suppress(UnicodeDecodeError):
                     return body.decode("utf-8-sig")
             raise BadBody("The upstream's response is not JSON in UTF-8, or is nested too deep.") from None
+
+
+def status_and_headers(response: Response) -> dict[str, Any]:
+    """Repeated lines are joined with commas. Set-Cookie's cannot be (RFC 9110, section 5.3), so it is a list."""
+    headers: dict[str, Any] = {}
+    for raw_name, raw_value in response.headers:
+        name, value = raw_name.decode("latin-1"), client_text(raw_value)
+        if name == "set-cookie":
+            headers.setdefault(name, []).append(value)
+        else:
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return {"status": response.status, "headers": headers}
+
+
+def with_body(response: Response, body: Any) -> dict[str, Any]:
+    return status_and_headers(response) | {"body": body}

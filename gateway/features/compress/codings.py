@@ -10,8 +10,8 @@ from typing import NamedTuple
 import brotli
 
 from gateway.http.messages import tokens
-from gateway.http.slicing import slices
 from gateway.http.streams import Stream
+from gateway.http.writing import slices
 
 
 class Encoder(NamedTuple):

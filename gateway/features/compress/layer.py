@@ -15,7 +15,7 @@ from gateway.core.layer import DRILL, Mode
 from gateway.features.compress.codings import ENCODERS, Choice, CompressedStream, compress, negotiate
 from gateway.features.compress.config import CompressConfig
 from gateway.http.messages import Handler, Headers, Request, Response, header, tokens, without
-from gateway.http.slicing import SLICE_SIZE
+from gateway.http.writing import SLICE_SIZE
 from gateway.model.plan import EdgeLayer
 from gateway.telemetry.counters import Counter
 

@@ -10,7 +10,7 @@ from gateway.core.steps import StepHandler
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.compose.call_layer import request_template
 from gateway.features.each.lists import Batch, Each
-from gateway.features.fallback.step_layer import recovery_for
+from gateway.features.fallback.layer import recovery_for
 from gateway.http.messages import Request
 from gateway.http.reasons import BAD_BODY
 from gateway.model.plan import StepLayer

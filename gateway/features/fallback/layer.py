@@ -1,17 +1,32 @@
-"""A route's `fallback`: a fixed response, or on a proxy the same request sent to a secondary upstream."""
+"""A route's `fallback` is a fixed response, or on a proxy the same request sent to a secondary upstream.
+
+A step's `fallback` and `tolerate` give it a value when its call fails. Its `secondary` calls another upstream.
+"""
 
 import math
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
 
 from gateway.core.build import Build
 from gateway.core.layer import Facts, Node
+from gateway.core.needs import StepNeeds
+from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
+from gateway.features.compose.call_layer import request_template
+from gateway.features.compose.step import Recovery
 from gateway.features.fallback.config import FallbackConfig
+from gateway.features.fallback.wait_layer import Slow
+from gateway.features.python.config import PythonConfig
+from gateway.features.python.layer import builder_for, builder_needs, written_as
 from gateway.http.context import Degraded
 from gateway.http.errors import FAILURES, may_repeat, reason_of
 from gateway.http.messages import SAFE, Handler, Request, Response
-from gateway.model.plan import RouteLayer, Stack
-from gateway.resilience import Fallback
+from gateway.model.plan import Place, RouteLayer, Stack, StepLayer
+from gateway.resilience import Fallback, discard
 from gateway.resilience.deadline import ignore_deadline
+from gateway.values.needs import Needs
 
 
 class RouteFallbackLayer(RouteLayer[FallbackConfig]):
@@ -66,3 +81,75 @@ class RouteFallbackLayer(RouteLayer[FallbackConfig]):
             critical_path=inner.critical_path + secondary.critical_path,
             overrun_seconds=inner.overrun_seconds + secondary.seconds,
         )
+
+
+def recovery_for(layer: StepLayer[Any], build: Build) -> Recovery:
+    step = layer.step
+    fallback = builder_for(step.fallback, step.inputs, layer.config, build) if step.optional else None
+    return Recovery(fallback, is_list=step.each is not None)
+
+
+class StepFallbackLayer(StepLayer[bool]):
+    key = "fallback"
+
+    @classmethod
+    def read(cls, place: Place) -> bool | None:
+        return bool(place.section.optional or place.section.tolerate) or None
+
+    def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
+        recovery = recovery_for(self, build)
+        # One call may serve several items of a list, so `each` is given the error, and renders the fallback for each.
+        substitute = (lambda error, call: error) if recovery.is_list else recovery.value
+        return Fallback(substitute, when=lambda error, call: recovery.covers(error)).wrap(inner)
+
+    def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
+        return inner(wanted).reading(builder_needs(self.step.fallback, self.step.inputs, wanted))
+
+    def describe(self, parent: Node, request: Request) -> None:
+        if self.step.tolerate:
+            parent.values["tolerate"] = ["4xx"] if len(self.step.tolerate) == 100 else list(self.step.tolerate)
+        if self.step.optional:
+            parent.add("fallback", {"value": written_as(self.step.fallback)})
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        if isinstance(self.step.fallback, PythonConfig):
+            inner = inner._replace(runs_python=True)
+        return inner.covered() if self.step.optional else inner
+
+
+class SecondaryLayer(StepLayer[str]):
+    key = "secondary"
+
+    def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
+        secondary, template = self._secondary.build(build), request_template(self)
+
+        def covers(error: Exception, call: StepCall) -> bool:
+            return not isinstance(error, Slow) and may_repeat(error, template.request_of(call))
+
+        async def fail_over(error: Exception, call: StepCall) -> Any:
+            request = replace(template.request_of(call), tried=[])
+            again = StepCall(call.state, call.scope, call.step, request, keys=call.keys)
+            try:
+                value = await secondary(again)
+            except FAILURES as second:
+                discard(second)
+                raise error from None
+            finally:
+                call.response = again.response
+            call.degrade(reason_of(error), "secondary")
+            return value
+
+        return Fallback(fail_over, on=FAILURES, when=covers).wrap(inner)
+
+    @property
+    def _secondary(self) -> Stack:
+        """The layers inside this one, pointed at the secondary. Its responses are not stored."""
+        step = self.step.model_copy(update={"upstream": self.settings, "stale": None, "cache": None})
+        return self.plan.step(self.route, self.place.name, step).inside(SecondaryLayer)
+
+    def describe(self, parent: Node, request: Request) -> None:
+        self._secondary.describe(parent.add("secondary"), request)
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        """When both fail, the client is told the first failure."""
+        return inner.or_else(self._secondary.worst_case(case), case.is_safe)._replace(reasons=inner.reasons)

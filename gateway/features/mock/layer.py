@@ -12,7 +12,7 @@ from gateway.core.build import Build
 from gateway.core.layer import Mode, Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.mock.echo import Asked, echoes
-from gateway.features.pool.transport_layer import TransportLayer
+from gateway.features.pool.layer import TransportLayer
 from gateway.http.errors import BadBody
 from gateway.http.messages import Handler, Request, Response, whole
 from gateway.http.streams import BUFFER_LIMIT, Stream, buffer

@@ -1,4 +1,4 @@
-"""The pool: picks an endpoint for each attempt. `gateway.upstream` has balancing, health checks and discovery."""
+"""The pool picks an endpoint for each attempt. `gateway.upstream` has balancing, health checks and discovery."""
 
 import math
 from typing import Self
@@ -7,8 +7,9 @@ from gateway.core.build import Build
 from gateway.core.layer import Mode, Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.http.messages import Handler, Request
-from gateway.http.reasons import NO_ENDPOINT
-from gateway.model.plan import UpstreamLayer
+from gateway.http.reasons import BAD_BODY, BAD_STATUS, CONNECT_FAILED, CONNECTION_LOST, NO_ENDPOINT
+from gateway.model.plan import Place, UpstreamLayer
+from gateway.upstream.transport import Address
 
 
 class PoolLayer(UpstreamLayer[str]):
@@ -38,3 +39,27 @@ class PoolLayer(UpstreamLayer[str]):
 
     def in_mode(self, mode: Mode) -> Self | None:
         return self
+
+
+class TransportLayer(UpstreamLayer[str]):
+    """The connections to one endpoint. The pool creates them, and this layer describes them."""
+
+    key = "transport"
+    is_innermost = True
+    reasons = (CONNECT_FAILED, CONNECTION_LOST, BAD_STATUS, BAD_BODY)
+
+    @classmethod
+    def read(cls, place: Place) -> str | None:
+        return None if place.section.mock else super().read(place)
+
+    def describe(self, parent: Node, request: Request) -> None:
+        node = parent.add("transport", {"kind": self.settings})
+        if self.upstream.registry:
+            node.add(f"{request.method} (an instance from the registry){request.target.decode()}")
+            return
+        for entry in self.upstream.urls:
+            scheme, authority, base = Address.parse(entry.url).origin
+            node.add(f"{request.method} {scheme.decode()}://{authority.decode()}{request.target_below(base).decode()}")
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        return WorstCase(seconds=math.inf, calls=1, unsent_seconds=self.upstream.time_to_connect)

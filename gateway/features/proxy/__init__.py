@@ -1,1 +1,1 @@
-"""Routes that relay one upstream's response, or give a fixed one."""
+"""`proxy`: routes that relay one upstream's response."""

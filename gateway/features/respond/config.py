@@ -1,10 +1,11 @@
 """The settings of respond."""
 
 from gateway.core.types import HeaderName, HeaderValue, JsonTemplate, Section, Status, default
-from gateway.features.respond.fixed import Fixed
-from gateway.http.messages import Handler
+from gateway.http.messages import Handler, Request, Response, whole, without
 from gateway.templates.expression import Read
+from gateway.templates.scope import scope_builder
 from gateway.templates.template import HeaderTemplates, Template
+from gateway.values import encode
 
 
 class RespondConfig(Section):
@@ -18,7 +19,20 @@ class RespondConfig(Section):
     """A string is sent as text, and any other value as JSON."""
 
     def handler(self) -> Handler:
-        return Fixed(self.status, self.headers, self.body).respond
+        status, headers, template = self.status, HeaderTemplates(self.headers), Template(self.body)
+        scope_of = scope_builder(headers.reads | template.reads)
+
+        async def respond(request: Request) -> Response:
+            scope = scope_of(request)
+            body = template.render(scope)
+            if body is None or isinstance(body, str):
+                response = whole(status, (body or "").encode(), b"text/plain; charset=utf-8")
+            else:
+                response = whole(status, encode(body))
+            response.headers = without(response.headers, headers.names) + headers.render(scope)
+            return response
+
+        return respond
 
     def templates(self, key: str) -> dict[tuple[str, ...], set[Read]]:
         return {(key, "body"): Template(self.body).reads, (key, "headers"): HeaderTemplates(self.headers).reads}

@@ -1,6 +1,7 @@
 """`retry` tries a failed call again, and `hedge` sends a slow one again. They share one `budget`."""
 
 import math
+from collections.abc import Collection
 from itertools import accumulate
 from typing import Any, Literal, Self
 
@@ -9,9 +10,8 @@ from gateway.core.layer import DRILL, Mode
 from gateway.core.types import duration_text
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.retry.config import BudgetConfig, HedgeConfig, RetryConfig
-from gateway.features.retry.statuses_layer import is_exempt
-from gateway.http.errors import UpstreamError, was_never_sent
-from gateway.http.messages import IDEMPOTENT, Handler, Request
+from gateway.http.errors import BadStatus, UpstreamError, was_never_sent
+from gateway.http.messages import IDEMPOTENT, Handler, Request, Response
 from gateway.http.streams import Stream
 from gateway.model.plan import Place, UpstreamLayer
 from gateway.resilience import Budget, Hedge, Retry
@@ -113,3 +113,50 @@ class HedgeLayer(UpstreamLayer[HedgeConfig]):
 def _may_hedge(request: Request) -> bool:
     """The losing copy of a write could land after the client's next one."""
     return request.is_safe and not isinstance(request.body, Stream) and not request.websocket
+
+
+def is_exempt(error: Exception, statuses: Collection[int] | None) -> bool:
+    """Whether the error is a response whose status a policy with these `statuses` does not count as a failure."""
+    if not isinstance(error, BadStatus):
+        return False
+    return error.response.status < 500 if statuses is None else error.response.status not in statuses
+
+
+class _StatusesLayer(UpstreamLayer[set[int]]):
+    """`statuses` on a breaker or a retry says which responses count as failures. A 5xx is always raised as BadStatus.
+
+    A 4xx that either policy lists is raised as one too, below them, and is turned back into a response above them.
+    """
+
+    key = "statuses"
+
+    @classmethod
+    def read(cls, place: Place) -> set[int] | None:
+        policies = filter(None, (place.section.breaker, place.section.retry))
+        return {status for policy in policies for status in policy.statuses or () if status < 500} or None
+
+
+class RaiseStatusesLayer(_StatusesLayer):
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        statuses = self.settings
+
+        async def raising(request: Request) -> Response:
+            response = await inner(request)
+            if response.status in statuses:
+                raise BadStatus(response)
+            return response
+
+        return raising
+
+
+class RestoreStatusesLayer(_StatusesLayer):
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        async def restoring(request: Request) -> Response:
+            try:
+                return await inner(request)
+            except BadStatus as error:
+                if error.response.status >= 500:
+                    raise
+                return error.response
+
+        return restoring

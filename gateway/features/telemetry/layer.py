@@ -1,11 +1,16 @@
-"""The layers that trace and measure. Each adds nothing to the stack unless tracing, or the admin port, is on."""
+"""The layers that trace and measure. Each adds nothing unless tracing, the admin port or `server_timing` is on."""
 
+from collections.abc import Sequence
+from time import perf_counter
 from typing import Any
 
 from gateway.core.build import Build
+from gateway.core.layer import Node
 from gateway.core.steps import StepHandler
-from gateway.http.messages import Handler
-from gateway.model.plan import Place, PlacedLayer
+from gateway.http.context import Context
+from gateway.http.messages import Handler, Request, Response
+from gateway.http.timing import seconds_of
+from gateway.model.plan import Place, PlacedLayer, RouteLayer
 
 
 class _TelemetryLayer(PlacedLayer[bool, Any]):
@@ -32,3 +37,38 @@ class AttemptLayer(_TelemetryLayer):
         name = self.place.name
         measured = build.metrics.upstream(name).wrap(inner, name) if build.metrics else inner
         return build.tracing.attempt(name, measured) if build.tracing else measured
+
+
+class ServerTimingLayer(RouteLayer[list[str]]):
+    """Each step's time as a Server-Timing header, on errors too. Its settings are the names of the route's steps."""
+
+    key = "server_timing"
+
+    @classmethod
+    def read(cls, place: Place) -> list[str] | None:
+        return list(place.section.compose) if place.plan.config.server_timing and place.section.compose else None
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        names = self.settings
+
+        async def timed(request: Request) -> Response:
+            try:
+                return await inner(request)
+            finally:
+                if timings := _timings(names, request.context):
+                    request.context.add_header(b"server-timing", timings)
+
+        return timed
+
+    def describe(self, parent: Node, request: Request) -> None:
+        parent.add(self.key)
+
+
+def _timings(names: Sequence[str], context: Context) -> bytes:
+    now, steps = perf_counter(), {step.name: step for step in context.outcome.steps or ()}
+    metrics = [
+        f"{name};dur={seconds_of(step, now) * 1000:.1f}" + (f';desc="{step.failure}"' if step.failure else "")
+        for name in names
+        if (step := steps.get(name))
+    ]
+    return ", ".join(metrics).encode()

@@ -1,21 +1,26 @@
-"""`timeout`: bounds one attempt. On a step that includes reading the body, and on a proxy it ends at the headers."""
+"""`timeout` bounds one attempt. On a step that includes reading the body, and on a proxy it ends at the headers.
+
+A route's `deadline` starts before the other layers, and cancels only what is inside the fallbacks.
+"""
 
 import asyncio
 import math
 from collections.abc import Awaitable
-from typing import Self
+from typing import Any, Self
 
 from msgspec.structs import replace
 
 from gateway.core.build import Build
 from gateway.core.layer import Mode, Node
+from gateway.core.steps import StepHandler
 from gateway.core.types import duration_text
 from gateway.core.worst_case import Case, WorstCase
 from gateway.http.errors import BadBody, ConnectFailed, LocalFailure, UpstreamTimeout
 from gateway.http.messages import Handler, Request, Response
-from gateway.http.reasons import TIMED_OUT
+from gateway.http.reasons import DEADLINE, TIMED_OUT
 from gateway.http.streams import BUFFER_LIMIT, Pipe, Stream, buffer
-from gateway.model.plan import Place, UpstreamLayer
+from gateway.model.plan import Place, PlacedLayer, RouteLayer, StepLayer, UpstreamLayer
+from gateway.resilience.deadline import enforce_deadline, start_deadline
 from gateway.resilience.timeout import Countdown
 from gateway.resilience.timers import Stopwatch
 from gateway.upstream.blame import Pace, Unreadable
@@ -121,3 +126,45 @@ class _PacedUpload(Stream):
             return await self._upload.read()
         finally:
             self._countdown.resume()
+
+
+class _DeadlineLayer(PlacedLayer[float, Any]):
+    key = "deadline"
+
+    def in_mode(self, mode: Mode) -> Self | None:
+        """A slow moment must not spoil a recording."""
+        return None if mode in ("record", "fetch") else self
+
+
+class StartDeadlineLayer(_DeadlineLayer):
+    """Starts the clock, so that time spent on keys, Redis or another client's cache miss counts too."""
+
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        return start_deadline(inner, self.settings)
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        return inner.limited_to(max(self.settings, inner.uncut_seconds) + inner.overrun_seconds)
+
+
+class RouteDeadlineLayer(_DeadlineLayer, RouteLayer[float]):
+    def wrap(self, inner: Handler, build: Build) -> Handler:
+        """A composition is not cancelled as a whole. Its steps are, so that the optional ones can fall back."""
+        return inner if self.route.compose else enforce_deadline(inner)
+
+    def describe(self, parent: Node, request: Request) -> None:
+        parent.add("deadline", {"after": duration_text(self.settings)})
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        limited = inner.limited_to(self.settings)
+        return limited if self.route.compose and not inner.runs_python else limited.failing_with(DEADLINE)
+
+
+class StepDeadlineLayer(_DeadlineLayer, StepLayer[float]):
+    reasons = (DEADLINE,)
+
+    @classmethod
+    def read(cls, place: Place) -> float | None:
+        return place.route.deadline if place.route else None
+
+    def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
+        return enforce_deadline(inner)

@@ -18,8 +18,7 @@ from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.compose.call import call_headers
 from gateway.features.compose.conditions_layer import scope_with_response
-from gateway.features.compose.parts import NOTHING, PartReader
-from gateway.features.compose.responses import with_body
+from gateway.features.compose.parts import NOTHING, PartReader, with_body
 from gateway.features.writes.log import WRITES, WriteLog
 from gateway.http.errors import FAILURES, GatewayError, reason_of
 from gateway.http.messages import IDEMPOTENT, TRANSIENT, Handler, Request, Response, without

@@ -14,7 +14,7 @@ from starlette.staticfiles import StaticFiles
 from gateway import create_app
 from gateway.features.compress import layer as compress
 from gateway.features.compress.codings import CompressedStream, negotiate
-from gateway.http.slicing import SLICE_SIZE
+from gateway.http.writing import SLICE_SIZE
 from tests.wire import begin_with, chunk, eventually, reply, then_close
 
 ON = "compress: true\nadmin: {listen: '127.0.0.1:0'}"
