@@ -3,12 +3,12 @@
 Each upstream has its own table in the cluster's store, so a chart reads only what it shows.
 """
 
-import time
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 
 from gateway.admin.report import Counts
 from gateway.http.pacing import paced
+from gateway.resilience import clock
 from gateway.store.replicated import Backend, ClusterStore, Record
 
 STEP = 30
@@ -25,7 +25,7 @@ class LastHour:
     def __init__(self, process: str, backends: Sequence[Backend]) -> None:
         self._backends = backends
         # A replacement worker has the name of the one that it replaces, and must not overwrite its records.
-        self._key = f"{process}/{time.time():.3f}"
+        self._key = f"{process}/{clock.now():.3f}"
         self._points: dict[str, dict[int, Counts]] = {}
         self._unpublished: set[str] = set()
         self._trimmed: set[str] = set()
@@ -44,7 +44,7 @@ class LastHour:
     async def publish(self) -> None:
         names, self._unpublished = self._unpublished, set()
         async for name in paced(names & self._points.keys() if self._backends else ()):
-            await self._store(name).write(_Points(self._key, time.time(), self._points[name]))
+            await self._store(name).write(_Points(self._key, clock.now(), self._points[name]))
             if name not in self._trimmed:
                 self._trimmed.add(name)
                 await self._others(name)
@@ -68,7 +68,7 @@ class LastHour:
                 await self._store(name).trim(0, before)
 
     async def _others(self, name: str) -> list[dict[int, Counts]]:
-        records = await self._store(name).trim(MAX_PROCESSES, time.time() - SPAN - STEP)
+        records = await self._store(name).trim(MAX_PROCESSES, clock.now() - SPAN - STEP)
         return [record.points for record in records if record.key != self._key]
 
     def _store(self, name: str) -> ClusterStore[_Points]:

@@ -1,6 +1,5 @@
 """Formats reports for the Hystrix dashboard and Turbine. Each upstream appears as a Hystrix command."""
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from gateway.admin.report import WINDOW, Report
 from gateway.admin.views import percentile, recent_counts, with_prefix
 from gateway.model.upstream import UpstreamConfig
+from gateway.resilience import clock
 
 _ALWAYS_ZERO = (
     "CollapsedRequests Emit FallbackEmit FallbackFailure FallbackRejection ResponsesFromCache ThreadPoolRejected"
@@ -41,7 +41,7 @@ def command(name: str, spec: UpstreamConfig, reports: Sequence[Report]) -> dict[
         "name": name,
         "group": "gateway",
         "threadPool": name,
-        "currentTime": int(time.time() * 1000),
+        "currentTime": int(clock.now() * 1000),
         "reportingHosts": 1,
         "isCircuitBreakerOpen": any(breaker["state"] != "closed" for breaker in breakers),
         "errorPercentage": 100 * errors // max(1, requests),

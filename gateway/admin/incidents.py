@@ -1,6 +1,5 @@
 """Shares each process's episodes through the cluster's store, and merges those that overlap into incidents."""
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import msgspec
 from gateway.admin.episodes import QUIET, Episode, EpisodeTracker
 from gateway.admin.report import Counts
 from gateway.admin.requests import KEEP_FOR
+from gateway.resilience import clock
 from gateway.runtime.gateway import Gateway
 from gateway.store.replicated import Backend, ClusterStore, Record
 
@@ -50,7 +50,7 @@ class Incidents:
         self._store = ClusterStore("episodes", _Episodes, backends)
         self._is_shared = bool(backends)
         # A replacement worker has the name of the one that it replaces, and must not overwrite its record.
-        self._key = f"{process}/{time.time():.3f}"
+        self._key = f"{process}/{clock.now():.3f}"
         self._has_published = False
 
     async def tick(self, second: int, increments: Mapping[str, Counts]) -> None:
@@ -64,17 +64,17 @@ class Incidents:
 
     async def latest(self, limit: int) -> list[dict[str, Any]]:
         """Those that go on, and then the others by their end, the newest first."""
-        records, now = await self._records(), time.time()
+        records, now = await self._records(), clock.now()
         merged = _merged(episode for record in records for episode in record.episodes)
         incidents = [each for each in merged if each.is_incident and each.end > now - KEEP_FOR]
         incidents.sort(key=lambda each: (-min(each.end, now - QUIET), -each.start))
         return [_view(each, _state(each, records, now)) for each in incidents[:limit]]
 
     def _own(self) -> _Episodes:
-        return _Episodes(self._key, time.time(), self._tracker.episodes, self._tracker.succeeded_at)
+        return _Episodes(self._key, clock.now(), self._tracker.episodes, self._tracker.succeeded_at)
 
     async def _records(self) -> list[_Episodes]:
-        stored = await self._store.trim(MAX_PROCESSES, time.time() - KEEP_FOR)
+        stored = await self._store.trim(MAX_PROCESSES, clock.now() - KEEP_FOR)
         return [*(record for record in stored if record.key != self._key), self._own()]
 
 

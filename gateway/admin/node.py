@@ -21,6 +21,7 @@ from gateway.admin.report import Report, Reporter, WorkerId
 from gateway.admin.requests import SharedRequests
 from gateway.features.fault.config import FaultConfig
 from gateway.model.live import Upstream
+from gateway.resilience import clock
 from gateway.resilience.breaker import Mode
 from gateway.resilience.tasks import keep_running
 from gateway.runtime.gateway import Gateway
@@ -84,7 +85,7 @@ class ClusterNode:
         self._applied: dict[str, float] = {}
         self._problems: list[str] = []
         self._apply_lock = asyncio.Lock()
-        self._file_read_at = time.time()
+        self._file_read_at = clock.now()
         gateway.after_swap = self._apply_to_upstreams
 
     def start_from(self, read_at: float, problems: Sequence[str]) -> None:
@@ -106,7 +107,7 @@ class ClusterNode:
 
     async def submit(self, key: str, **fields: Any) -> Receipt:
         """Store a command, and wait up to APPLY_TIMEOUT for every process to apply it."""
-        at = max(time.time(), self.commands[key].at + 0.001 if key in self.commands else 0)
+        at = max(clock.now(), self.commands[key].at + 0.001 if key in self.commands else 0)
         await self._command_store.write(AdminCommand(key, at, **fields))
         await self.apply_commands()
         deadline = time.monotonic() + APPLY_TIMEOUT
@@ -160,7 +161,7 @@ class ClusterNode:
         if command := self.commands.get(f"fault {upstream.name}"):
             with suppress(ValidationError):  # another version of the gateway may have written it
                 fault = (
-                    FaultConfig.model_validate(command.fault) if command.fault and time.time() < command.until else None
+                    FaultConfig.model_validate(command.fault) if command.fault and clock.now() < command.until else None
                 )
                 if upstream.fault != (fault or upstream.spec.fault):
                     upstream.inject(fault)
@@ -177,8 +178,8 @@ class ClusterNode:
         await self.apply_commands()
 
     async def _sample(self) -> None:
-        await asyncio.sleep(1.005 - time.time() % 1)
-        self.reporter.sample(second := int(time.time()) - 1)
+        await asyncio.sleep(1.005 - clock.now() % 1)
+        self.reporter.sample(second := int(clock.now()) - 1)
         increments = self.reporter.increments(second)
         if not self._is_standalone:
             await self._publish()

@@ -16,6 +16,7 @@ import msgspec
 from prometheus_client import ProcessCollector
 
 from gateway.model.live import Upstream
+from gateway.resilience import clock
 from gateway.resilience.breaker import BreakerSnapshot
 from gateway.resilience.bulkhead import BulkheadSnapshot
 from gateway.runtime.gateway import Gateway
@@ -194,7 +195,7 @@ class Reporter:
     def report(self, draining: bool, applied: dict[str, float], problems: list[str]) -> Report:
         upstreams = {name: self._upstream(upstream) for name, upstream in self._gateway.upstreams.items()}
         routes = {name: self._series(meter) for name, meter in self._metrics.routes.items() if _is_used(meter)}
-        identity = (self.key, time.time(), *self._worker_id, os.getpid())
+        identity = (self.key, clock.now(), *self._worker_id, os.getpid())
         return Report(
             *identity,
             draining,

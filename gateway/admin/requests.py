@@ -1,13 +1,13 @@
 """Shares each process's recorded requests through the cluster's store, and reads them all back."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from gateway.http.pacing import paced
+from gateway.resilience import clock
 from gateway.store.replicated import Backend, ClusterStore, Record
 from gateway.telemetry.requests import Json, RecentRequests, RecordedRequest
 
@@ -41,7 +41,7 @@ class SharedRequests:
         self._is_shared = bool(backends)
         self._store = ClusterStore("requests", _Batch, backends)
         # A replacement worker has the name of the one that it replaces, and must not overwrite its records.
-        self._prefix = f"{process}/{time.time():.0f}"
+        self._prefix = f"{process}/{clock.now():.0f}"
         self._published: dict[str, list[RecordedRequest]] = {}
         self._encoded: dict[str, dict[RecordedRequest, msgspec.Raw]] = {}
 
@@ -90,7 +90,7 @@ class SharedRequests:
         return [*await self._others(), *[await self._batch(*each) for each in self._lists().items()]]
 
     async def _others(self) -> list[_Batch]:
-        kept = await self._store.trim(MAX_BATCHES, time.time() - KEEP_FOR)
+        kept = await self._store.trim(MAX_BATCHES, clock.now() - KEEP_FOR)
         return [batch for batch in kept if not batch.key.startswith(f"{self._prefix}/")]
 
     async def _batch(self, kind: str, recorded: list[RecordedRequest]) -> _Batch:
@@ -99,7 +99,7 @@ class SharedRequests:
             each: before.get(each) or msgspec.Raw(msgspec.json.encode(each.json)) async for each in paced(recorded)
         }
         requests = [(_Head(each.id, each.at, kind, each.route), raw) for each, raw in encoded.items()]
-        return _Batch(f"{self._prefix}/{kind}", time.time(), self._process, requests)
+        return _Batch(f"{self._prefix}/{kind}", clock.now(), self._process, requests)
 
 
 def _decoded(encoded: msgspec.Raw, process: str) -> Json:

@@ -1,7 +1,6 @@
 """The admin routes that change something: breakers, faults, reloads, and writes that are in doubt."""
 
 import logging
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from gateway.admin.parameters import INVALID, NO_UPSTREAM, Node, Responses, Upst
 from gateway.core.types import Duration, Section, default
 from gateway.features.fault.config import FaultConfig
 from gateway.features.writes.journal import Journal
+from gateway.resilience import clock
 from gateway.resilience.breaker import Mode
 
 router = APIRouter()
@@ -96,7 +96,7 @@ async def inject_fault(name: UpstreamName, body: FaultOrder, request: Request, n
     """Make calls to the upstream slow or fail, in every process, until the fault expires."""
     fault = body.model_dump(mode="json", exclude={"expires"}, exclude_defaults=True)
     description = f"inject {msgspec.json.encode(fault).decode()} into {name} for {body.expires:g}s"
-    return await _submit(request, node, description, f"fault {name}", fault=fault, until=time.time() + body.expires)
+    return await _submit(request, node, description, f"fault {name}", fault=fault, until=clock.now() + body.expires)
 
 
 @router.delete("/upstreams/{name}/fault", tags=["steer"], responses=NO_UPSTREAM | INVALID)

@@ -1,6 +1,5 @@
 """Merges the processes' reports into the admin API's JSON views."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -19,6 +18,7 @@ from gateway.http.pacing import paced
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.model.upstream import UpstreamConfig
+from gateway.resilience import clock
 from gateway.runtime.stack import FAILURE_NAMES
 from gateway.telemetry.metrics import BOUNDS, FALLBACKS, UNMATCHED
 
@@ -58,7 +58,7 @@ def _percentile(buckets: Sequence[tuple[int, int]], share: float) -> float | Non
 
 def last_second() -> int:
     """The latest second that every process has had time to report."""
-    return int(time.time() - 1.3)
+    return int(clock.now() - 1.3)
 
 
 def sum_counts(figures: Iterable[MetricSeries], first: int, last: int) -> Counter[str]:
@@ -94,7 +94,7 @@ def upstream_view(name: str, reports: Sequence[Report], commands: Mapping[str, A
     failed = sum(traffic["outcomes"].get(reason, 0) for reason in FAILURE_NAMES)
     bulkheads = [part.bulkhead for part in parts if part.bulkhead]
     fault = next((part.fault for part in parts if part.fault), None)
-    remaining = command.until - time.time() if (command := commands.get(f"fault {name}")) and command.fault else 0
+    remaining = command.until - clock.now() if (command := commands.get(f"fault {name}")) and command.fault else 0
     return {
         "breaker": _breaker(name, reports),
         "bulkhead": {key: sum(dict(each)[key] for each in bulkheads) for key in bulkheads[0]} if bulkheads else None,
@@ -132,7 +132,7 @@ def _breaker(name: str, reports: Sequence[Report]) -> Json | None:
     found = [(r.at, breaker) for r in reports if name in r.upstreams and (breaker := r.upstreams[name].breaker)]
     if not found:
         return None
-    probes = [max(0, at + each["probe_in"] - time.time()) for at, each in found if each["probe_in"] is not None]
+    probes = [max(0, at + each["probe_in"] - clock.now()) for at, each in found if each["probe_in"] is not None]
     return {
         "state": min((each["state"] for _, each in found), key=_WORST_FIRST.index),
         "mode": max(found, key=lambda pair: pair[0])[1]["mode"],
@@ -232,7 +232,7 @@ async def overview(config: Config, reports: Sequence[Report], commands: Mapping[
     """All the data for the dashboard."""
     events = [(event, report.key) for report in reports for event in report.events]
     return {
-        "now": time.time(),
+        "now": clock.now(),
         "window": WINDOW,
         "processes": [
             {

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar, cast
 
 from gateway.http.messages import Handler
 from gateway.http.routing import Router
+from gateway.resilience.tasks import Tasks
 from gateway.store.redis import Redis
 from gateway.telemetry.counters import Counter, Gauge
 from gateway.telemetry.metrics import Metrics
@@ -35,6 +36,8 @@ class Build:
     tracing: Tracing | None = None
     folder: Path | None = None
     """The folder that this process shares with the other workers, if there are any."""
+    tasks: Tasks = field(default_factory=Tasks)
+    """For work that a request sets off and that ends by itself. What is left is cancelled when the gateway stops."""
     handlers: dict[str, Handler] = field(default_factory=dict, init=False)
     """Each upstream's stack, by name. They are built before the routes."""
     router: Router = field(default_factory=lambda: Router(()), init=False)

@@ -4,6 +4,8 @@ import re
 from calendar import timegm
 from datetime import datetime
 
+from gateway.resilience import clock
+
 _MONTHS = b"jan feb mar apr may jun jul aug sep oct nov dec".split()
 _TIME = rb"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)"
 _FORMATS = [
@@ -20,7 +22,7 @@ def http_date(value: bytes | None) -> float | None:
         return None
     year, day, hour, minute, second = map(int, found.group("year", "day", "hour", "minute", "second"))
     if len(found["year"]) == 2:  # at most 50 years ahead
-        year += (datetime.now().year + 50 - year) // 100 * 100
+        year += (datetime.fromtimestamp(clock.now()).year + 50 - year) // 100 * 100
     try:
         return timegm(datetime(year, _MONTHS.index(found["month"]) + 1, day, hour, minute, min(second, 59)).timetuple())
     except ValueError:

@@ -5,7 +5,6 @@ import math
 import os
 import socket
 import ssl
-import time
 from collections.abc import Callable, Collection
 from http import HTTPStatus
 
@@ -34,7 +33,7 @@ from gateway.http.reasons import (
     UNAUTHORIZED,
     Reason,
 )
-from gateway.resilience import BulkheadFull, CircuitOpen, DeadlineExceeded, RateLimited, Rejected, TimedOut
+from gateway.resilience import BulkheadFull, CircuitOpen, DeadlineExceeded, RateLimited, Rejected, TimedOut, clock
 from gateway.resilience.policy import Closeable
 
 log = logging.getLogger("gateway.server")
@@ -142,7 +141,7 @@ class BadStatus(UpstreamError, Closeable):
         value = header(self.response.headers, b"retry-after") or b""
         if value.isdigit():
             return float(value)
-        return (date := http_date(value)) and date - time.time()
+        return (date := http_date(value)) and date - clock.now()
 
     def close(self) -> None:
         self.response.close()

@@ -1,11 +1,11 @@
 """How old a response is, and how long it stays fresh (RFC 9111, section 4.2)."""
 
 import re
-import time
 from typing import TypeAlias
 
 from gateway.http.dates import http_date
 from gateway.http.messages import Headers, header
+from gateway.resilience import clock
 
 Directives: TypeAlias = dict[bytes, bytes]
 
@@ -37,7 +37,7 @@ def stated_age(headers: Headers) -> float:
 def initial_age(headers: Headers, delay: float) -> float:
     """The age of a response that has just arrived, `delay` seconds after its request was sent (section 4.2.3)."""
     date = http_date(header(headers, b"date"))
-    apparent_age = 0 if date is None else int(time.time()) - date
+    apparent_age = 0 if date is None else int(clock.now()) - date
     return max(apparent_age, stated_age(headers) + delay)
 
 
@@ -49,4 +49,4 @@ def time_to_expiry(headers: Headers) -> float | None:
     """From Date to Expires. An invalid Expires is in the past (section 5.3)."""
     if (expires := header(headers, b"expires")) is None:
         return None
-    return max(0, (http_date(expires) or 0) - (http_date(header(headers, b"date")) or time.time()))
+    return max(0, (http_date(expires) or 0) - (http_date(header(headers, b"date")) or clock.now()))

@@ -1,11 +1,11 @@
 """Records when the configuration file was read, so that a worker that starts later can tell what it has missed."""
 
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.config.document import Document
 from gateway.model.root import LimitsConfig
+from gateway.resilience import clock
 from gateway.sources import Sources
 
 
@@ -22,7 +22,7 @@ class Reading:
         """Call this before the file is read, so that a change made meanwhile counts as unread."""
         sources = Sources()
         sources.add(file)
-        return cls(time.time(), sources)
+        return cls(clock.now(), sources)
 
 
 @dataclass(frozen=True)

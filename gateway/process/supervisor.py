@@ -23,6 +23,7 @@ from gateway.process.channel import LOAD_TIMEOUT, Channel, Heartbeat, Reload, St
 from gateway.process.child import WorkerOptions, run_child
 from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import EXIT_TIME, hold_sighup, on_signal, release_sighup
+from gateway.resilience import clock
 from gateway.resilience.tasks import background
 from gateway.server.sockets import CannotStart
 
@@ -75,7 +76,7 @@ class Supervisor:
         self._stop_signals += 1
 
     def _reload(self) -> None:
-        self._reload_requested_at = time.time()
+        self._reload_requested_at = clock.now()
         for worker in self._workers.values():
             worker.channel.send(Reload())
 

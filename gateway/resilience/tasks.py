@@ -4,17 +4,22 @@ import asyncio
 import contextvars
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeVar
 
 log = logging.getLogger("gateway.background")
 
+T = TypeVar("T")
+
 RESTART_DELAY = 1
+CLEANUP_TIME = 0.5
+"""Seconds that `Tasks.stop` waits for the tasks that it has cancelled."""
 
 
-def background(name: str, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
+def background(name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """Run `work` once, in a task that inherits no request's deadline or trace."""
 
-    def log_failure(task: asyncio.Task[object]) -> None:
+    def log_failure(task: asyncio.Task[T]) -> None:
         if not task.cancelled() and (error := task.exception()):
             log.error("%s failed", name, exc_info=error)
 
@@ -38,3 +43,41 @@ def keep_running(name: str, work: Callable[[], Awaitable[object]]) -> asyncio.Ta
 
     task = background(name, repeat())
     return task
+
+
+class Tasks:
+    """The background work of one owner, which stops it all together."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def run(self, name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        return self._own(background(name, work))
+
+    def repeat(self, name: str, work: Callable[[], Awaitable[object]]) -> None:
+        self._own(keep_running(name, work))
+
+    async def wait(self, timeout: float | None) -> None:
+        """Until no task is left, or the time is up."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self._running:
+                    await asyncio.wait(self._running)
+
+    def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+
+    async def stop(self, timeout: float = 0) -> None:
+        """Cancel the tasks that outlast `timeout`."""
+        await self.wait(timeout)
+        self.cancel()
+        await self.wait(CLEANUP_TIME)
+
+    def _own(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return task

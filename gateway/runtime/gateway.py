@@ -127,6 +127,7 @@ class Gateway:
             # One that lasts may have requests to finish, which need the others.
             for service in sorted(build.services, key=build.services.__getitem__, reverse=True):
                 await service.stop(ends - now())
+            await build.tasks.stop()
             if self.redis is not None:
                 await self.redis.close()
             if build.tracing is not None:

@@ -4,13 +4,12 @@ import asyncio
 import math
 import re
 import sqlite3
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from gateway.resilience import Bulkhead, Rejected
+from gateway.resilience import Bulkhead, Rejected, clock
 from gateway.resilience.timeout import Countdown
 from gateway.store.redis import Redis
 
@@ -79,7 +78,8 @@ class SqliteStore:
 
     async def rows(self, limit: int) -> list[tuple[str, Row]]:
         query = "SELECT * FROM records WHERE expires IS NULL OR expires > ? LIMIT ?"
-        rows = await self._run(lambda database: database.execute(query, (time.time(), limit)).fetchall())
+        now = clock.now()
+        rows = await self._run(lambda database: database.execute(query, (now, limit)).fetchall())
         return [(key, Row(*columns)) for key, *columns in rows]
 
     async def remove(self, keys: list[str]) -> None:
@@ -87,13 +87,16 @@ class SqliteStore:
         await self._run(lambda database: database.execute(query, keys).rowcount)
 
     async def get(self, key: str) -> bytes | None:
-        return await self._run(lambda database: _value_of(database, key))
+        now = clock.now()
+        return await self._run(lambda database: _value_of(database, key, now))
 
     async def swap(self, key: str, expected: bytes | None, new: Row) -> bytes | None:
+        now = clock.now()
+
         def swap(database: sqlite3.Connection) -> bytes | None:
             with database:
                 database.execute("BEGIN IMMEDIATE")
-                current = _value_of(database, key)
+                current = _value_of(database, key, now)
                 if current == expected:
                     database.execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)", (key, *new))
             return current
@@ -111,7 +114,8 @@ class SqliteStore:
     async def remove_expired(self) -> None:
         """In small batches, so that no request waits long behind it."""
         query = "DELETE FROM records WHERE key IN (SELECT key FROM records WHERE expires <= ? LIMIT 500)"
-        while await self._run(lambda database: database.execute(query, (time.time(),)).rowcount):
+        now = clock.now()
+        while await self._run(lambda database: database.execute(query, (now,)).rowcount):
             pass
 
     async def close(self) -> None:
@@ -150,9 +154,9 @@ def prepare_file(path: Path) -> None:
             raise OSError(f"the store {path} cannot be used: {error}; set `store` to another file") from None
 
 
-def _value_of(database: sqlite3.Connection, key: str) -> bytes | None:
+def _value_of(database: sqlite3.Connection, key: str, now: float) -> bytes | None:
     query = "SELECT value FROM records WHERE key = ? AND (expires IS NULL OR expires > ?)"
-    row = database.execute(query, (key, time.time())).fetchone()
+    row = database.execute(query, (key, now)).fetchone()
     return row[0] if row else None
 
 
@@ -243,7 +247,7 @@ class RedisStore:
         return await self._redis.command("GET", _RECORD + key) or None
 
     async def swap(self, key: str, expected: bytes | None, new: Row) -> bytes | None:
-        lifetime = "" if new.expires is None else max(1, math.ceil((new.expires - time.time()) * 1000))
+        lifetime = "" if new.expires is None else max(1, math.ceil((new.expires - clock.now()) * 1000))
         keys = _RECORD + key, _INDEX + "running", _INDEX + "in_doubt"
         arguments = expected or b"", new.value, lifetime, new.listed_in or "", new.at
         return await self._redis.command("EVAL", _SWAP, len(keys), *keys, *arguments) or None

@@ -1,7 +1,6 @@
 """A Redis client that fails fast while Redis is slow or down, so that the gateway keeps serving without it."""
 
 import asyncio
-import contextvars
 import logging
 import math
 import ssl
@@ -10,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from gateway.resilience.tasks import Tasks
 from gateway.resilience.timeout import Countdown, TimedOut
 from gateway.resilience.timers import Timer
 
@@ -116,7 +116,7 @@ class _Connections:
         self._all: set[Any] = set()
         self._idle: list[Any] = []
         self._queue = _Queue(self._release)
-        self._connecting: set[asyncio.Task[None]] = set()
+        self._connecting = Tasks()
 
     async def execute(self, *arguments: object) -> Any:
         connection = await self._take()
@@ -161,9 +161,7 @@ class _Connections:
                 self._release(connection)
 
         if connection in self._all:
-            task = asyncio.create_task(connect(), context=contextvars.Context())
-            self._connecting.add(task)
-            task.add_done_callback(self._connecting.discard)
+            self._connecting.run("connecting to Redis", connect())
 
     async def reset(self) -> None:
         """Fail the commands that wait, and close the idle connections."""
@@ -175,9 +173,7 @@ class _Connections:
     async def close(self) -> None:
         connections, self._all = self._all, set()
         self._queue.fail()
-        for task in self._connecting:
-            task.cancel()
-        await asyncio.gather(*self._connecting, return_exceptions=True)
+        await self._connecting.stop()
         await self.reset()
         for connection in connections:
             await connection.disconnect(nowait=True)

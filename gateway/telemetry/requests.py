@@ -10,6 +10,7 @@ from gateway.http.context import Context
 from gateway.http.messages import Request
 from gateway.http.reasons import OVERLOADED
 from gateway.http.timing import AttemptTime, StepTime, seconds_of
+from gateway.resilience import clock
 
 Kind: TypeAlias = Literal["failed", "degraded", "slow", "shed"]
 Json: TypeAlias = dict[str, Any]
@@ -27,7 +28,7 @@ class RecordedRequest:
         context = request.context
         self.kind = kind
         self.id = context.request_id.decode()
-        self.at = time.time() - (time.perf_counter() - began)
+        self.at = clock.now() - (time.perf_counter() - began)
         self.route = context.route or None
         self._summary = (
             request.method,

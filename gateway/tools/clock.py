@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from gateway.features.python.functions import RunningFunctions
+from gateway.resilience.clock import now
 
 T = TypeVar("T")
 
@@ -43,7 +44,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     never_lags = True
     """Tells `gateway.resilience.timers` that it need not tick."""
 
-    def __init__(self) -> None:
+    def __init__(self, epoch: float | None = None) -> None:
+        """`epoch` is the date at which it starts. By default that is today, so that a real token is valid."""
+        self.epoch = now() if epoch is None else epoch
         self.clock = _Clock()
         super().__init__(self.clock)
         self._clock_resolution = 1e-7  # a smaller one would be lost when added to a time that is months ahead

@@ -1,7 +1,6 @@
 """Fetches and caches an issuer's JWKS (RFC 7517), following key rotation. A failed fetch keeps the last good set."""
 
 import asyncio
-import contextvars
 import logging
 import math
 import ssl
@@ -17,6 +16,7 @@ from jwt import PyJWK, PyJWTError, get_algorithm_by_name
 
 from gateway.features.auth.credentials import KEYS_UNAVAILABLE
 from gateway.http.errors import ClientError
+from gateway.resilience.tasks import Tasks
 from gateway.upstream.fetch import fetch_json
 
 log = logging.getLogger("gateway.auth")
@@ -60,7 +60,8 @@ def _signing_keys(document: Any) -> list[PyJWK]:
 
 
 class KeySet:
-    def __init__(self, url: str, tls: ssl.SSLContext | None = None) -> None:
+    def __init__(self, url: str, tls: ssl.SSLContext | None, tasks: Tasks) -> None:
+        self._tasks = tasks
         self._url = url
         self._tls = tls
         self._keys: list[PyJWK] | None = None
@@ -74,7 +75,7 @@ class KeySet:
         must_ask = none_fit or self._keys is None
         if (must_ask or age > REFRESH_AGE) and self._fetch is None and now - self._tried_at > MIN_FETCH_INTERVAL:
             self._tried_at = now
-            self._fetch = asyncio.create_task(self._refresh(now), context=contextvars.Context())
+            self._fetch = self._tasks.run("fetching a key set", self._refresh(now))
         if self._fetch is not None and (must_ask or age > MAX_AGE):
             if must_ask or now - self._failed_at > MAX_AGE:
                 await asyncio.shield(self._fetch)

@@ -102,7 +102,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
             keys = one_key(config.key())
         else:
             trusted = config.ca and config.ca.read_bytes()
-            keys = build.keep(("keys", url, trusted), lambda: KeySet(url, config.tls())).find
+            keys = build.keep(("keys", url, trusted), lambda: KeySet(url, config.tls(), build.tasks)).find
         claims = [*config.claims.items(), *(auth.claims.items() if auth.issuers else ())]
         access = Access(auth.roles, Expression(config.roles_claim), claims)
         return Issuer(config.names, keys, config.accepted, config.audience, config.leeway, access)

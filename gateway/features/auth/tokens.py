@@ -9,10 +9,13 @@ import jwt
 from gateway.features.auth.access import Access
 from gateway.features.auth.credentials import unauthorized
 from gateway.http.caller import Claims
+from gateway.resilience import clock
 
 Keys: TypeAlias = Callable[[str | None, bool], Awaitable[Sequence[Any]]]
 """From a token's key id to the keys that may have signed it. The flag says that those given before did not fit."""
 
+_OPTIONS: Any = {"require": ["exp"]} | {f"verify_{name}": False for name in ("exp", "nbf", "iat", "sub")}
+"""`Issuer` checks the dates itself, and many issuers write `sub` as a number."""
 _DETAILS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "The token has expired.",
     jwt.ImmatureSignatureError: "The token is not valid yet.",
@@ -50,18 +53,20 @@ class Issuer:
     def _decode(self, token: bytes, keys: Sequence[Any]) -> Claims:
         for key in keys:
             try:
-                return jwt.decode(
-                    token,
-                    key,
-                    self.algorithms,
-                    {"require": ["exp"], "verify_sub": False},  # many issuers write `sub` as a number
-                    issuer=self.names,
-                    audience=self.audience,
-                    leeway=self.leeway,
-                )
+                claims = jwt.decode(token, key, self.algorithms, _OPTIONS, issuer=self.names, audience=self.audience)
             except (jwt.InvalidSignatureError, jwt.InvalidKeyError, TypeError):  # another key may fit
                 continue
+            self._check_dates(claims)
+            return claims
         raise jwt.InvalidSignatureError
+
+    def _check_dates(self, claims: Claims) -> None:
+        """PyJWT's own checks would read the system's clock."""
+        now = clock.now()
+        if max(int(claims.get("iat", 0)), int(claims.get("nbf", 0))) > now + self.leeway:
+            raise jwt.ImmatureSignatureError
+        if int(claims["exp"]) <= now - self.leeway:
+            raise jwt.ExpiredSignatureError
 
 
 async def verify(token: bytes, issuers: Sequence[Issuer]) -> tuple[Claims, Issuer]:
@@ -69,7 +74,7 @@ async def verify(token: bytes, issuers: Sequence[Issuer]) -> tuple[Claims, Issue
     try:
         issuer = issuers[0] if len(issuers) == 1 else _named_by(token, issuers)
         return await issuer.decode(token), issuer
-    except (jwt.PyJWTError, ValueError, OverflowError, RecursionError) as error:
+    except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise unauthorized(_DETAILS.get(type(error), "The token is not valid.")) from None
 
 

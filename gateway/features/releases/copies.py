@@ -1,7 +1,5 @@
 """Sends a copy of a call to another upstream, and compares the two responses."""
 
-import asyncio
-import contextvars
 import logging
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -15,6 +13,7 @@ from gateway.http.errors import BadStatus, GatewayError
 from gateway.http.messages import Handler, Headers, Request, Response, header
 from gateway.http.streams import Stream, buffer
 from gateway.resilience import Rejected
+from gateway.resilience.tasks import Tasks
 from gateway.values import decode
 
 log = logging.getLogger("gateway")
@@ -28,7 +27,6 @@ class Copies:
     """The copies in flight. They count toward the limit from the start of the call that they copy."""
 
     count: int = 0
-    tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
 
 @dataclass
@@ -81,6 +79,7 @@ class Mirror:
     primary: Handler
     target: Handler
     copies: Copies
+    tasks: Tasks
     count: Callable[[str], None]
     hides_clients: bool
     """Whether the primary is sent the gateway's credentials, so that the client's are not meant for a copy either."""
@@ -121,10 +120,7 @@ class Mirror:
         return response
 
     def _start(self, copy: Request, expected: _Seen) -> None:
-        # An empty context leaves the client's deadline and trace behind.
-        task = asyncio.get_running_loop().create_task(self._run(copy, expected), context=contextvars.Context())
-        self.copies.tasks.add(task)
-        task.add_done_callback(self.copies.tasks.discard)
+        self.tasks.run("a mirrored call", self._run(copy, expected))
 
     async def _run(self, copy: Request, expected: _Seen) -> None:
         got = _Seen()

@@ -35,6 +35,7 @@ class MirrorLayer(UpstreamLayer[MirrorConfig]):
             inner,
             build.handler(config.upstream),
             build.keep((self.key, name), Copies),
+            build.tasks,
             build.counter(MIRRORED, config.upstream, name),
             hides_clients=any(map(has_credentials, self.config.side_configs(name))),
             **config.model_dump(exclude={"upstream"}),

@@ -5,14 +5,12 @@ doubt. A record in doubt never expires, and its key never runs again, until an o
 """
 
 import asyncio
-import contextvars
 import logging
 import math
 import os
-import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -20,12 +18,11 @@ from msgspec.structs import replace
 from gateway.features.writes.routes import KnownRoutes, Scope
 from gateway.http.context import Degraded
 from gateway.http.messages import Headers
-from gateway.resilience.tasks import keep_running
+from gateway.resilience import clock
+from gateway.resilience.tasks import Tasks
 from gateway.store.records import RecordStore, Row
 
 log = logging.getLogger("gateway.writes")
-
-T = TypeVar("T")
 
 LEASE = 30
 SWEEP_INTERVAL = 5
@@ -50,7 +47,7 @@ class Record(msgspec.Struct):
     ttl: float
     state: Literal["running", "free", "done", "in_doubt"] = "running"
     owner: bytes = msgspec.field(default_factory=lambda: os.urandom(12))
-    started: float = msgspec.field(default_factory=time.time)
+    started: float = msgspec.field(default_factory=clock.now)
     lease_ends: float = 0
     generation: int = 0
     """How many earlier runs under this key undid a write. The keys that are sent upstream depend on it."""
@@ -70,7 +67,7 @@ class Record(msgspec.Struct):
             return Row(value, listed_in="running", at=self.lease_ends)
         if self.state == "in_doubt":
             return Row(value, listed_in="in_doubt", at=self.started)
-        return Row(value, expires=time.time() + self.ttl)
+        return Row(value, expires=clock.now() + self.ttl)
 
 
 _decode = msgspec.msgpack.Decoder(Record).decode
@@ -82,9 +79,9 @@ class Journal:
         self._store = store
         self._routes = KnownRoutes(store)
         self._count = count
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self._releasing: set[asyncio.Task[Any]] = set()
-        self._sweeping: asyncio.Task[object] | None = None
+        self.sequences = Tasks()
+        """The requests that are writing, undoing or recording, which `stop` waits for."""
+        self._releasing, self._sweeping = Tasks(), Tasks()
         self._is_failing = False
         self.in_doubt_count = 0
         """As of the last sweep."""
@@ -92,11 +89,11 @@ class Journal:
     async def start(self) -> None:
         """Raises OSError if the store can never work, as with a file of another format."""
         await self._store.open()
-        self._sweeping = keep_running("sweeping the journal of writes", self.sweep)
+        self._sweeping.repeat("sweeping the journal of writes", self.sweep)
 
     async def claim(self, record: Record) -> Record:
         """Take the record's key, unless it is taken. Returns the record that holds it. Raises OSError."""
-        mine, expected = replace(record, lease_ends=time.time() + LEASE), None
+        mine, expected = replace(record, lease_ends=clock.now() + LEASE), None
         with self._noting_failure():
             await self._store.require_lasting()
         try:
@@ -111,7 +108,7 @@ class Journal:
                 self._note_failure(error)
             # The store may have taken the claim all the same. One that is not released ends up in doubt.
             if len(self._releasing) < MAX_RELEASING:
-                _start(self._update_patiently(mine, replace(mine, state="free")), self._releasing)
+                self._releasing.run("releasing a key", self._update_patiently(mine, replace(mine, state="free")))
             raise
         return mine
 
@@ -133,7 +130,7 @@ class Journal:
         while True:
             await asyncio.sleep(LEASE / 4)
             with suppress(OSError):
-                await self._update(record, replace(record, lease_ends=time.time() + LEASE))
+                await self._update(record, replace(record, lease_ends=clock.now() + LEASE))
 
     async def finish(self, claimed: Record, final: Record) -> None:
         """Record how the request ended. If the store stays down for the time of a lease, the record is in doubt."""
@@ -168,31 +165,19 @@ class Journal:
             self._is_failing = False
         await asyncio.sleep(SWEEP_INTERVAL)
 
-    def keep(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run `work` in a task that `stop` waits for, with no deadline."""
-        return _start(work, self._tasks)
-
     async def stop(self, timeout: float) -> None:
-        """Wait for the kept tasks. Those that outlast `timeout` are cancelled, and have a moment to record that."""
-        if self._sweeping is not None:
-            self._sweeping.cancel()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                while self._tasks:
-                    await asyncio.wait(self._tasks)
-        for task in self._tasks:
-            task.cancel()
-        if unfinished := self._tasks | self._releasing:
-            await asyncio.wait(unfinished, timeout=LAST_WRITE_TIMEOUT)
-        for task in unfinished:
-            task.cancel()
+        """The sequences that outlast `timeout` are cancelled, and have a moment to record that."""
+        self._sweeping.cancel()
+        await self.sequences.wait(timeout)
+        self.sequences.cancel()
+        await asyncio.gather(self.sequences.stop(LAST_WRITE_TIMEOUT), self._releasing.stop(LAST_WRITE_TIMEOUT))
         await self._store.close()
 
     async def _doubt_the_dead(self) -> None:
         """Of all the processes that find a lease run out, the one whose swap succeeds reports it."""
-        for value in await self._store.listed("running", time.time(), MAX_LISTED):
+        for value in await self._store.listed("running", clock.now(), MAX_LISTED):
             record = _decode(value)
-            if record.state == "running" and record.lease_ends <= time.time():  # it may have changed since the listing
+            if record.state == "running" and record.lease_ends <= clock.now():  # it may have changed since the listing
                 doubt = replace(record, state="in_doubt", cause="interrupted")
                 if await self._store.swap(record.id, value, doubt.row()) == value:
                     self._report(doubt)
@@ -237,10 +222,3 @@ class Journal:
         self._count(record.route, record.cause)
         writes = "; ".join(f"{write} {outcome}" for write, outcome in record.writes.items()) or "its writes are unknown"
         log.error("request %s on %s is in doubt (%s): %s", record.request_id, record.route, record.cause, writes)
-
-
-def _start(work: Coroutine[Any, Any, T], tasks: set[asyncio.Task[Any]]) -> asyncio.Task[T]:
-    task = asyncio.create_task(work, context=contextvars.Context())
-    tasks.add(task)
-    task.add_done_callback(tasks.discard)
-    return task

@@ -47,7 +47,7 @@ class _Sequence:
         self._writes = WriteLog(seed)
         WRITES.set(request.context, self._writes)
         self._responding = asyncio.create_task(self._respond())
-        self._finishing = route.journal.keep(self._finish())
+        self._finishing = route.journal.sequences.run("a sequence of writes", self._finish())
         request.context.outlived_by(self._finishing)
 
     async def response(self) -> Response:
