@@ -3,7 +3,6 @@
 It survives a reload that leaves the upstream's configuration unchanged.
 """
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias, cast
@@ -15,7 +14,7 @@ from gateway.http.messages import Handler
 from gateway.model.root import Config, LimitsConfig
 from gateway.model.upstream import UpstreamConfig, UrlConfig
 from gateway.resilience import Breaker, Bulkhead
-from gateway.resilience.tasks import keep_running
+from gateway.resilience.tasks import Tasks
 from gateway.upstream import discovery
 from gateway.upstream.endpoint import Ejection
 from gateway.upstream.health import HealthCheck
@@ -67,7 +66,7 @@ class Upstream:
         self.breaker: Breaker | None = None
         self.bulkhead: Bulkhead | None = None
         self._other_pools: list[tuple[UpstreamConfig, Pool]] = []
-        self._tasks: list[asyncio.Task[object]] = []
+        self._tasks = Tasks()
 
     def use_layers(self, wrap: Callable[[UpstreamConfig, Handler], Handler]) -> None:
         """`wrap` builds an endpoint's stack for a configuration, around the handler that sends to the endpoint."""
@@ -112,14 +111,13 @@ class Upstream:
                 lookup = discovery.dns(_weights(spec))
             finder = discovery.Discovery(self.pool, lookup, spec.discovery.interval)
             await finder.refresh()
-            self._tasks.append(keep_running(f"discovery for {self.name}", finder.run))
+            self._tasks.repeat(f"discovery for {self.name}", finder.run)
         if spec.health is not None:
             check = partial(HealthCheck(*spec.fixed_headers(), **spec.health.model_dump()).run, self.pool)
-            self._tasks.append(keep_running(f"the health check of {self.name}", check))
+            self._tasks.repeat(f"the health check of {self.name}", check)
 
     async def stop(self, timeout: float) -> None:
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
         for pool in (self.pool, *(pool for _, pool in self._other_pools)):
             pool.close()
 

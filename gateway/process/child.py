@@ -16,7 +16,6 @@ from gateway.process.channel import LOAD_TIMEOUT, Channel, Heartbeat, Start
 from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import exit_after, gc_postponed, on_signal, run_loop
 from gateway.process.worker import Worker
-from gateway.resilience.tasks import background, keep_running
 from gateway.telemetry.logs import LogFormat, configure_logging
 
 HEARTBEAT_INTERVAL = 0.25
@@ -66,8 +65,8 @@ class _Child:
         for name, action in (("SIGINT", worker.drain), ("SIGTERM", worker.drain), ("SIGHUP", worker.reload_soon)):
             on_signal(name, action)
         threading.Thread(target=self._end_with_supervisor, daemon=True).start()
-        worker.own(background("reading the supervisor's messages", self._obey()))
-        worker.own(background("starting", worker.when_ready(self._on_ready)))
+        worker.tasks.run("reading the supervisor's messages", self._obey())
+        worker.tasks.run("starting", worker.when_ready(self._on_ready))
         await worker.serve(watch=watch)
 
     async def _obey(self) -> None:
@@ -84,7 +83,7 @@ class _Child:
 
     def _on_ready(self) -> None:
         self._is_ready = True
-        self._worker.own(keep_running("the heartbeat", self._beat_and_wait))
+        self._worker.tasks.repeat("the heartbeat", self._beat_and_wait)
 
     async def _beat_and_wait(self) -> None:
         if not self._channel.is_backed_up:  # a supervisor that is stopped reads nothing

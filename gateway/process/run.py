@@ -11,7 +11,6 @@ from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import exit_after, hold_sighup, on_signal, run_loop
 from gateway.process.supervisor import Supervisor
 from gateway.process.worker import Worker
-from gateway.resilience.tasks import background
 from gateway.server.sockets import CannotStart, allow_many_files, bind, bind_each, url_of
 from gateway.store.records import prepare_file
 from gateway.telemetry.logs import LogFormat, configure_logging
@@ -69,5 +68,5 @@ async def _serve_alone(worker: Worker, announce: Callable[[], None], watch: bool
     for name in ("SIGINT", "SIGTERM"):
         on_signal(name, lambda: worker.abort() if worker.draining else worker.drain(), bound_exit)
     on_signal("SIGHUP", worker.reload_soon)
-    worker.own(background("starting", worker.when_ready(announce)))
+    worker.tasks.run("starting", worker.when_ready(announce))
     await worker.serve(watch=watch)

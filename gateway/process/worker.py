@@ -19,7 +19,7 @@ from gateway.config.document import Document
 from gateway.config.loading import read, validate
 from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import gc_postponed, tune_gc
-from gateway.resilience.tasks import background, keep_running
+from gateway.resilience.tasks import Tasks
 from gateway.runtime.gateway import Gateway
 from gateway.server.admission import Admission
 from gateway.server.listener import Listener
@@ -56,7 +56,7 @@ class Worker:
             self._node.start_from(self._reading.at, self._reading.problems)
         self.draining = False
         self._reloading = asyncio.Lock()
-        self._tasks: set[asyncio.Task[object]] = set()
+        self.tasks = Tasks()
 
     @property
     def is_reloading(self) -> bool:
@@ -70,13 +70,12 @@ class Worker:
     async def serve(self, *, watch: bool = False) -> None:
         """Serve until `drain` is called and the requests have ended."""
         if watch:
-            self.own(keep_running("watching the files", self._watch))
+            self.tasks.repeat("watching the files", self._watch)
         try:
             async with admin_port(self._node, self._admin_sock) if self._node and self._admin_sock else nullcontext():
                 await self.listener.serve()
         finally:
-            for task in self._tasks:
-                task.cancel()
+            self.tasks.cancel()
 
     async def when_ready(self, announce: Callable[[], None]) -> None:
         """Wait until the worker is listening, then tune the garbage collector and call `announce`."""
@@ -118,7 +117,7 @@ class Worker:
             return list(self._reading.problems)
 
     def reload_soon(self) -> None:
-        self.own(background("the reload", self.reload()))
+        self.tasks.run("the reload", self.reload())
 
     async def _apply_file(self) -> Document:
         with self._reading.sources.recording():
@@ -138,8 +137,3 @@ class Worker:
             before, changes = changes, self._reading.sources.changes()
             if changes and changes == before:
                 await self.reload()
-
-    def own(self, task: asyncio.Task[object]) -> None:
-        """Keep the task, and cancel it when the worker stops."""
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)

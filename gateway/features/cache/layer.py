@@ -39,7 +39,9 @@ class CacheLayer(RouteLayer[CacheConfig]):
         called = [route.proxy.upstream] if route.proxy else [step.upstream for step in (route.compose or {}).values()]
         sides = sticky_sides(self.plan, self.config.upstreams if route.uses_python else filter(None, called))
         rules = Rules(config.ttl, config.stale_if_error, config.per_user, self._ignored_headers())
-        return RouteCache(inner, in_background, store, rules, route.part, generations, version, count, sides).respond
+        return RouteCache(
+            inner, in_background, store, rules, route.part, build.tasks, generations, version, count, sides
+        ).respond
 
     def _ignored_headers(self) -> frozenset[bytes]:
         """The request headers to leave out of the key. One that the route reads or forwards stays in it."""

@@ -1,7 +1,6 @@
 """One request's use of a route's cache: serving a stored response, revalidating it, or fetching and storing one."""
 
 import asyncio
-import contextvars
 import logging
 import math
 from dataclasses import dataclass
@@ -17,8 +16,9 @@ from gateway.http.errors import FAILURES, BadStatus, reason_of
 from gateway.http.freshness import Directives, seconds
 from gateway.http.messages import TRANSIENT, Handler, Headers, Request, Response, digest, header, without
 from gateway.http.streams import buffer
-from gateway.resilience import discard
+from gateway.resilience import clock, discard
 from gateway.resilience.cache import Entry, Lookup, Store
+from gateway.resilience.tasks import Tasks
 
 log = logging.getLogger("gateway.cache")
 
@@ -27,8 +27,6 @@ BODY_TIMEOUT = 1
 UNCACHEABLE_FOR = 60
 """Seconds to remember that a response could not be stored, on a route with no `ttl`."""
 _OVERHEAD = 800  # bytes that an entry takes beside its body and headers
-
-_refreshing: set[asyncio.Task[None]] = set()
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +38,7 @@ class Cache:
     rules: Rules
     name: str
     """What Gateway-Degraded calls the route."""
+    tasks: Tasks
 
 
 class _Stored(NamedTuple):
@@ -92,9 +91,7 @@ class ResponseLookup(Lookup[Response]):
     def hit(self, entry: Entry) -> Response:
         self.result = "hit"
         if entry.age >= entry.fresh_for and self.key not in self.store.flights:
-            task = asyncio.create_task(self._refresh(), context=contextvars.Context())
-            _refreshing.add(task)
-            task.add_done_callback(_refreshing.discard)
+            self._cache.tasks.run("refreshing a cached response", self._refresh())
         response = _response(entry)
         if response.status >= 500:  # so that the route's fallback still covers it
             raise BadStatus(response, relayed=True)
@@ -161,7 +158,7 @@ class ResponseLookup(Lookup[Response]):
             headers = without(response.headers, {b"age", b"server-timing"})
             size = _OVERHEAD + len(response.body) + sum(len(name) + len(value) + 130 for name, value in headers)
             if header(headers, b"date") is None:  # RFC 9110, section 6.6.1
-                headers.append((b"date", formatdate(usegmt=True).encode()))
+                headers.append((b"date", formatdate(clock.now(), usegmt=True).encode()))
             stored = _Stored(response.status, headers, response.body, terms, self._variant(terms))
             self.store.put(self.key, Entry(stored, now - terms.age, terms.fresh_for, terms.stale_for, size))
         elif self._supersedes(response):

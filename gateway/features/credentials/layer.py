@@ -164,7 +164,7 @@ class OAuth2Layer(_CredentialsLayer):
             target, context = (url.path.encode() or b"/", url.query.encode()), Context(new_request_id())
             return await server(Request("POST", *target, headers, form, context, timeout=timeout, reader=read))
 
-        return TokenSource(self.place.name, request_token, build.counter(TOKEN_FETCHES, self.place.name))
+        return TokenSource(self.place.name, request_token, build.counter(TOKEN_FETCHES, self.place.name), build.tasks)
 
     def describe(self, parent: Node, request: Request) -> None:
         config = self.upstream.oauth2

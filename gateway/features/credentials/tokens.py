@@ -1,7 +1,6 @@
 """An upstream's OAuth2 access token, from the client-credentials grant (RFC 6749, section 4.4)."""
 
 import asyncio
-import contextvars
 import logging
 import math
 import re
@@ -14,6 +13,7 @@ from gateway.http.errors import FAILURES, BadBody, BadStatus, ConnectFailed, Ups
 from gateway.http.messages import Response
 from gateway.http.reasons import TIMED_OUT
 from gateway.resilience import Breaker, discard
+from gateway.resilience.tasks import Tasks
 
 log = logging.getLogger("gateway.upstream")
 
@@ -44,7 +44,14 @@ class NoToken(ConnectFailed):
 
 
 class TokenSource:
-    def __init__(self, upstream: str, request_token: Callable[[], Awaitable[Response]], count: Callable[[str], None]):
+    def __init__(
+        self,
+        upstream: str,
+        request_token: Callable[[], Awaitable[Response]],
+        count: Callable[[str], None],
+        tasks: Tasks,
+    ):
+        self._tasks = tasks
         self._upstream = upstream
         self._fetch = Breaker(f"{upstream}'s token server", consecutive_failures=3).wrap(self._fetch_once)
         self._request_token = request_token
@@ -61,7 +68,7 @@ class TokenSource:
         """The Authorization header's value. However many calls wait, one fetch serves them all."""
         now = asyncio.get_running_loop().time()
         if now >= self._renew_at and self._fetching is None:
-            self._fetching = asyncio.create_task(self._renew(), context=contextvars.Context())
+            self._fetching = self._tasks.run("fetching a token", self._renew())
         if self._token is not None and now < self._expires_at:
             return self._token
         assert self._fetching is not None

@@ -1,16 +1,15 @@
 """Signed tokens, and a route that checks them."""
 
-import time
-
 import jwt
 
+from gateway.resilience import clock
 from tests.virtual import Simulated
 
 SECRET = "a secret of at least thirty-two bytes"
 
 
 def claims(**changes):
-    given = {"sub": 7, "iss": "us", "aud": ["api"], "roles": ["admin", "x"], "exp": time.time() + 600} | changes
+    given = {"sub": 7, "iss": "us", "aud": ["api"], "roles": ["admin", "x"], "exp": clock.now() + 600} | changes
     return {name: value for name, value in given.items() if value is not None}
 
 
