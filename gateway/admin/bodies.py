@@ -43,11 +43,14 @@ class Latency(Body):
     p99: float | None
 
 
-class Traffic(Body):
+class Calls(Body):
     rate: float
     """For each second."""
     outcomes: dict[str, int]
     latency_ms: Latency
+
+
+class Traffic(Calls):
     failed_share: float
 
 
@@ -180,13 +183,9 @@ class RecordedRequest(RequestSummary):
     attempts_left_out: int
 
 
-class Point(Body):
+class Point(Calls):
     at: int
     """When it begins, in seconds since the epoch."""
-    rate: float
-    """For each second."""
-    outcomes: dict[str, int]
-    latency_ms: Latency
 
 
 class HurtRoute(Body):

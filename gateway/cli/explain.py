@@ -1,12 +1,10 @@
 """The `explain` command."""
 
-from typing import Annotated
-
 import typer
 from rich.text import Text
 from rich.tree import Tree
 
-from gateway.cli.options import AsJson, File, HeaderLines, parse_headers, show
+from gateway.cli.options import AsJson, File, HeaderLines, Method, Target, parse_headers, show
 from gateway.config import load_config
 from gateway.core.layer import Node
 from gateway.http.errors import ClientError, detail_of, status_of
@@ -15,13 +13,7 @@ from gateway.tools.drill.file import as_json
 from gateway.values import as_text
 
 
-def explain(
-    file: File,
-    method: Annotated[str, typer.Argument(metavar="METHOD", show_default=False)],
-    path: Annotated[str, typer.Argument(metavar="PATH", help="With its query, if any.", show_default=False)],
-    header: HeaderLines = None,
-    json: AsJson = False,
-) -> None:
+def explain(file: File, method: Method, path: Target, header: HeaderLines = None, json: AsJson = False) -> None:
     """Show the route that a request matches, the URLs that it would call, and every policy in order."""
     try:
         node = analysis.explain(load_config(file), method.upper(), path, parse_headers(header))

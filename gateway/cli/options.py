@@ -14,6 +14,8 @@ from rich.text import Text
 from gateway.http.messages import TOKEN
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The configuration file.", show_default=False)]
+Method = Annotated[str, typer.Argument(metavar="METHOD", show_default=False)]
+Target = Annotated[str, typer.Argument(metavar="PATH", help="With its query, if any.", show_default=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 HeaderLines = Annotated[list[str] | None, typer.Option("--header", "-H", help="A request header, as 'Name: value'.")]
 

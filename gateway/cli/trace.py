@@ -10,7 +10,7 @@ import msgspec
 import typer
 from rich.text import Text
 
-from gateway.cli.options import AsJson, File, HeaderLines, parse_headers, show
+from gateway.cli.options import AsJson, File, HeaderLines, Method, Target, parse_headers, show
 from gateway.config import load_config
 from gateway.http.messages import TOKEN
 from gateway.tools.trace import run as tracing
@@ -23,8 +23,8 @@ _COLOURS = {"ok": "green", "failed": "red"}
 
 def trace(
     file: File,
-    method: Annotated[str, typer.Argument(metavar="METHOD", show_default=False)],
-    path: Annotated[str, typer.Argument(metavar="PATH", help="With its query, if any.", show_default=False)],
+    method: Method,
+    path: Target,
     header: HeaderLines = None,
     body: Annotated[str, typer.Option(help="The request's body. It is JSON unless -H gives a Content-Type.")] = "",
     claims: Annotated[str | None, typer.Option(help="Skip `auth`, and use this JSON object as the claims.")] = None,

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TypeAlias
 
 from pydantic import BaseModel
 
 from gateway.config.document import Document, Keys, Origin, Problem, texts_in
-from gateway.core.types import BARE_VARIABLE, duration_text, nearest
+from gateway.core.types import BARE_VARIABLE, duration_text
 from gateway.http.messages import SAFE
 from gateway.model.plan import Plan
 from gateway.model.root import Config
@@ -17,8 +17,6 @@ from gateway.model.upstream import UpstreamConfig
 
 Mistakes: TypeAlias = Iterator[tuple[Keys, str]]
 
-_USUAL_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-_LOOK_LIKE_SLIPS = ("PROPPATCH", "BATCH", "M-POST")
 _NGINX_VARIABLE = r"\$(host|scheme|uri|args|(remote|request|server|http|proxy|arg|cookie|upstream)_\w+)\b"
 _VARIABLE = re.compile(rf"{_NGINX_VARIABLE}|{BARE_VARIABLE}\b|/\$\d\b")
 _TEMPLATE = re.compile(r"\{\{.*?\}\}", re.DOTALL)
@@ -27,14 +25,13 @@ _NOT_SENT_AS_TEXT = frozenset({"body", "response", "request", "schema", "with", 
 
 
 def mistakes(plan: Plan, document: Document) -> Iterator[Problem]:
-    config = plan.config
-    misread = [*_misread(plan, config), *_literal_variables(document)]
-    return (document.problem(*each) for each in [*misread, *_ignored_everywhere(config, document)])
+    found = [*_misread(plan), *_literal_variables(document), *_ignored_everywhere(plan, document)]
+    return (document.problem(*each) for each in found)
 
 
-def _ignored_everywhere(config: Config, document: Document) -> Mistakes:
+def _ignored_everywhere(plan: Plan, document: Document) -> Mistakes:
     """A default may do nothing for some of those that it reaches, as `tls` does for an http upstream."""
-    found = list(_ignored(config, document))
+    found = list(_ignored(plan.config, document))
     reached = Counter(document.origins.values())
     wasted: Counter[Origin | None] = Counter(document.origins.get(keys) for keys in {keys[:3] for keys, _ in found})
     for keys, message in found:
@@ -136,22 +133,13 @@ def _unused_tls(upstream: UpstreamConfig, urls_vary: bool) -> Mistakes:
         yield ("tls",), "the URLs are http, so calls would not be encrypted; write https:// in `urls`, or remove `tls`"
 
 
-def _misread(plan: Plan, config: Config) -> Mistakes:
-    if config.cors:
-        yield from _unknown_methods(("cors", "methods"), config.cors.methods or ())
-    for name, upstream in config.upstreams.items():
-        for key, section in (("retry", upstream.retry), ("mirror", upstream.mirror)):
-            yield from _unknown_methods(("upstreams", name, key, "methods"), section.methods if section else ())
-    for index, route in enumerate(config.routes):
-        yield from ((("routes", index, *keys), message) for keys, message in _misread_in(plan, route))
+def _misread(plan: Plan) -> Mistakes:
+    for index, route in enumerate(plan.config.routes):
+        found = (*_unpicked_fields(plan, route), *_redirects_to_nowhere(route))
+        yield from ((("routes", index, *keys), message) for keys, message in found)
 
 
-def _misread_in(plan: Plan, route: RouteConfig) -> Mistakes:
-    yield from _unknown_methods(("methods",), route.methods or ())
-    for name, step in (route.compose or {}).items():
-        yield from _unknown_methods(("compose", name, "method"), [step.method])
-        yield from _unknown_methods(("compose", name, "undo", "method"), [step.undo.method] if step.undo else ())
-    yield from _unpicked_fields(plan, route)
+def _redirects_to_nowhere(route: RouteConfig) -> Mistakes:
     for keys, answer in ((("respond",), route.respond), (("fallback",), route.fallback), ((), route)):
         is_redirect = answer and answer.status in (301, 302, 303, 307, 308)
         if answer and is_redirect and "location" not in map(str.lower, answer.headers):
@@ -173,17 +161,6 @@ def _unpicked_fields(plan: Plan, route: RouteConfig) -> Mistakes:
             names = {each for code in ("unpicked_field", "defaulted_field") for each in (code, f"{code}:{field}")}
             if names.isdisjoint(route.accept):
                 yield keys, f"the `pick` of {name} leaves out {field!r}, so it would be null; add it to `pick`"
-
-
-def _unknown_methods(keys: Keys, methods: Iterable[str]) -> Mistakes:
-    """An application may have methods of its own, so only what looks like a slip is refused."""
-    for method in methods:
-        if method in _USUAL_METHODS or method in _LOOK_LIKE_SLIPS:
-            continue
-        if method in ("ANY", "ALL") or "|" in method:
-            yield keys, f"{method} is not an HTTP method; list each method, as in [GET, POST]"
-        elif meant := nearest(method, _USUAL_METHODS):
-            yield keys, f"{method} is not an HTTP method; write {meant}"
 
 
 def _literal_variables(document: Document) -> Mistakes:

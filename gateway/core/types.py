@@ -200,11 +200,21 @@ def _not_reserved(name: str) -> None:
         raise ValueError(f"{name} belongs to one connection, so only the gateway writes it")
 
 
+def _not_a_slip(method: str) -> None:
+    """An application may have methods of its own, so only what looks like a slip is refused."""
+    if method in ("ANY", "ALL") or "|" in method:
+        raise ValueError(f"{method} is not an HTTP method; list each method, as in [GET, POST]")
+    usual = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+    if method not in (*usual, "PROPPATCH", "BATCH", "M-POST") and (meant := nearest(method, usual)):
+        raise ValueError(f"{method} is not an HTTP method; write {meant}")
+
+
 Name = Annotated[str, _matching(r"[A-Za-z][\w.-]{0,63}", "a name is an ASCII letter, then letters, digits, _ . or -")]
 MethodOrAny = Annotated[
     str,
     _matching(TOKEN, "expected one method, such as GET; several go in a list: [GET, POST]"),
     AfterValidator(str.upper),
+    checked(_not_a_slip),
 ]
 Method = Annotated[MethodOrAny, checked(_no_wildcard)]
 Secret = Annotated[SecretStr, checked(_not_a_variable)]

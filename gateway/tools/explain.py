@@ -6,15 +6,14 @@ from gateway.core.layer import Node
 from gateway.model.root import Config
 from gateway.runtime.gateway import Gateway
 from gateway.runtime.stack import plan_for
-from gateway.tools.simulation import admitted, route_of
+from gateway.tools.simulation import routed
 from gateway.values.variables import Variables
 
 
 def explain(config: Config, method: str, target: str, headers: Mapping[str, str]) -> Node:
     """Raises ClientError if no route takes the request."""
-    gateway, plan = Gateway(config, mode="test"), plan_for(config)
-    request = admitted(gateway, method, target, headers)
-    route = config.routes[route_of(gateway, request)]
+    plan = plan_for(config)
+    route, request = routed(Gateway(config, mode="test"), method, target, headers)
     root = Node("route", {"name": route.name, "parameters": dict(request.context.params)})
     plan.edge().describe(root, request)
     return _hidden(plan.route(route).describe(root, request), config.variables)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from gateway.core.types import suggestion
 from gateway.core.worst_case import Finding, WorstCase
 from gateway.features.writes.findings import writes_without_undo
+from gateway.model.plan import Plan
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.runtime.stack import plan_for
@@ -13,8 +14,9 @@ from gateway.tools.types.routes import TypeChecker
 
 def findings(config: Config, worst_cases: Sequence[WorstCase] | None = None) -> list[Finding]:
     """`worst_cases` are the routes', if the caller has already worked them out."""
-    worst_cases = worst_cases or list(map(plan_for(config).worst_case, config.routes))
-    found = [*_shadowed(config), *_unused(config, worst_cases)]
+    plan = plan_for(config)
+    worst_cases = worst_cases or list(map(plan.worst_case, config.routes))
+    found = [*_shadowed(config), *_unused(plan)]
     if not config.routes and not config.upstreams:  # each upstream would have its own warning
         message = "there is no route, so every request gets 404"
         remedy = "add `routes`, unless your own application adds its routes to `create_app`"
@@ -51,15 +53,11 @@ def _shadowed(config: Config) -> Iterator[Finding]:
         earlier.append(route)
 
 
-def _unused(config: Config, worst_cases: Sequence[WorstCase]) -> Iterator[Finding]:
-    if any(route.uses_python for route in config.routes):  # a function may call any upstream
+def _unused(plan: Plan) -> Iterator[Finding]:
+    if any(route.uses_python for route in plan.config.routes):  # a function may call any upstream
         return
-    used = {name for worst in worst_cases for name in worst.upstreams}
-    for name, upstream in config.upstreams.items():
-        if upstream.split and used.intersection(upstream.split):
-            used |= {name, *upstream.split}
-    used |= {mirror.upstream for name in used if (mirror := config.upstreams[name].mirror)}
-    for name in config.upstreams:
+    used = set(plan.reached(name for route in plan.config.routes for name in plan.facts(route).upstreams))
+    for name in plan.config.upstreams:
         if name not in used:
             remedy = "remove it, unless your own code calls it"
             yield Finding("unused_upstream", ("upstreams", name), "no route calls this upstream", remedy)

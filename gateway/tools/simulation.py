@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
 
-from starlette.types import Message, Scope
+from starlette.types import Message, Scope, Send
 
 from gateway.http.messages import Handler, Headers, Request, Response, header
+from gateway.model.route import RouteConfig
 from gateway.runtime.gateway import Gateway
 from gateway.server.asgi import AsgiHandler, request_of
 from gateway.upstream.transport import Address, ConnectionOptions
@@ -66,20 +67,21 @@ def scope_for(method: str, target: str, headers: Mapping[str, str], body: bytes 
     }
 
 
-def admitted(gateway: Gateway, method: str, target: str, headers: Mapping[str, str]) -> Request:
-    scope = scope_for(method, target, headers)
-    request = request_of(scope)
+def routed(gateway: Gateway, method: str, target: str, headers: Mapping[str, str]) -> tuple[RouteConfig, Request]:
+    """The route that takes the request, and the request as that route gets it. Raises ClientError if none does."""
+    request = request_of(scope := scope_for(method, target, headers))
     gateway.compiled.asgi.sanitizer.admit(request, scope, asyncio.Queue[Message]().get)
-    return request
-
-
-def route_of(gateway: Gateway, request: Request) -> int:
-    """The place of the request's route in the configuration."""
     name = gateway.compiled.router.match(request).name
-    routes = enumerate(gateway.config.routes)
-    return next(
-        at for at, route in routes if route.name == name and request.method in (route.allowed or [request.method])
-    )
+    named = (route for route in gateway.config.routes if route.name == name)
+    return next(route for route in named if request.method in (route.allowed or [request.method])), request
+
+
+async def serve(
+    asgi: AsgiHandler, method: str, target: str, headers: Mapping[str, str], body: bytes, send: Send
+) -> None:
+    incoming = asyncio.Queue[Message]()
+    incoming.put_nowait({"type": "http.request", "body": body})
+    await asgi.serve(scope_for(method, target, headers, body), incoming.get, send)
 
 
 async def simulate(
@@ -90,8 +92,6 @@ async def simulate(
     body: bytes = b"",
     asgi: AsgiHandler | None = None,
 ) -> ClientResponse:
-    incoming: asyncio.Queue[Message] = asyncio.Queue()
-    incoming.put_nowait({"type": "http.request", "body": body})
     sent: list[Message] = []
 
     async def send(message: Message) -> None:
@@ -99,6 +99,6 @@ async def simulate(
 
     clock = asyncio.get_running_loop().time
     began = clock()
-    await (asgi or gateway.compiled.asgi).serve(scope_for(method, target, headers or {}, body), incoming.get, send)
+    await serve(asgi or gateway.compiled.asgi, method, target, headers or {}, body, send)
     content = b"".join(message.get("body", b"") for message in sent)
     return ClientResponse(sent[0]["status"], sent[0]["headers"], content, clock() - began)

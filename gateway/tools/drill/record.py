@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from gateway.core.types import suggestion
@@ -16,7 +16,6 @@ from gateway.http.charsets import as_utf8, charset_of
 from gateway.http.errors import FAILURES, reason_of
 from gateway.http.messages import HOP_BY_HOP, SAFE, Request, Response, without
 from gateway.model.root import Config
-from gateway.model.route import RouteConfig
 from gateway.resilience.policy import discard
 from gateway.runtime.gateway import Gateway
 from gateway.runtime.stack import plan_for
@@ -24,8 +23,9 @@ from gateway.tools.drill.file import Asked, DrillError, Recording
 from gateway.tools.drill.redact import Redactor, query_without_secrets
 from gateway.tools.drill.replay import ask, find, headers_of, rehearsal, response_of, route_for, sent_by
 from gateway.tools.drill.writes import is_undo
-from gateway.tools.simulation import admitted
 from gateway.values import decode
+
+Saved = TypeVar("Saved", Asked, Recording)
 
 _KEPT = frozenset({b"content-type", b"cache-control", b"cdn-cache-control", b"vary", b"link"})
 _NEVER_KEPT = HOP_BY_HOP | {b"date", b"content-length"}
@@ -37,18 +37,19 @@ class _Recorder:
     def __init__(self, config: Config, supplied: Sequence[Recording]) -> None:
         self._config = config
         self.recordings = list(supplied)
-        reads = plan_for(config).everywhere.reads
+        facts = plan_for(config).everywhere
         self._keeps_all = any(route.uses_python for route in config.routes) or any(
-            read[:1] in ((), ("responses",)) or read[:2] in (("response",), ("response", "headers")) for read in reads
+            read[:1] in ((), ("responses",)) or read[:2] in (("response",), ("response", "headers"))
+            for read in facts.reads
         )
-        self.redactor = Redactor()
+        self.redactor = Redactor(facts)
         self.problems: list[str] = []
         self.gateways: dict[str, Gateway] = {}
         self._turn = asyncio.Lock()
         self.calls: set[asyncio.Task[Recording]] = set()
 
-    async def respond(self, route: RouteConfig, name: str, request: Request) -> Response:
-        if is_undo(route, request) and not find(self.recordings, name, request, self._config.variables):
+    async def respond(self, name: str, request: Request) -> Response:
+        if is_undo(request) and not find(self.recordings, name, request, self._config.variables):
             return Response(204, [])
         # The rehearsal's own timeout or hedge may cancel this, and the real call must still be made only once.
         call = asyncio.create_task(self._recording(name, request))
@@ -59,7 +60,7 @@ class _Recorder:
         async with self._turn:
             if found := find(self.recordings, name, request, self._config.variables):
                 return found
-            self.redactor.learn({field.decode(): value.decode("latin-1") for field, value in request.headers})
+            self.redactor.learn_headers(request.headers)
             self.redactor.learn_query(request.query.decode())
             path, query = request.path.decode(), query_without_secrets(request.query.decode())
             recording = Recording(upstream=name, method=request.method, path=path, query=query, sent=sent_by(request))
@@ -77,13 +78,13 @@ class _Recorder:
             config = self._config.model_copy(update={"upstreams": upstreams, "routes": ()})
             self.gateways[name] = Gateway(config, mode="fetch")
             await self.gateways[name].start()
-        upstream = self.gateways[name].compiled.build.handler(name)
+        build = self.gateways[name].compiled.build
 
         async def read(response: Response) -> None:
             response.value = await read_whole(response, limits.part)
 
         try:
-            response = await upstream(replace(request, reader=read, timeout=_FETCH_TIMEOUT, tried=[]))
+            response = await build.handler(name)(replace(request, reader=read, timeout=_FETCH_TIMEOUT, tried=[]))
         except FAILURES as error:
             discard(error)
             self.problems.append(f"{name} must be healthy to be recorded, and {call} gave {reason_of(error)}")
@@ -95,8 +96,9 @@ class _Recorder:
             for field, _ in headers
             if field in _KEPT or self._keeps_all
         }
-        self.redactor.learn(recording.headers)
-        self._learn_credentials(name)
+        self.redactor.learn_headers(headers)
+        # An upstream may repeat in its response what the gateway identified itself with.
+        self.redactor.learn([source.current for source in build.running(TokenSource)], "secret")
         if not charset_of(headers) and (declared := _XML_ENCODING.match(response.value)):
             media_type = recording.headers.get("content-type", "application/xml")
             recording.headers["content-type"] = f"{media_type}; charset={declared[1].decode()}"
@@ -107,15 +109,9 @@ class _Recorder:
         with suppress(ValueError):
             recording.body, recording.text = decode(recording.text.encode()), ""
 
-    def _learn_credentials(self, name: str) -> None:
-        """An upstream may repeat in its response what the gateway identified itself with."""
-        gateway = self.gateways[name]
-        self.redactor.learn([*gateway.compiled.plan.everywhere.secrets], "secret")
-        self.redactor.learn([source.current for source in gateway.compiled.build.running(TokenSource)], "secret")
-
 
 def _refuse_writes(config: Config, asked: Asked, supplied: Sequence[Recording]) -> None:
-    route = route_for(config, asked)
+    route, _ = route_for(config, asked)
     steps = (route.compose or {}).values()
     calls = [(step.upstream, step.method) for step in steps if step.writes]
     if route.proxy and asked.method not in SAFE:
@@ -132,10 +128,11 @@ def _refuse_writes(config: Config, asked: Asked, supplied: Sequence[Recording]) 
 
 def _with_claims_for_key(config: Config, asked: Asked) -> Asked:
     """A drill leaves `auth` out, so this does what it would do with an API key."""
-    auth = route_for(config, asked).auth
+    route, request = route_for(config, asked)
+    auth = route.auth
     if auth is None or (keys := auth.api_keys) is None:
         return asked
-    key = keys.take(admitted(Gateway(config, mode="test"), asked.method, asked.target, asked.headers))
+    key = keys.take(request)
     claims = keys.keys.claims_of(key) if key else None
     if key and claims is None:
         raise DrillError(f"{asked.line}: the key in {keys.header} is not in {keys.file}")
@@ -149,20 +146,19 @@ async def record(
     """The requests and their upstreams' answers, both without credentials or variables' values."""
     for name in {each.upstream for each in supplied} - set(config.upstreams):
         raise DrillError(f"the supplied answers name no upstream: {name!r}{suggestion(name, config.upstreams)}")
-    supplied = [
-        replace(each, upstream=config.sides(each.upstream)[0]) for each in supplied
-    ]  # for a split, its largest side's
+    # A split's answers are those of its largest side.
+    supplied = [replace(each, upstream=config.sides(each.upstream)[0]) for each in supplied]
     for asked in requests:
         _refuse_writes(config, asked, supplied)
     recorder = _Recorder(config, supplied)
-    key_headers = {name.lower() for name in plan_for(config).everywhere.secret_headers}
-    for asked in requests:
-        recorder.redactor.learn([value for name, value in asked.headers.items() if name in key_headers], "secret")
+    redactor = recorder.redactor
+    redactor.learn_headers(
+        (name.encode(), value.encode()) for asked in requests for name, value in asked.headers.items()
+    )
     requests = [_with_claims_for_key(config, asked) for asked in requests]
     try:
+        handlers = {name: partial(recorder.respond, name) for name in config.upstreams}
         for asked in requests:
-            route = route_for(config, asked)
-            handlers = {name: partial(recorder.respond, route, name) for name in config.upstreams}
             await ask(rehearsal(config, handlers, "record"), asked)
         await asyncio.gather(*recorder.calls)
     finally:
@@ -170,19 +166,15 @@ async def record(
             await gateway.stop()
     if recorder.problems:
         raise DrillError(config.variables.hide("\n".join(recorder.problems)))
-    redactor = recorder.redactor
     for asked in requests:
-        redactor.learn([asked.headers, asked.body])
+        redactor.learn(asked.body)
         redactor.learn_query(asked.target)
     redactor.learn([recording.body for recording in recorder.recordings])
 
-    def cleaned(item: msgspec.Struct, *fields: str) -> dict[str, object]:
-        return {name: redactor.clean(config.variables.hide(getattr(item, name))) for name in fields}
+    def cleaned(item: Saved, *fields: str) -> Saved:
+        return replace(item, **{name: redactor.clean(config.variables.hide(getattr(item, name))) for name in fields})
 
     requests = [replace(asked, target=query_without_secrets(asked.target)) for asked in requests]
-    recordings = [
-        replace(each, **cleaned(each, "path", "query", "sent", "headers", "body", "text"))
-        for each in recorder.recordings
-    ]
+    recordings = [cleaned(each, "path", "query", "sent", "headers", "body", "text") for each in recorder.recordings]
     recordings.sort(key=lambda each: (each.upstream, each.path, each.query or ""))
-    return [replace(asked, **cleaned(asked, "target", "headers", "body", "claims")) for asked in requests], recordings
+    return [cleaned(asked, "target", "headers", "body", "claims") for asked in requests], recordings

@@ -1,8 +1,11 @@
 """Taking credentials out of a trace, and out of a drill before it is replayed, so that what is saved replays alike."""
 
 import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote_plus
+
+from gateway.core.layer import Facts
 
 REDACTED = "REDACTED"
 SHORTEST = 8
@@ -53,10 +56,21 @@ def text_without_secrets(text: str) -> str:
 class Redactor:
     """A value under a name like `token` is a secret, and is then removed wherever else it appears."""
 
-    def __init__(self, number: object = 0) -> None:
-        """`number` replaces a secret that is a number."""
+    def __init__(self, facts: Facts | None = None, number: object = 0) -> None:
+        """`facts` adds the secrets that layers declare. `number` replaces a secret that is a number."""
         self._number = number
         self._secrets: set[str] = set()
+        self._headers = {name.lower() for name in facts.secret_headers} if facts else set()
+        self.learn([*facts.secrets] if facts else [], "secret")
+
+    def learn_headers(self, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        for name, value in headers:
+            field = name.decode("latin-1")
+            texts = [value.decode("latin-1"), value.decode(errors="replace")]
+            self.learn(texts, "secret" if field in self._headers else field)
+
+    def without_secret_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
+        return {name: REDACTED if name.lower() in self._headers else value for name, value in headers.items()}
 
     def learn(self, value: Any, name: str = "") -> None:
         if isinstance(value, dict):

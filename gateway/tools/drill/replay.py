@@ -27,7 +27,7 @@ from gateway.tools.drill.fields import compare
 from gateway.tools.drill.file import Asked, DrillError, Outcome, Recording
 from gateway.tools.drill.redact import Redactor, query_without_secrets
 from gateway.tools.drill.writes import is_undo, settled_writes
-from gateway.tools.simulation import ClientResponse, StandIn, admitted, route_of, simulate
+from gateway.tools.simulation import ClientResponse, StandIn, routed, simulate
 from gateway.values import decode, encode
 from gateway.values.variables import Variables
 
@@ -50,7 +50,7 @@ async def ask(
     gateway: Gateway, asked: Asked, failing_step: str | None = None, failing_upstreams: Container[str] = ()
 ) -> Result:
     asgi, contexts = gateway.compiled.asgi, list[Context]()
-    route = gateway.config.routes[route_of(gateway, admitted(gateway, asked.method, asked.target, asked.headers))]
+    route, _ = routed(gateway, asked.method, asked.target, asked.headers)
 
     def with_claims(request: Request) -> Awaitable[Response]:
         request.context.caller.claims = asked.claims
@@ -73,10 +73,9 @@ async def ask(
     return Result(response, await settled_writes(contexts[0], _SETTLE_TIMEOUT) if contexts else None)
 
 
-def route_for(config: Config, asked: Asked) -> RouteConfig:
-    gateway = Gateway(config, mode="test")
+def route_for(config: Config, asked: Asked) -> tuple[RouteConfig, Request]:
     try:
-        return config.routes[route_of(gateway, admitted(gateway, asked.method, asked.target, asked.headers))]
+        return routed(Gateway(config, mode="test"), asked.method, asked.target, asked.headers)
     except ClientError as refusal:
         raise DrillError(f"{asked.line}: {detail_of(refusal)}") from None
 
@@ -118,7 +117,6 @@ def _value(body: bytes) -> Any:
 class _Upstreams:
     """The upstreams of one scenario, which respond from the recordings unless they are failing."""
 
-    route: RouteConfig
     recordings: Sequence[Recording]
     variables: Variables
     alike: Mapping[str, Sequence[str]]
@@ -140,7 +138,7 @@ class _Upstreams:
         for each in names:
             if found := find(self.recordings, each, request, self.variables):
                 return response_of(found)
-        if is_undo(self.route, request):
+        if is_undo(request):
             return Response(204, [])
         self.unrecorded.add(f"{name} {request.method} {query_without_secrets(request.target.decode())}")
         others = [each for each in self.recordings if each.upstream in names and each.method == request.method]
@@ -178,7 +176,7 @@ def is_step_or_pair(scenario: str) -> bool:
 
 async def replay(config: Config, asked: Asked, recordings: Sequence[Recording]) -> list[Outcome]:
     """Each scenario starts from a new gateway. A "warm" one has responded once before, and is shown if that helps."""
-    route = route_for(config, asked)
+    route, _ = route_for(config, asked)
     worst = plan_for(config).worst_case(route)
     config = config.model_copy(update={"routes": (route,)})
     called: dict[str, None] = {}
@@ -188,7 +186,7 @@ async def replay(config: Config, asked: Asked, recordings: Sequence[Recording]) 
             alike[side] = [*alike.get(side, ()), primary, *alike.get(primary, ())]
 
     async def run(scenario: _Scenario, healthy: Outcome | None, warm: bool = False) -> Outcome:
-        upstreams = _Upstreams(route, recordings, config.variables, alike, called=called)
+        upstreams = _Upstreams(recordings, config.variables, alike, called=called)
         gateway = rehearsal(config, {name: partial(upstreams.respond, name) for name in config.upstreams}, "replay")
         if warm:
             other_key = {"idempotency-key": "warm"} if route.idempotency else {}  # or the second would be a replay

@@ -5,13 +5,12 @@ import asyncio
 from gateway.features.writes.log import WRITES
 from gateway.http.context import Context
 from gateway.http.messages import Request
-from gateway.model.route import RouteConfig
 
 FATES = {"written": "stay", "undone": "undone", "undo_failed": "undo_failed", "in_doubt": "in_doubt"}
 """A drill's word for each outcome. A write that was not made is left out."""
 
 
-def is_undo(route: RouteConfig, call: Request) -> bool:
+def is_undo(call: Request) -> bool:
     return (writes := WRITES.get(call.context)) is not None and writes.is_undo
 
 

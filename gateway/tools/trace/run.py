@@ -17,7 +17,7 @@ from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.runtime.gateway import Gateway
 from gateway.runtime.stack import plan_for
-from gateway.tools.simulation import admitted, route_of, scope_for
+from gateway.tools.simulation import routed, serve
 from gateway.tools.trace.watch import Message, Seen, WatchedPlan
 
 RESPONSE_WAIT = 60
@@ -49,9 +49,8 @@ class Run:
 
 
 def route_for(config: Config, request: TracedRequest) -> RouteConfig | None:
-    gateway = Gateway(config, mode="test")
     try:
-        return config.routes[route_of(gateway, admitted(gateway, request.method, request.target, request.headers))]
+        return routed(Gateway(config, mode="test"), request.method, request.target, request.headers)[0]
     except ClientError:
         return None
 
@@ -94,9 +93,7 @@ async def trace(config: Config, route: RouteConfig | None, request: TracedReques
 
 
 async def _ask(gateway: Gateway, run: Run) -> None:
-    request, incoming = run.request, asyncio.Queue[AsgiMessage]()
-    incoming.put_nowait({"type": "http.request", "body": request.body})
-    scope = scope_for(request.method, request.target, request.headers, request.body)
+    request = run.request
 
     async def send(message: AsgiMessage) -> None:
         if "status" in message:
@@ -109,5 +106,5 @@ async def _ask(gateway: Gateway, run: Run) -> None:
     run.began = perf_counter()
     with suppress(TimeoutError):
         async with asyncio.timeout(RESPONSE_WAIT) as limit:
-            await gateway.compiled.asgi.serve(scope, incoming.get, send)
+            await serve(gateway.compiled.asgi, request.method, request.target, request.headers, request.body, send)
     run.ended = perf_counter()

@@ -45,26 +45,18 @@ class Shown:
     """It learns from every message first, since a secret may be echoed before the place that names it."""
 
     def __init__(self, config: Config, run: Run) -> None:
-        self._redactor = redactor = Redactor(number=REDACTED)
+        self._redactor = redactor = Redactor(plan_for(config).everywhere, number=REDACTED)
         self._hide = config.variables.hide
         self._room = 0
-        facts = plan_for(config).everywhere
-        self._secret_headers = {name.lower() for name in facts.secret_headers}
-        redactor.learn([*facts.secrets], "secret")
         request = run.request
         own = Message([(name.encode(), value.encode()) for name, value in request.headers.items()])
         own.add(request.body)
         redactor.learn_query(request.target)
         for call in run.seen.calls:
             redactor.learn_query(call.url)
-        for message in (
-            own,
-            run.response,
-            *(each for call in run.seen.calls for each in (call.request, call.response)),
-        ):
-            for name, value in message.headers:
-                field = name.decode("latin-1")
-                redactor.learn(value.decode(errors="replace"), "secret" if field in self._secret_headers else field)
+        exchanged = (each for call in run.seen.calls for each in (call.request, call.response))
+        for message in (own, run.response, *exchanged):
+            redactor.learn_headers(message.headers)
             redactor.learn(content := content_of(message))
             if isinstance(content, str):
                 redactor.learn_text(content)
@@ -74,7 +66,7 @@ class Shown:
         return cleaned if len(cleaned) <= MAX_TEXT else f"{cleaned[:MAX_TEXT]}... {len(cleaned) - MAX_TEXT} more"
 
     def message(self, message: Message) -> dict[str, Any]:
-        fields = {name: REDACTED if name in self._secret_headers else each for name, each in fields_of(message).items()}
+        fields = self._redactor.without_secret_headers(fields_of(message))
         return {"headers": self.value(fields), "bytes": message.size, "body": self.value(content_of(message))}
 
     def value(self, value: Any) -> Any:
