@@ -6,11 +6,10 @@ from operator import itemgetter
 from typing import Any, cast
 
 from gateway.features.compose.xml import read_xml
-from gateway.http.bodies import decompress, read_body
+from gateway.http.bodies import decompress, read_body, read_json_text, unreadable
 from gateway.http.charsets import as_utf8, client_text
 from gateway.http.context import Context
 from gateway.http.errors import BadBody
-from gateway.http.json_body import read_json_text, unreadable
 from gateway.http.messages import Headers, Request, Response, header, without
 from gateway.http.streams import BUFFER_LIMIT
 from gateway.resilience.deadline import enforce_deadline

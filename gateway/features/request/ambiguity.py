@@ -7,9 +7,9 @@ from typing import Any
 from urllib.parse import unquote_plus
 
 from gateway.features.compose.parts import decode_json, memory_of
+from gateway.http.bodies import read_json_text, unreadable
 from gateway.http.charsets import client_text
 from gateway.http.errors import ClientError
-from gateway.http.json_body import read_json_text, unreadable
 from gateway.http.messages import Request
 from gateway.http.reasons import BAD_REQUEST
 from gateway.openapi.query import QuerySchema
