@@ -10,29 +10,11 @@ from http import HTTPStatus
 
 import msgspec
 
+from gateway.http import reasons
 from gateway.http.context import Context
 from gateway.http.dates import http_date
 from gateway.http.messages import Headers, Request, Response, header, whole
-from gateway.http.reasons import (
-    BAD_BODY,
-    BAD_REQUEST,
-    BAD_STATUS,
-    BULKHEAD_FULL,
-    CIRCUIT_OPEN,
-    CONNECT_FAILED,
-    CONNECTION_LOST,
-    DEADLINE,
-    FORBIDDEN,
-    INTERNAL,
-    NO_ENDPOINT,
-    OVERLOADED,
-    RATE_LIMITED,
-    REFUSED,
-    REJECTED,
-    TIMED_OUT,
-    UNAUTHORIZED,
-    Reason,
-)
+from gateway.http.reasons import Reason
 from gateway.resilience import BulkheadFull, CircuitOpen, DeadlineExceeded, RateLimited, Rejected, TimedOut, clock
 from gateway.resilience.policy import Closeable
 
@@ -44,7 +26,7 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 class GatewayError(Exception):
     """A failure of a declared `kind`. `detail` goes to the client, so it names no address and no secret."""
 
-    kind = INTERNAL
+    kind = reasons.INTERNAL
     note = ""
     """More for the log, which the client is not told."""
 
@@ -71,14 +53,14 @@ class ClientError(GatewayError):
 
 def refusal(status: int, detail: str = "", headers: Headers | None = None) -> ClientError:
     """A refusal that the configuration, or the user's Python, has asked for."""
-    kind = {401: UNAUTHORIZED, 403: FORBIDDEN}.get(status, REFUSED)
-    return ClientError(kind, detail or REFUSED.detail, status=status, headers=headers)
+    kind = {401: reasons.UNAUTHORIZED, 403: reasons.FORBIDDEN}.get(status, reasons.REFUSED)
+    return ClientError(kind, detail or reasons.REFUSED.detail, status=status, headers=headers)
 
 
 class Overloaded(GatewayError):
     """The gateway itself has no room for the request. No upstream is blamed for it."""
 
-    kind = OVERLOADED
+    kind = reasons.OVERLOADED
 
     def __init__(self, detail: str = "") -> None:
         super().__init__(detail, headers=[(b"retry-after", b"1")])
@@ -104,13 +86,13 @@ class UpstreamError(GatewayError):
 
 
 class UpstreamTimeout(UpstreamError):
-    kind = TIMED_OUT
+    kind = reasons.TIMED_OUT
 
 
 class ConnectFailed(UpstreamError):
     """Nothing was sent, so a request of any method may be tried again."""
 
-    kind = CONNECT_FAILED
+    kind = reasons.CONNECT_FAILED
     time_left = math.inf
     """What remains of the attempt's timeout, for the next endpoint."""
 
@@ -118,17 +100,17 @@ class ConnectFailed(UpstreamError):
 class ConnectionLost(UpstreamError):
     """The upstream may have acted on the request."""
 
-    kind = CONNECTION_LOST
+    kind = reasons.CONNECTION_LOST
 
 
 class BadBody(UpstreamError):
-    kind = BAD_BODY
+    kind = reasons.BAD_BODY
 
 
 class BadStatus(UpstreamError, Closeable):
     """A response that policies treat as a failure. Unless one of them discards it, a proxy's client still gets it."""
 
-    kind = BAD_STATUS
+    kind = reasons.BAD_STATUS
 
     def __init__(self, response: Response, relayed: bool = False) -> None:
         super().__init__(f"The upstream answered {response.status}.")
@@ -151,20 +133,20 @@ class BadStatus(UpstreamError, Closeable):
 
 
 class NoEndpoint(GatewayError, Rejected):
-    kind = NO_ENDPOINT
+    kind = reasons.NO_ENDPOINT
 
 
 FAILURES = (UpstreamError, Rejected, TimedOut, LocalFailure)
 """What a fallback covers."""
 
 _OTHER_REASONS: dict[type[BaseException], Reason] = {
-    CircuitOpen: CIRCUIT_OPEN,
-    BulkheadFull: BULKHEAD_FULL,
-    DeadlineExceeded: DEADLINE,
-    RateLimited: RATE_LIMITED,
-    Rejected: REJECTED,
-    TimedOut: TIMED_OUT,
-    UnicodeEncodeError: BAD_REQUEST,  # a client's text that is not UTF-8 was put in JSON
+    CircuitOpen: reasons.CIRCUIT_OPEN,
+    BulkheadFull: reasons.BULKHEAD_FULL,
+    DeadlineExceeded: reasons.DEADLINE,
+    RateLimited: reasons.RATE_LIMITED,
+    Rejected: reasons.REJECTED,
+    TimedOut: reasons.TIMED_OUT,
+    UnicodeEncodeError: reasons.BAD_REQUEST,  # a client's text that is not UTF-8 was put in JSON
 }
 """A subclass comes before its base."""
 
@@ -195,7 +177,7 @@ def may_have_run(outcome: Response | BaseException) -> bool:
 def kind_of(error: BaseException) -> Reason:
     if isinstance(error, GatewayError):
         return error.kind
-    return next((reason for kind, reason in _OTHER_REASONS.items() if isinstance(error, kind)), INTERNAL)
+    return next((reason for kind, reason in _OTHER_REASONS.items() if isinstance(error, kind)), reasons.INTERNAL)
 
 
 def reason_of(error: BaseException) -> str:
@@ -233,9 +215,9 @@ def error_response(error: Exception, context: Context) -> Response:
     """What the client gets: the upstream's own response if it is relayed, or else a problem document (RFC 9457)."""
     kind, outcome = kind_of(error), context.outcome
     outcome.reason, outcome.is_failure = kind.name, kind.is_failure
-    if kind is INTERNAL:
+    if kind is reasons.INTERNAL:
         log.error("request %s failed", context.request_id.decode(), exc_info=error)
-    elif isinstance(error, GatewayError) and error.note and kind is not BAD_REQUEST:
+    elif isinstance(error, GatewayError) and error.note and kind is not reasons.BAD_REQUEST:
         log.warning("%s failed: %s", f"step {outcome.step}" if outcome.step else context.route, error.note)
     if isinstance(error, BadStatus):
         if error.relayed:
@@ -248,7 +230,7 @@ def error_response(error: Exception, context: Context) -> Response:
     if isinstance(error, Rejected) and error.retry_after is not None:
         headers.append((b"retry-after", b"%d" % max(1, math.ceil(error.retry_after))))
     problem = {"title": phrase_of(status), "status": status, "detail": detail_of(error), "reason": kind.name}
-    if outcome.upstream is not None and isinstance(error, FAILURES) and kind is not OVERLOADED:
+    if outcome.upstream is not None and isinstance(error, FAILURES) and kind is not reasons.OVERLOADED:
         problem["upstream"] = outcome.upstream
     if outcome.step is not None:
         problem["step"] = outcome.step

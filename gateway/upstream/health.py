@@ -76,7 +76,7 @@ class HealthCheck:
     async def _probe(self, pool: Pool, endpoint: Endpoint) -> str | None:
         """Send one health check. Returns what is wrong with the response, or None if it passed."""
         headers = list(({b"user-agent": b"gateway-health"} | dict(self.headers)).items())
-        request = Request("GET", self.path.encode(), b"", headers, None, Context(b""), self.host)
+        request = Request("GET", self.path.encode(), b"", headers, None, Context(b""), host=self.host)
         with self._transport(pool, endpoint) as transport, Countdown(self.timeout, UpstreamTimeout):
             response = await transport.send(request)
             try:

@@ -82,12 +82,12 @@ class RequestTemplate:
         else:
             context.reserve(len(body := self.body.render(scope)))
         call.request = Request(
-            self.method,
-            path,
-            query,
-            headers,
-            body,
-            context,
+            method=self.method,
+            path=path,
+            query=query,
+            headers=headers,
+            body=body,
+            context=context,
             timeout=self.timeout,
             reader=self.reader.read,
             step=call.step,

@@ -10,8 +10,7 @@ from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.compose.call import Answered, RequestTemplate, Tolerated, upstream_call
 from gateway.features.compose.layer import composition_needs
-from gateway.features.compose.parts import PartReader
-from gateway.features.compose.shape import Shape
+from gateway.features.compose.parts import PartReader, Shape
 from gateway.features.credentials.layer import fixed_among
 from gateway.features.credentials.screening import OwnCredentials, is_credential
 from gateway.features.each.lists import Index

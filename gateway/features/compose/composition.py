@@ -1,6 +1,7 @@
 """A composed route: run the steps, then build the response from their values."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
@@ -45,40 +46,32 @@ def rank(steps: Sequence[Step]) -> list[Step]:
     return list(ranked.values())
 
 
+@dataclass
 class Composition:
-    def __init__(
-        self,
-        steps: Sequence[Step],
-        *,
-        reads: Collection[Read],
-        response: Builder | None,
-        status: Template,
-        headers: HeaderTemplates | None,
-        forward_headers: Iterable[str],
-        body_decoder: PartialDecoder,
-        body_limit: int,
-        response_limit: int,
-    ) -> None:
-        self._steps = steps
-        self._ranked = rank(steps)
+    steps: Sequence[Step]
+    reads: Collection[Read]
+    response: Builder | None
+    status: Template
+    headers: HeaderTemplates | None
+    forward_headers: Iterable[str]
+    body_decoder: PartialDecoder
+    body_limit: int
+    response_limit: int
+
+    def __post_init__(self) -> None:
+        self._ranked = rank(self.steps)
         ranks = {step.name: number for number, step in enumerate(self._ranked)}
         self._graph = Graph([[ranks[name] for name in step.inputs] for step in self._ranked])
-        self._scope = scope_builder(reads)
-        self._reads_body = reads_name(reads, "body")
-        self._reads_responses = reads_name(reads, "responses")
-        self._response = response
-        self._status = status
-        self._headers = headers
-        self._forwarded = ALWAYS_FORWARDED | {name.lower().encode() for name in forward_headers}
-        self._body_decoder = body_decoder
-        self._body_limit = body_limit
-        self._response_limit = response_limit
+        self._scope = scope_builder(self.reads)
+        self._reads_body = reads_name(self.reads, "body")
+        self._reads_responses = reads_name(self.reads, "responses")
+        self._forwarded = ALWAYS_FORWARDED | {name.lower().encode() for name in self.forward_headers}
 
     async def respond(self, request: Request) -> Response:
         forwarded = [pair for pair in request.headers if pair[0] in self._forwarded]
         state = CompositionState(request, self._scope(request), forwarded)
         if self._reads_body:
-            state.scope["body"] = await read_json(request, self._body_limit, self._body_decoder)
+            state.scope["body"] = await read_json(request, self.body_limit, self.body_decoder)
         visible = state.scope["steps"] = {}
         responses = state.scope["responses"] = {}
         values: dict[str, Any] = {}
@@ -99,19 +92,19 @@ class Composition:
             visible[step.name] = None if value is NOTHING or value is SKIPPED else value
             values[step.name] = None if value is NOTHING else value
 
-        if failed := await Run(self._graph, job, len(self._steps)).finish():
+        if failed := await Run(self._graph, job, len(self.steps)).finish():
             return self._within_its_parts(request, self._failure(request, failed))
         try:
-            body = self._merged(values) if self._response is None else await self._response(state, state.scope, None)
+            body = self._merged(values) if self.response is None else await self.response(state, state.scope, None)
             response = whole(self._checked_status(state), self._encoded(body, state))
-            if self._headers is not None:
-                response.headers = without(response.headers, self._headers.names) + self._headers.render(state.scope)
+            if self.headers is not None:
+                response.headers = without(response.headers, self.headers.names) + self.headers.render(state.scope)
         except BadValue as error:
             raise error.as_failure() from None
         request.context.outcome.is_complete = True
         if state.degraded:
             marks = sorted(state.degraded)
-            marked = [(mark, step.upstream) for step in self._steps for mark in marks if mark.name == step.name]
+            marked = [(mark, step.upstream) for step in self.steps for mark in marks if mark.name == step.name]
             request.context.outcome.degraded = tuple(mark for mark, _ in marked)
             request.context.outcome.covered = tuple({upstream for _, upstream in marked})
         return response if REUSE.get(request.context) is None else self._within_its_parts(request, response)
@@ -125,7 +118,7 @@ class Composition:
 
     def _encoded(self, body: Any, state: CompositionState) -> bytes:
         """A response that repeats its parts may be far larger than they are, so it is measured before it is built."""
-        limit = self._response_limit
+        limit = self.response_limit
         may_exceed = state.repeats * state.request.context.memory.reserved > limit
         if (may_exceed and encoded_size(body) > limit) or len(data := encode(body)) > limit:
             raise BadBody(f"The composed response is larger than {limit} bytes.")
@@ -133,7 +126,7 @@ class Composition:
 
     def _merged(self, values: dict[str, Any]) -> dict[str, Any]:
         merged: dict[str, Any] = {}
-        for step in self._steps:
+        for step in self.steps:
             value = values[step.name]
             if value is SKIPPED or step.into is False:
                 continue
@@ -146,7 +139,7 @@ class Composition:
         return merged
 
     def _checked_status(self, state: CompositionState) -> int:
-        status = self._status.render(state.scope)
+        status = self.status.render(state.scope)
         if type(status) is not int or not 200 <= status <= 599:
             raise GatewayError("The route's status template did not give a status.")
         return status

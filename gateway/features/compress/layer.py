@@ -1,4 +1,4 @@
-"""`compress`: gzip or brotli for the clients that accept one. `gateway.features.compress.codings` has the codings.
+"""`compress`: gzip or brotli for the clients that accept one.
 
 A compressed body is another representation, so its ETag gets a suffix. The suffix is taken off a request's conditions,
 so upstreams and the cache see only their own tags. A weak tag would be simpler, but never satisfies If-Match.

@@ -10,8 +10,7 @@ from typing import Any
 from gateway.core.steps import StepCall, StepHandler
 from gateway.features.compose.call import RequestTemplate
 from gateway.features.compose.graph import Graph, Run
-from gateway.features.compose.parts import NOTHING
-from gateway.features.compose.shape import Shape
+from gateway.features.compose.parts import NOTHING, Shape
 from gateway.features.compose.step import Recovery
 from gateway.http.context import Degraded
 from gateway.http.errors import BadBody, reason_of

@@ -1,7 +1,6 @@
 """`pages`: follows a list's pages on the same upstream, and gives all of their items as one list."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
@@ -12,7 +11,7 @@ from gateway.core.layer import DRILL, Mode
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
-from gateway.features.compose.call import RequestTemplate, Tolerated
+from gateway.features.compose.call import Tolerated
 from gateway.features.compose.call_layer import request_template, shape_of
 from gateway.features.compose.conditions_layer import scope_with_response
 from gateway.features.compose.parts import NOTHING
@@ -23,7 +22,7 @@ from gateway.http.errors import BadBody, BadStatus
 from gateway.http.messages import Request, Response
 from gateway.http.paths import has_dot_segment
 from gateway.model.plan import StepLayer
-from gateway.templates.expression import BadValue, Expression, Read, is_true
+from gateway.templates.expression import BadValue, Read, is_true
 from gateway.templates.url import escape, scalar, whole_expression
 from gateway.upstream.transport import Address
 from gateway.values.needs import DECODED, UNUSED, Needs, of_items
@@ -33,24 +32,9 @@ _AS_WRITTEN = "/?%:@!$&'()*+,;=[]"
 
 class PagesLayer(StepLayer[PagesConfig]):
     key = "pages"
-    _checks_hosts = True
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
-        config, step = self.settings, self.step
-        assert step.upstream is not None
-        urls = [entry.url for side in self.config.side_configs(step.upstream) for entry in side.urls]
-        return _Pages(
-            inner,
-            request_template(self),
-            shape_of(self).apply,
-            whole_expression(config.items),
-            None if config.next == "link" else whole_expression(config.next),
-            config.param,
-            takes_cursor=config.param is not None or step.sends("cursor"),
-            most=config.max,
-            byte_limit=self.config.limits.part,
-            hosts={Address.parse(url).origin.authority for url in urls} if self._checks_hosts else None,
-        ).fetch
+        return _Pages(self, inner).fetch
 
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
         config = self.settings
@@ -64,22 +48,21 @@ class PagesLayer(StepLayer[PagesConfig]):
         return inner._replace(seconds=inner.seconds * pages, calls=inner.calls * pages, may_degrade=True)
 
     def in_mode(self, mode: Mode) -> Self | None:
-        self._checks_hosts = mode not in DRILL  # a recording's links name the upstream as it was then
         return self
 
 
-@dataclass(frozen=True, slots=True)
 class _Pages:
-    inner: StepHandler
-    template: RequestTemplate
-    shape: Callable[[Any], Any]
-    items: Expression
-    next: Expression | None
-    param: str | None
-    takes_cursor: bool
-    most: int
-    byte_limit: int
-    hosts: set[bytes] | None
+    def __init__(self, layer: PagesLayer, inner: StepHandler) -> None:
+        config, step = layer.settings, layer.step
+        assert step.upstream is not None
+        self.inner, self.template, self.shape = inner, request_template(layer), shape_of(layer).apply
+        self.items = whole_expression(config.items)
+        self.next = None if config.next == "link" else whole_expression(config.next)
+        self.param, self.takes_cursor = config.param, config.param is not None or step.sends("cursor")
+        self.most, self.byte_limit = config.max, layer.config.limits.part
+        urls = [entry.url for side in layer.config.side_configs(step.upstream) for entry in side.urls]
+        # A recording's links name the upstream as it was then.
+        self.hosts = None if layer.plan.mode in DRILL else {Address.parse(url).origin.authority for url in urls}
 
     async def fetch(self, call: StepCall) -> Any:
         pages, items, is_whole = await self._follow(call)

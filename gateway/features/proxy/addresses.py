@@ -1,4 +1,4 @@
-"""Rewrites the addresses in an upstream's response headers, so that they lead the client back through the gateway.
+"""The path as an upstream sees it, and the addresses in its response headers, which must lead back to the gateway.
 
 An upstream may write a path as it sees it (`/login`), or may already have put X-Forwarded-Prefix in front of it
 (`/app/login`). Nothing in the response says which, so the longest known prefix of the path decides.
@@ -6,18 +6,55 @@ An upstream may write a path as it sees it (`/login`), or may already have put X
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 from urllib.parse import quote, urljoin
 
-from gateway.features.proxy.rewrite import Prefixes
 from gateway.http.context import Origin
 from gateway.http.links import links
 from gateway.http.messages import Request, header
+from gateway.templates.expression import Scope
+from gateway.templates.url import merge_query, path_template
 
 _URL = re.compile(rb"(?:(https?:)?//([^/?#]*))?([^?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 _RELATIVE = re.compile(rb"[^/:]+(/.*)?", re.DOTALL)
 _REFRESH = re.compile(rb"""([\d.]+[\s;,]+(?:url\s*=\s*)?(['"]?))(.*?)(\2)""", re.IGNORECASE)
 _DEFAULT_PORTS = {b"http": b":80", b"https": b":443"}
 _PATH_CHARACTERS = "/%:@!$&'()*+,;="
+
+
+class Prefixes(NamedTuple):
+    """The prefix that was taken off a path, and the one put in its place."""
+
+    old: bytes = b""
+    new: bytes = b""
+    stripped: bytes = b""
+    """What gives the old path when put in front of the new one, if anything does."""
+
+
+UNCHANGED = Prefixes()
+
+
+class Rewrite:
+    """A new path. A final `/**` in it stands for what the route's own `**` matched."""
+
+    def __init__(self, path: str) -> None:
+        self._wildcard = path.endswith("/**")
+        if self._wildcard and "?" in path:
+            raise ValueError("a path that ends in /** cannot have a query")
+        self._url = path_template(path.removesuffix("**") if self._wildcard else path)
+        self.reads = self._url.reads
+
+    def apply(self, request: Request, scope: Scope) -> Prefixes:
+        """Change the request's path and query."""
+        path, query = self._url.render(scope)
+        request.query = merge_query(query, request.query)
+        if not self._wildcard:
+            request.path = path
+            return UNCHANGED
+        rest = request.context.rest
+        old, new = request.path.removesuffix(rest), path.removesuffix(b"/")
+        request.path, request.at_base = new + rest or b"/", not (new or rest)
+        return Prefixes(old, new, old.removesuffix(new) if old.endswith(new) else b"")
 
 
 class Addresses:

@@ -15,7 +15,7 @@ from gateway.core.types import (
     checked,
     default,
 )
-from gateway.features.proxy.rewrite import Rewrite
+from gateway.features.proxy.addresses import Rewrite
 
 
 class HeaderRulesConfig(Section):

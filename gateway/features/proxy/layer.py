@@ -8,10 +8,9 @@ from gateway.core.build import Build
 from gateway.core.layer import Facts, Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.credentials.layer import with_own_credentials
-from gateway.features.proxy.addresses import REWRITERS, Addresses
+from gateway.features.proxy.addresses import REWRITERS, UNCHANGED, Addresses, Prefixes, Rewrite
 from gateway.features.proxy.config import ProxyConfig
 from gateway.features.proxy.protected import Protection
-from gateway.features.proxy.rewrite import UNCHANGED, Prefixes, Rewrite
 from gateway.http.errors import BadStatus
 from gateway.http.messages import HOP_BY_HOP, SAFE, Handler, Headers, Request, Response, header, tokens, without
 from gateway.http.paths import field_name

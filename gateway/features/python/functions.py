@@ -1,11 +1,14 @@
-"""Steps, fallbacks and responses written as Python functions."""
+"""Steps, fallbacks and responses written as Python functions, and the threads for those that block."""
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Protocol
 
 from starlette.exceptions import HTTPException
@@ -13,11 +16,15 @@ from starlette.exceptions import HTTPException
 from gateway.core.steps import CompositionState
 from gateway.features.compose.step import Builder
 from gateway.features.python.client import Answer, Client
-from gateway.features.python.threads import FunctionThreads
 from gateway.http.errors import refusal
 from gateway.http.messages import Handler, with_fields
+from gateway.resilience import BulkheadFull
 from gateway.templates.expression import Scope
 from gateway.values import as_text, decode, encode
+
+MAX_THREADS = 32
+MAX_QUEUED = 1000
+IDLE_SECONDS = 60
 
 
 class Caller(Protocol):
@@ -114,7 +121,7 @@ def contained() -> Iterator[None]:
         RunningFunctions.count -= 1
 
 
-_threads: dict[str, FunctionThreads] = {}
+_threads: dict[str, "FunctionThreads"] = {}
 
 
 def _in_threads(function: Callable[[StepContext], Any]) -> Callable[[StepContext], Awaitable[Any]]:
@@ -128,3 +135,70 @@ def _in_threads(function: Callable[[StepContext], Any]) -> Callable[[StepContext
             raise RuntimeError("the user's code raised StopIteration") from error
 
     return lambda context: asyncio.get_running_loop().run_in_executor(threads, copy_context().run, run, context)
+
+
+class _Job(Future[Any]):
+    def __init__(self, run: Callable[[], Any], on_cancel: Callable[["_Job"], None]) -> None:
+        super().__init__()
+        self.run = run
+        self._on_cancel = on_cancel
+
+    def cancel(self) -> bool:
+        self._on_cancel(self)
+        return super().cancel()
+
+
+class FunctionThreads(Executor):
+    """Each function has its own, so one that hangs holds up neither other functions nor the gateway's own work.
+
+    They are daemon threads, which ThreadPoolExecutor's are not, so a hung one does not keep the process from exiting.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._changed = threading.Condition()
+        self._queued: dict[_Job, None] = {}
+        self._running: dict[_Job, bool] = {}
+        """For each job in a thread, whether its caller has given up. A thread cannot be stopped."""
+        self._threads = 0
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Raises BulkheadFull if the queue is full, or if every thread is stuck in a call that was given up."""
+        job = _Job(partial(function, *args, **kwargs), self._give_up)
+        with self._changed:
+            if len(self._queued) >= MAX_QUEUED or sum(self._running.values()) >= MAX_THREADS:
+                raise BulkheadFull
+            if self._threads < min(len(self._queued) + len(self._running) + 1, MAX_THREADS):
+                threading.Thread(target=self._work, name=self._name, daemon=True).start()
+                self._threads += 1
+            self._queued[job] = None
+            self._changed.notify()
+        return job
+
+    def _give_up(self, job: _Job) -> None:
+        with self._changed:
+            self._queued.pop(job, None)
+            if job in self._running:
+                self._running[job] = True
+
+    def _work(self) -> None:
+        while self._run_next():
+            pass
+
+    def _run_next(self) -> bool:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._queued, IDLE_SECONDS):
+                self._threads -= 1
+                return False
+            job = next(iter(self._queued))
+            del self._queued[job]
+            self._running[job] = False
+            job.set_running_or_notify_cancel()
+        try:
+            finish = partial(job.set_result, job.run())
+        except BaseException as error:
+            finish = partial(job.set_exception, error)
+        with self._changed:
+            del self._running[job]
+        finish()
+        return True

@@ -11,8 +11,7 @@ from gateway.core.python import reference_to
 from gateway.core.steps import CompositionState, StepCall, StepHandler
 from gateway.core.types import duration_text
 from gateway.core.worst_case import Case, WorstCase
-from gateway.features.compose.parts import NOTHING
-from gateway.features.compose.shape import Shape
+from gateway.features.compose.parts import NOTHING, Shape
 from gateway.features.compose.step import Builder, from_template
 from gateway.features.python.config import PythonConfig
 from gateway.features.python.functions import from_function

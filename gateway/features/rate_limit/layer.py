@@ -7,6 +7,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from functools import partial
+from hashlib import blake2b
 
 from gateway.core.build import Build
 from gateway.core.caller_keys import caller_id, subscriber
@@ -14,7 +15,6 @@ from gateway.core.document import OperationDocument
 from gateway.core.layer import Facts, Node, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.rate_limit.config import RateLimitConfig, as_count
-from gateway.features.rate_limit.redis_buckets import take_shared
 from gateway.http.errors import ClientError
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.reasons import FORBIDDEN, RATE_LIMITED
@@ -23,6 +23,7 @@ from gateway.model.route import RouteConfig
 from gateway.resilience import RateLimited
 from gateway.resilience.rate import Bucket, BucketStore, Taken, take
 from gateway.store import redis
+from gateway.store.redis import Redis, RedisDown
 from gateway.telemetry.counters import Counter
 from gateway.templates.expression import BadValue
 from gateway.templates.url import whole_expression
@@ -34,6 +35,25 @@ _HEADERS = {
     "RateLimit-Policy": ("quota `q` of requests in a window of `w` seconds", '"default";q=100;w=60'),
     "RateLimit": ("remaining requests `r`, and the seconds `t` until it resets", '"default";r=50;t=30'),
 }
+# `RateLimit`'s algorithm, in one round trip and on Redis's clock.
+# Times are in microseconds. A key stores the time at which its bucket will be full, and expires at that time.
+_TAKE = """
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+local admitted, backlogs = 1, {}
+for i, key in ipairs(KEYS) do
+  backlogs[i] = math.max(tonumber(redis.call('GET', key) or 0) - now, 0)
+  if backlogs[i] - ARGV[2 * i] >= 1 then admitted = 0 end
+end
+for i, key in ipairs(KEYS) do
+  if admitted == 1 then
+    backlogs[i] = backlogs[i] + ARGV[2 * i - 1]
+    redis.call('SET', key, string.format('%.2f', now + backlogs[i]), 'PX', math.ceil(backlogs[i] / 1000) + 1)
+  end
+  backlogs[i] = string.format('%.2f', backlogs[i])
+end
+return {admitted, backlogs}
+"""
 
 
 def _sharing(plan: Plan) -> dict[str | None, list[tuple[RouteConfig, RateLimitConfig]]]:
@@ -171,3 +191,19 @@ class RateLimitLayer(RouteLayer[tuple[RateLimitConfig, ...]]):
                 if key := next((key for key in own if own[key] != theirs[key]), None):
                     sides = f"`{key}` {own[key]} on {route.name} and {theirs[key]} on {other.name}"
                     yield (self.key,), f"the limit {limit.name!r} has {sides}; make them the same, or use two names"
+
+
+async def take_shared(redis: Redis, scopes: Sequence[Hashable], buckets: Sequence[Bucket]) -> Taken | None:
+    """Take a token from every bucket, or from none. Each scope names a bucket's limit. None means Redis is down."""
+    names = [_name(scope, bucket) for scope, bucket in zip(scopes, buckets, strict=True)]
+    times = [time for bucket in buckets for time in (bucket.interval * 1e6, (bucket.burst - 1) * bucket.interval * 1e6)]
+    try:
+        admitted, backlogs = await redis.command("EVAL", _TAKE, len(names), *names, *times)
+    except RedisDown:
+        return None
+    return bool(admitted), [float(backlog) / 1e6 for backlog in backlogs]
+
+
+def _name(scope: Hashable, bucket: Bucket) -> str:
+    identity = repr((scope, bucket.interval, bucket.burst, bucket.key))
+    return f"gateway:rate:{blake2b(identity.encode(), digest_size=16).hexdigest()}"

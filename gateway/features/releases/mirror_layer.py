@@ -1,25 +1,39 @@
 """`mirror`: copies a share of an upstream's calls to another, and counts how often the responses differ."""
 
-from collections.abc import Iterator
-from typing import Self
+import logging
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from random import random
+from typing import Any, Self
 
 from gateway.core.build import Build
 from gateway.core.layer import Facts, Mode, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.credentials.layer import has_credentials
+from gateway.features.credentials.screening import without_unasked
 from gateway.features.releases.config import MirrorConfig
-from gateway.features.releases.copies import Copies, Mirror
-from gateway.http.messages import SAFE, Handler
+from gateway.http.bodies import decompress
+from gateway.http.charsets import as_utf8
+from gateway.http.errors import BadStatus, GatewayError
+from gateway.http.messages import SAFE, Handler, Headers, Request, Response, header
+from gateway.http.streams import Stream, buffer
 from gateway.model.plan import UpstreamLayer
 from gateway.model.upstream import UpstreamConfig
+from gateway.resilience import Rejected
+from gateway.resilience.tasks import Tasks
 from gateway.telemetry.counters import Counter
 from gateway.upstream.transport import Address
+from gateway.values import decode
 
 MIRRORED = Counter(
     "gateway_mirror_calls",
     "Copies of an upstream's calls, by how the mirror's response compared.",
     ("mirror", "upstream", "result"),
 )
+log = logging.getLogger("gateway")
+
+MAX_COMPARED = 256 * 1024
+"""The largest body that is compared, and the largest request body that is copied."""
 
 
 class MirrorLayer(UpstreamLayer[MirrorConfig]):
@@ -82,3 +96,172 @@ def _services(name: str, upstream: UpstreamConfig) -> set[object]:
 
 def _machine(host: str) -> str:
     return "127.0.0.1" if host == "localhost" else host.lower()
+
+
+@dataclass
+class Copies:
+    """The copies in flight. They count toward the limit from the start of the call that they copy."""
+
+    count: int = 0
+
+
+@dataclass
+class _Seen:
+    """What is kept of a response. With no status, the call failed. With no body, only the status can be compared."""
+
+    status: int | None = None
+    headers: Headers = field(default_factory=list)
+    body: bytes | None = None
+
+    def note(self, response: Response) -> bool:
+        """Returns whether the body is a stream that is worth keeping."""
+        self.status, self.headers, body = response.status, response.headers.copy(), response.body
+        media_type = (header(self.headers, b"content-type") or b"").partition(b";")[0].strip().lower()
+        if not media_type.endswith((b"/json", b"+json")):
+            return False
+        if isinstance(body, bytes):
+            self.body = body if len(body) <= MAX_COMPARED else None
+            return False
+        return (body.length or 0) <= MAX_COMPARED
+
+    def json(self) -> Any:
+        """Raises ValueError."""
+        return decode(as_utf8(decompress(self.body or b"", self.headers, MAX_COMPARED), self.headers))
+
+
+class _Kept(Stream):
+    """Passes a stream on as it arrives, and keeps a copy if it ends within the limit."""
+
+    def __init__(self, stream: Stream, seen: _Seen) -> None:
+        super().__init__(stream.length)
+        self._stream = stream
+        self._seen = seen
+        self._copy: bytearray | None = bytearray()
+        self.when_closed(stream.close)
+
+    async def _next(self) -> bytes:
+        chunk = await self._stream.read()
+        if self._copy is not None:
+            self._copy += chunk
+            if len(self._copy) > MAX_COMPARED:
+                self._copy = None
+            elif not chunk or len(self._copy) == self.length:
+                self._seen.body = bytes(self._copy)
+        return chunk
+
+
+@dataclass
+class Mirror:
+    primary: Handler
+    target: Handler
+    copies: Copies
+    tasks: Tasks
+    count: Callable[[str], None]
+    hides_clients: bool
+    """Whether the primary is sent the gateway's credentials, so that the client's are not meant for a copy either."""
+    rate: float
+    methods: Collection[str]
+    max_concurrent: int
+    ignore: Collection[str]
+
+    async def send(self, request: Request) -> Response:
+        if request.method not in self.methods or request.websocket or random() >= self.rate:
+            return await self.primary(request)
+        body = request.body or b""
+        if self.copies.count >= self.max_concurrent or not isinstance(body, bytes) or len(body) > MAX_COMPARED:
+            self.count("dropped")
+            return await self.primary(request)
+        self.copies.count += 1
+        copy, seen = _copy_of(request, self.hides_clients), _Seen()
+        try:
+            response = await self.primary(request)
+        except Exception as error:
+            seen.status = error.response.status if isinstance(error, BadStatus) else None
+            if isinstance(error, Rejected) and not request.tried:  # nothing was sent, so there is nothing to copy
+                self.copies.count -= 1
+            else:
+                self._start(copy, seen)
+            raise
+        except BaseException:
+            self.copies.count -= 1
+            raise
+        is_worth_keeping = seen.note(response)
+        if request.reader is not None and response.status < 300:
+            seen.headers = []  # a step has already decompressed its body, and turned it into UTF-8
+        if is_worth_keeping and isinstance(response.body, Stream):
+            response.body = _Kept(response.body, seen)
+            response.when_closed(lambda: self._start(copy, seen))
+        else:
+            self._start(copy, seen)
+        return response
+
+    def _start(self, copy: Request, expected: _Seen) -> None:
+        self.tasks.run("a mirrored call", self._run(copy, expected))
+
+    async def _run(self, copy: Request, expected: _Seen) -> None:
+        got = _Seen()
+
+        async def read(response: Response) -> None:
+            if expected.body is not None:
+                response.body = await buffer(response.body, MAX_COMPARED)
+            got.note(response)
+            response.close()
+            response.body = b""
+
+        copy.reader = read
+        try:
+            response = await self.target(copy)
+            response.close()
+            got.status = response.status
+        except BadStatus as error:
+            error.response.close()
+            got.status = error.response.status
+        except Exception as error:
+            got.status = None
+            if not isinstance(error, GatewayError | Rejected):
+                log.exception("a mirrored call failed")
+        finally:
+            self.copies.count -= 1
+        self.count(self._result(expected, got))
+
+    def _result(self, expected: _Seen, got: _Seen) -> str:
+        if got.status is None:
+            return "failed"
+        if got.status != expected.status:
+            return "status_differs"
+        if not expected.body:
+            return "same_status"
+        if got.body == expected.body:
+            return "same"
+        try:
+            wanted = expected.json()
+        except ValueError:
+            return "same_status"
+        try:
+            return "same" if _same(wanted, got.json(), self.ignore) else "json_differs"
+        except (ValueError, RecursionError):
+            return "json_differs"
+
+
+def _copy_of(request: Request, hides_clients: bool) -> Request:
+    """It has a context of its own, so nothing that happens to it reaches the client's log line, buffers or writes."""
+    headers = [*(without_unasked(request) if hides_clients else request.headers), (b"gateway-mirror", b"true")]
+    return Request(
+        request.method,
+        request.path,
+        request.query,
+        headers,
+        request.body,
+        request.context.fork(),
+        host=request.host,
+        at_base=request.at_base,
+    )
+
+
+def _same(one: Any, other: Any, ignore: Collection[str]) -> bool:
+    if isinstance(one, dict) and isinstance(other, dict):
+        names = (one.keys() | other.keys()).difference(ignore)
+        return all(name in one and name in other and _same(one[name], other[name], ignore) for name in names)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(_same(a, b, ignore) for a, b in zip(one, other, strict=True))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)

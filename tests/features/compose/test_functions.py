@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from gateway.features.python.threads import MAX_THREADS
+from gateway.features.python.functions import MAX_THREADS
 from tests.features.compose import functions
 from tests.paths import ROOT
 from tests.virtual import Service, composed, virtual

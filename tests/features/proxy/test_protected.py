@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from gateway.features.proxy.overrides import refuse_overrides
+from gateway.features.proxy.protected import refuse_overrides
 from gateway.http.context import Context
 from gateway.http.errors import ClientError
 from gateway.http.messages import Request
