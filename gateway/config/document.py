@@ -6,17 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from yaml import Node
 
-from gateway.config.nodes import Node, compose
-from gateway.values import decode
+from gateway.values import decode, yaml_nodes
 from gateway.values.variables import Use, Variables
+from gateway.values.yaml_nodes import NotYaml, line_of
 
 Keys: TypeAlias = tuple[str | int, ...]
 
 MAX_VALUES = 1_000_000
 MAX_DEPTH = 64
-NBSP_HINT = "; it has a non-breaking space, so type a plain one in its place"
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-((?:[^{}]|\{[^{}]*\})*))?\}|\$\{", re.ASCII)
 _BREAK = re.compile(r"\{\{.*?\}\}|[?&\n\0]", re.DOTALL)
 """Where fixed text ends: at a template, a parameter, a line or another variable."""
@@ -120,38 +119,12 @@ class Document:
 
 def parse(text: str, environment: Mapping[str, str], file: Path | None = None) -> Document:
     try:
-        root = compose(text)
-    except MarkedYAMLError as error:
-        raise _syntax(error, text) from None
-    except (YAMLError, RecursionError) as error:
-        raise Unreadable(None, f"this is not YAML: {str(error).splitlines()[0]}") from None
+        root = yaml_nodes.document(text)
+    except NotYaml as error:
+        raise Unreadable(error.line, str(error)) from None
     reader = _Reader(environment, file)
     reader.document.data = None if root is None else reader.value(root, ())
     return reader.document
-
-
-def _syntax(error: MarkedYAMLError, text: str) -> Unreadable:
-    """Describe a YAML syntax error, with a hint. The line is not quoted, since it may contain a secret."""
-    number = (error.problem_mark or error.context_mark).line
-    lines = text.split("\n")
-    # `key:<NBSP>value` is plain text to YAML, which notices only at a later line.
-    for at, earlier in enumerate(lines[: number + 1]):
-        if re.match(r" *(- +)*([\w.-]+:|-)?\xa0", earlier):
-            return Unreadable(at + 1, f"this is not valid YAML{NBSP_HINT}")
-    line = "".join(lines[number : number + 1])
-    if "\t" in line:
-        hint = "; YAML takes spaces, not tabs"
-    elif "\xa0" in line:
-        hint = NBSP_HINT
-    elif line.startswith("```"):
-        hint = "; remove the Markdown fence around the text"
-    elif re.search(r"\{\{|\$\{|: \*|/\{", line):
-        hint = "; put quotes around a value that has { or starts with *"
-    else:
-        hint = ""
-    return Unreadable(
-        number + 1, f"this is not valid YAML: {' '.join(filter(None, (error.context, error.problem)))}{hint}"
-    )
 
 
 def texts_in(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
@@ -170,10 +143,10 @@ class _Reader:
 
     def value(self, node: Node, keys: Keys, merged: int = 0) -> Any:
         self._count += 1
-        line = self.document.lines.setdefault(keys, node.start_mark.line + 1)
+        line = self.document.lines.setdefault(keys, line_of(node))
         if self._count > MAX_VALUES or len(keys) + merged > MAX_DEPTH:
             raise Unreadable(line, "the file expands too far; an alias may refer to itself")
-        if (tag := str(node.tag)).startswith("!") and tag != "!":
+        if node.tag.startswith("!"):
             remedy = "use `include` for a file, ${NAME} for a variable, or quotes for text that starts with !"
             raise Unreadable(line, f"YAML tags such as !include are not supported; {remedy}")
         if node.id == "scalar":
@@ -186,10 +159,10 @@ class _Reader:
         inherited: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key, value in node.value:
-            line = key.start_mark.line + 1
+            line = line_of(key)
             if key.id != "scalar":
                 raise Unreadable(line, 'a value that starts with a template needs quotes: "{{ ... }}"')
-            if str(key.tag).endswith(":merge"):
+            if key.tag.endswith(":merge"):
                 for source in reversed(value.value if value.id == "sequence" else [value]):
                     if source.id != "mapping":
                         raise Unreadable(line, "<< takes a mapping, or a list of them")
@@ -205,7 +178,7 @@ class _Reader:
         return inherited | own if inherited else own
 
     def _scalar(self, node: Node, keys: Keys) -> Any:
-        kind, text = str(node.tag).rpartition(":")[2], node.value
+        kind, text = node.tag.rpartition(":")[2], node.value
         if kind == "null":
             return None
         if kind == "bool":
@@ -213,7 +186,7 @@ class _Reader:
         if kind in ("int", "float"):
             try:
                 return decode(text.encode())
-            except ValueError:  # such as 01310100, which is a code and not a number
+            except ValueError:  # such as `1.`, which is not a number in JSON
                 return text
         return self._substitute(text, keys) if "${" in text else text
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gateway.config.document import NBSP_HINT, Document, Keys, Origin, Problem, Unreadable, parse
+from gateway.config.document import Document, Keys, Origin, Problem, Unreadable, parse
 from gateway.config.errors import unknown_key
 from gateway.config.finding import find, near_misses
 from gateway.config.json_schema import NEVER_DEFAULT
@@ -13,6 +13,7 @@ from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.model.upstream import UpstreamConfig
 from gateway.sources import depend_on
+from gateway.values.yaml_nodes import NBSP_HINT
 
 ENCODING = "utf-8-sig"
 MAX_FILES = 1000

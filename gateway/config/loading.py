@@ -11,7 +11,7 @@ from typing import Any
 from dotenv.parser import Binding, parse_stream
 from pydantic import ValidationError
 
-from gateway.config.document import NBSP_HINT, Document, Problem, Unreadable, parse
+from gateway.config.document import Document, Problem, Unreadable, parse
 from gateway.config.errors import explain_error
 from gateway.config.includes import read_text
 from gateway.config.merging import merge
@@ -23,6 +23,7 @@ from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.runtime.stack import plan_for
 from gateway.sources import depend_on
+from gateway.values.yaml_nodes import NBSP_HINT
 
 _OVERRIDES = {
     "GATEWAY_LISTEN": ("listen",),

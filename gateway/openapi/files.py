@@ -1,6 +1,5 @@
 """JSON and YAML files, and `$ref`s between them. Nothing is ever fetched from the network."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,32 +8,13 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import msgspec
-import yaml
 
 from gateway.sources import depend_on
+from gateway.values.yaml_nodes import NotYaml, document, value_of
 
 
 class BrokenReference(ValueError):
     pass
-
-
-class Yaml12Loader(yaml.CSafeLoader):  # type: ignore[misc]
-    """OpenAPI asks for YAML 1.2, in which `no` and dates are text, and for keys that are text."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        self.flatten_mapping(node)
-        return {self.construct_scalar(key): self.construct_object(value, deep) for key, value in node.value}
-
-
-Yaml12Loader.yaml_implicit_resolvers = {}
-for _tag, _pattern, _first in (
-    ("null", r"(null|Null|NULL|~|)$", ["n", "N", "~", ""]),
-    ("bool", r"(true|True|TRUE|false|False|FALSE)$", list("tTfF")),
-    ("int", r"-?(0|[1-9]\d*)$", list("-0123456789")),
-    ("float", r"-?(0|[1-9]\d*)(\.\d*)?([eE][-+]?\d+)?$", list("-0123456789")),
-    ("merge", r"<<$", ["<"]),
-):
-    Yaml12Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), _first)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,10 +104,13 @@ def _reader(path: Path) -> Callable[[int, int], SchemaFile]:
 
 def _read(path: Path) -> SchemaFile:
     try:
-        with path.open(encoding="utf-8-sig") as text:
-            root = msgspec.json.decode(text.read()) if path.suffix.lower() == ".json" else yaml.load(text, Yaml12Loader)
-        return SchemaFile(path, root)
+        text = path.read_text("utf-8-sig")
+        if path.suffix.lower() == ".json":
+            return SchemaFile(path, msgspec.json.decode(text))
+        return SchemaFile(path, (root := document(text)) and value_of(root))
+    except NotYaml as error:
+        raise ValueError(f"{path} cannot be read: line {error.line or 1}: {error}") from None
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8; save it as UTF-8") from None
-    except (msgspec.MsgspecError, yaml.YAMLError, RecursionError) as error:
+    except (msgspec.MsgspecError, RecursionError) as error:
         raise ValueError(f"{path} cannot be read: {' '.join(str(error).split())}") from None

@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+import yaml
 
 __all__ = ["GATEWAY_YAML", "Variant", "write_variant"]
 
@@ -24,8 +24,7 @@ class Variant(StrEnum):
 
 def write_variant(directory: Path, variant: Variant, speed: float = 1) -> Path:
     """Writes the variant, with every duration divided by `speed`, and returns its path."""
-    yaml = YAML()  # Unlike the "safe" kind, this keeps the order of keys, which is the order of a merge.
-    config = yaml.load(GATEWAY_YAML)
+    config = yaml.safe_load(GATEWAY_YAML.read_bytes())
     if variant in (Variant.NO_FALLBACK, Variant.UNPROTECTED):
         for route in config["routes"]:
             for step in route.get("compose", {}).values():
@@ -38,7 +37,7 @@ def write_variant(directory: Path, variant: Variant, speed: float = 1) -> Path:
     if variant is Variant.WAIT:
         config["routes"][0]["compose"]["distancia"]["wait"] = "50ms"
     path = directory / f"gateway-{variant}.yaml"
-    yaml.dump(_faster(config, speed), path)
+    path.write_text(yaml.safe_dump(_faster(config, speed), sort_keys=False))  # the order of steps is that of a merge
     return path
 
 

@@ -5,21 +5,20 @@ from collections.abc import Collection
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from gateway.features.auth.api_keys import ApiKeys
-from gateway.openapi.files import Yaml12Loader
 from gateway.sources import kept_text
 from gateway.values import encode
+from gateway.values.yaml_nodes import NotYaml, document, line_of, value_of
 
 
-class _Mistake(Exception):
+class _Mistake(NotYaml):
     """Its message quotes no value, since a key may have been pasted in place of its hash."""
 
     def __init__(self, node: yaml.Node | None, message: str) -> None:
-        super().__init__(f"{_line(node)}: {message}")
+        super().__init__(node and line_of(node), message)
 
 
 def read_keys(path: Path) -> ApiKeys:
@@ -31,19 +30,13 @@ def read_keys(path: Path) -> ApiKeys:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path}:{line}: this is not UTF-8; save the file as UTF-8") from None
-    except yaml.MarkedYAMLError as error:
-        hint = "look for a tab, a non-breaking space, a Markdown fence, or entries that do not line up"
-        raise ValueError(f"{path}:{error.problem_mark.line + 1}: this is not valid YAML; {hint}") from None
-    except yaml.YAMLError:
-        raise ValueError(f"{path}: this is not YAML; save the file as UTF-8 text") from None
-    except _Mistake as mistake:
-        raise ValueError(f"{path}:{mistake}") from None
+    except NotYaml as error:
+        raise ValueError(f"{path}:{error.line or 1}: {error}") from None
 
 
 @lru_cache(maxsize=8)  # many routes name one file
 def _parse(text: str) -> ApiKeys:
-    loader = Yaml12Loader(text)
-    root = loader.get_single_node()
+    root = document(text)
     top = _fields(root, ("version", "keys"))
     if "version" not in top or top["version"].value != "1":
         raise _Mistake(top.get("version", root), "expected `version: 1`")
@@ -56,13 +49,9 @@ def _parse(text: str) -> ApiKeys:
         fields = _fields(entry, ("sha256", "claims"))
         hashed = _hash(fields.get("sha256", entry))
         if hashed in found:
-            raise _Mistake(entry, f"this key is also on line {_line(nodes[hashed])}; remove one of the two")
-        nodes[hashed], found[hashed] = entry, _claims(loader, fields.get("claims"), hashed)
+            raise _Mistake(entry, f"this key is also on line {line_of(nodes[hashed])}; remove one of the two")
+        nodes[hashed], found[hashed] = entry, _claims(fields.get("claims"), hashed)
     return ApiKeys(found)
-
-
-def _line(node: yaml.Node | None) -> int:
-    return int(node.start_mark.line) + 1 if node else 1
 
 
 def _fields(node: yaml.Node | None, known: Collection[str] | None = None) -> dict[str, yaml.Node]:
@@ -90,13 +79,15 @@ def _hash(node: yaml.Node) -> bytes:
     return hashed
 
 
-def _claims(loader: Any, node: yaml.Node | None, hashed: bytes) -> bytes:
+def _claims(node: yaml.Node | None, hashed: bytes) -> bytes:
     """Every key has a `sub`, because caches, limits and idempotency records tell callers apart by their claims."""
+    is_given = node is not None and not node.tag.endswith(":null") and _fields(node)
     try:
-        is_given = node is not None and not node.tag.endswith(":null") and _fields(node)
-        claims = loader.construct_object(node, deep=True) if is_given else {}
-        if claims.setdefault("sub", f"key-{hashed[:8].hex()}") in (None, ""):
-            raise _Mistake(node, "`sub` is empty; say whose key this is")
-        return encode(claims)
-    except (TypeError, ValueError, RecursionError, yaml.YAMLError):
+        claims = value_of(node) if is_given else {}
+        sub = claims.setdefault("sub", f"key-{hashed[:8].hex()}")
+        encoded = encode(claims)
+    except (TypeError, ValueError, RecursionError, NotYaml):
         raise _Mistake(node, "claims must be plain JSON values, with no YAML tags") from None
+    if sub in (None, ""):
+        raise _Mistake(node, "`sub` is empty; say whose key this is")
+    return encoded

@@ -2,27 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 import javaproperties
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
-from ruamel.yaml.reader import ReaderError
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from gateway.config.document import MAX_DEPTH
 from gateway.config.includes import ENCODING
 from gateway.tools.zuul.entries import CannotImport, Document, Entry, Note
+from gateway.values import yaml_nodes
+from gateway.values.yaml_nodes import NotYaml, line_of
 
 MAX_VALUES = 100_000
 # Maven fills in a value such as @project.version@ before Spring reads the file. Until then it is not valid YAML.
 _MAVEN_VALUE = re.compile(r"^([\w. -]+: +| *- +)(@[\w.-]+@[^\s']*)", re.MULTILINE)
-_HINTS = {
-    "\t": "YAML takes spaces, not tabs",
-    "\xa0": "the line has a non-breaking space",
-    r"[:-] +[*@%]": "put quotes around a value that starts with *, @ or %",
-}
 
 
 def read(path: Path) -> list[Document]:
@@ -47,12 +40,10 @@ def _text(path: Path, errors: str) -> str:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise _unreadable(str(path), line, "this is not UTF-8; save the file as UTF-8") from None
     if "\0" in text:
-        raise _unreadable(str(path), _line_at(text, text.index("\0")), "a NUL character; save the file as UTF-8")
+        raise _unreadable(
+            str(path), text.count("\n", 0, text.index("\0")) + 1, "a NUL character; save the file as UTF-8"
+        )
     return text
-
-
-def _line_at(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1
 
 
 def _properties(text: str, file: str) -> list[Document]:
@@ -75,30 +66,17 @@ def _properties(text: str, file: str) -> list[Document]:
 
 def _yaml(text: str, file: str) -> list[Document]:
     try:
-        roots = list(YAML(typ="safe", pure=True).compose_all(text))
-    except MarkedYAMLError as error:
-        raise _syntax(error, text, file) from None
-    except ReaderError as error:
-        raise _unreadable(file, _line_at(text, error.position), "YAML cannot hold a control character") from None
-    except (RecursionError, ValueError, AssertionError):  # the last two: an escape or a %YAML line out of range
-        raise _unreadable(file, None, "this is not YAML that Spring could read") from None
+        roots = list(yaml_nodes.documents(text))
+    except NotYaml as error:
+        raise _unreadable(file, error.line, str(error)) from None
     documents = []
     for root in roots:
         if isinstance(root, MappingNode):
             documents.append(_Flattener(file).document(root))
         elif root.value:
             message = "expected `key: value` lines; a file of key=value lines needs the ending .properties"
-            raise _unreadable(file, root.start_mark.line + 1, message)
+            raise _unreadable(file, line_of(root), message)
     return documents
-
-
-def _syntax(error: MarkedYAMLError, text: str, file: str) -> CannotImport:
-    """Describe a YAML syntax error. Text that the parser quotes is removed, since it may be a secret."""
-    number = (error.problem_mark or error.context_mark).line
-    line = next(islice(text.split("\n"), number, None), "")
-    hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, line)]
-    problem = re.sub(r"""(, but found| ['"].{2,}['"]).*""", "", str(error.problem or error.context))
-    return _unreadable(file, number + 1, f"this is not valid YAML: {hints[0] if hints else problem}")
 
 
 def _lacks_space_after_colon(name: str, value: str) -> bool:
@@ -123,28 +101,24 @@ class _Flattener:
     def _entries(self, node: Node, name: str, line: int, depth: int) -> Iterator[Entry]:
         self._visit(line, depth)
         if isinstance(node, ScalarNode):
-            if (
-                (at := node.start_mark.line + 1) > line
-                and not node.style
-                and _lacks_space_after_colon(name, node.value)
-            ):
+            if (at := line_of(node)) > line and not node.style and _lacks_space_after_colon(name, node.value):
                 raise _unreadable(self._file, at, "a key's colon needs a plain space after it")
-            yield Entry(name, "" if str(node.tag).endswith(":null") else node.value.strip(), self._file, line)
+            yield Entry(name, "" if node.tag.endswith(":null") else node.value.strip(), self._file, line)
         elif not node.value:
             yield Entry(name, "", self._file, line)
         elif isinstance(node, SequenceNode):
             for index, item in enumerate(node.value):
-                yield from self._entries(item, f"{name}[{index}]", item.start_mark.line + 1, depth + 1)
+                yield from self._entries(item, f"{name}[{index}]", line_of(item), depth + 1)
         else:
             for key, (at, value) in self._members(node, name, depth).items():
                 yield from self._entries(value, f"{name}.{key}" if name else key, at, depth + 1)
 
     def _members(self, node: Node, parent: str, depth: int) -> dict[str, tuple[int, Node]]:
-        self._visit(node.start_mark.line + 1, depth)
+        self._visit(line_of(node), depth)
         members: dict[str, tuple[int, Node]] = {}
         own: set[str] = set()
         for key, value in node.value:
-            line = key.start_mark.line + 1
+            line = line_of(key)
             if not isinstance(key, ScalarNode):
                 if not re.match(r"(zuul|hystrix)\b", parent):
                     continue  # such as `[/**]` in Spring's CORS settings
@@ -154,7 +128,7 @@ class _Flattener:
             if key.value in own:
                 raise CannotImport(Note("this key is given twice", key.value, self._file, line))
             own.add(key.value)
-            if not str(key.tag).endswith(":merge"):
+            if not key.tag.endswith(":merge"):
                 members[key.value] = line, value
                 continue
             for merged in value.value if isinstance(value, SequenceNode) else [value]:
