@@ -1,6 +1,7 @@
 """Text on the wire. No character is ever replaced: text arrives as it was, or there is an error."""
 
 import re
+from collections.abc import Callable
 from encodings import normalize_encoding
 from encodings.aliases import aliases
 
@@ -22,6 +23,15 @@ def client_text(raw: bytes) -> str:
 
 def wire_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
+
+
+def header_texts(headers: Headers, decode: Callable[[bytes], str] = client_text) -> dict[str, str]:
+    """Each field by its name, with repeated lines joined (RFC 9110, section 5.3, and RFC 9113, section 8.2.3)."""
+    fields: dict[str, str] = {}
+    for raw_name, raw_value in headers:
+        name, value = raw_name.decode("latin-1"), decode(raw_value)
+        fields[name] = f"{fields[name]}{'; ' if name == 'cookie' else ', '}{value}" if name in fields else value
+    return fields
 
 
 def charset_of(headers: Headers) -> str | None:

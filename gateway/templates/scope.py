@@ -3,21 +3,15 @@
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any
-from urllib.parse import parse_qs
 
-from gateway.http.charsets import client_text
+from gateway.http.charsets import header_texts
 from gateway.http.context import Slot
 from gateway.http.messages import Request
+from gateway.http.query import parse_query
 from gateway.templates.expression import Read
 
 QUERY = Slot[dict[str, Any]](is_inherited=True)
 """On a route with a schema for it, the query's converted values and defaults."""
-
-
-def parse_query(query: bytes) -> dict[str, Any]:
-    """A repeated parameter becomes a list."""
-    parsed = parse_qs(client_text(query), keep_blank_values=True, errors="surrogateescape")
-    return {name: values[0] if len(values) == 1 else values for name, values in parsed.items()}
 
 
 def _query(request: Request) -> dict[str, Any]:
@@ -26,11 +20,7 @@ def _query(request: Request) -> dict[str, Any]:
 
 
 def _headers(request: Request) -> dict[str, str]:
-    fields = {"host": request.context.origin.authority.decode()}
-    for raw_name, raw_value in request.headers:
-        name, value = raw_name.decode("latin-1"), client_text(raw_value)
-        fields[name] = f"{fields[name]}{'; ' if name == 'cookie' else ', '}{value}" if name in fields else value
-    return fields
+    return {"host": request.context.origin.authority.decode(), **header_texts(request.headers)}
 
 
 SOURCES: dict[str, Callable[[Request], Any]] = {
