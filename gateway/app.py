@@ -5,7 +5,7 @@ import errno
 import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from copy import deepcopy
 from typing import Any, Literal, NamedTuple
 
@@ -23,7 +23,7 @@ from gateway.config import Config, ConfigError, load_config
 from gateway.features.python.client import Answer, Client, UpstreamFailure
 from gateway.http.context import Context, Outcome, new_request_id
 from gateway.http.errors import ClientError, error_response
-from gateway.http.messages import header, without
+from gateway.http.messages import without
 from gateway.runtime.gateway import Gateway
 from gateway.server.asgi import request_of
 from gateway.server.sockets import CannotStart, bind
@@ -77,7 +77,7 @@ class GatewayApp(OfflineDocsApp):
         await self._dispatch(scope, receive, send)
 
     def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        if scope["type"] == "lifespan" or self.user_middleware or (self.router.routes and self._is_own(scope)):
+        if scope["type"] == "lifespan" or self.user_middleware or (self.router.routes and self._is_own(scope, receive)):
             return super().__call__(scope, receive, send)
         return self._gateway.compiled.asgi.serve(scope, receive, _hosted(send) if self._under_other_server else send)
 
@@ -99,21 +99,22 @@ class GatewayApp(OfflineDocsApp):
 
     def _ahead_of(self, app: ASGIApp) -> ASGIApp:
         async def choose(scope: Scope, receive: Receive, send: Send) -> None:
-            if scope["type"] == "lifespan" or self._is_own(scope):
+            if scope["type"] == "lifespan" or self._is_own(scope, receive):
                 await app(scope, receive, send)
             else:
                 await self._gateway.compiled.asgi.serve(scope, receive, _hosted(send))
 
         return choose
 
-    def _is_own(self, scope: Scope) -> bool:
+    def _is_own(self, scope: Scope, receive: Receive) -> bool:
         matches = {route.matches(scope)[0] for route in self.router.routes}
         if matches <= {Match.NONE}:
             return False
-        request = request_of(scope)
-        request.host = header(scope["headers"], b"host")
+        request, compiled = request_of(scope), self._gateway.compiled
+        with suppress(ClientError):  # refusing a request is up to whichever side takes it
+            compiled.asgi.sanitizer.admit(request, scope, receive)
         try:
-            return self._gateway.compiled.router.match(request).pattern.wildcard and Match.FULL in matches
+            return compiled.router.match(request).pattern.wildcard and Match.FULL in matches
         except ClientError as refusal:
             return refusal.reason != "bad_request"
 

@@ -1,4 +1,4 @@
-"""`create_app` under a plain ASGI server, merge_query and mounted."""
+"""`create_app` under a plain ASGI server, extended and mounted."""
 
 import asyncio
 import subprocess
@@ -25,6 +25,31 @@ def application(url, **top):
 async def get(url, method="GET", **options):
     async with httpx.AsyncClient(trust_env=False, verify=False) as client:
         return await client.request(method, url, **options)
+
+
+@pytest.mark.parametrize("has_middleware", [False, True])
+async def test_a_configured_route_whose_header_is_sent_wins_over_an_own_route(asgi, has_middleware):
+    route = {"path": "/x", "match": {"headers": {"X-Beta": "1"}}, "respond": {"body": "configured"}}
+    app = create_app({"version": 1, "routes": [route]})
+    if has_middleware:
+        app.add_middleware(GZipMiddleware)
+    app.get("/x")(lambda: "python")
+    url = await asgi(app) + "/x"
+    assert (await get(url, headers={"x-beta": "1"})).text == "configured"
+    for headers in ({}, {"x-beta": "2"}, {"x-beta": "1", "connection": "x-beta"}):
+        assert (await get(url, headers=headers)).json() == "python"
+
+
+async def test_a_call_gives_every_line_of_a_repeated_header(asgi, upstream):
+    lines = b"Link: </2>; rel=next\r\nLink: </9>; rel=last\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\n"
+    app = application((await upstream(b"HTTP/1.1 204 No Content\r\n" + lines + b"\r\n")).url)
+
+    @app.get("/own")
+    async def own():
+        answer = await app.call("up", "/")
+        return [answer.headers["link"], answer.cookies]
+
+    assert (await get(await asgi(app) + "/own")).json() == ["</2>; rel=next, </9>; rel=last", ["a=1", "b=2"]]
 
 
 async def test_an_own_route_wins_only_over_a_wildcard_and_middleware_wraps_both(asgi, upstream):

@@ -30,7 +30,6 @@ from gateway.tools.drill.file import (
 )
 from gateway.tools.drill.record import record
 from gateway.tools.drill.redact import query_without_secrets
-from gateway.tools.drill.replay import is_step_or_pair
 from gateway.tools.drill.variables import comparable, outcomes
 from gateway.values import as_text, decode
 from gateway.values.variables import Variables
@@ -141,10 +140,7 @@ def _chosen(saved: Drill, named: list[Asked], file: Path, variables: Variables) 
 
 def _diff(before: Asked, after: Asked, variables: Variables) -> Iterator[str]:
     sides = [{each.scenario: comparable(each, variables) for each in asked.outcomes} for asked in (before, after)]
-    has_steps_or_pairs = any(map(is_step_or_pair, sides[0]))  # a drill saved by an older release has none
-    for scenario in sides[0] | sides[1]:
-        if is_step_or_pair(scenario) and not has_steps_or_pairs:
-            continue
+    for scenario in filter(before.covers, sides[0] | sides[1]):
         # A warm scenario is left out where it is the same as the cold one.
         pair = [_without_wording(side.get(scenario) or side.get(scenario.removesuffix(", warm"))) for side in sides]
         hidden = {"scenario", "body", "lost"} if len({each and each.status for each in pair}) > 1 else {"scenario"}

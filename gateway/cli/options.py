@@ -11,6 +11,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from gateway.http.charsets import header_texts, wire_bytes
 from gateway.http.messages import TOKEN
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The configuration file.", show_default=False)]
@@ -24,7 +25,7 @@ def parse_headers(lines: list[str] | None) -> dict[str, str]:
     parsed = [re.fullmatch(rf"({TOKEN}):[ \t]*([^\0\r\n]*)", line) for line in lines or ()]
     if not all(parsed):
         raise typer.BadParameter("write a header as 'Name: value'", param_hint="--header")
-    return {found[1].lower(): found[2].strip() for found in parsed if found}
+    return header_texts([(found[1].lower().encode(), wire_bytes(found[2].strip())) for found in parsed if found])
 
 
 def show(*parts: RenderableType) -> None:

@@ -1,12 +1,12 @@
 """A route's `match`: the headers and query parameters that a request must have."""
 
-import re
 from collections.abc import Mapping
-from urllib.parse import parse_qsl
 
+from gateway.http.charsets import wire_bytes
 from gateway.http.errors import ClientError
 from gateway.http.messages import Request, spellings
 from gateway.http.paths import field_name, fold
+from gateway.http.query import parameters, query_values
 from gateway.http.reasons import BAD_REQUEST
 
 
@@ -26,10 +26,8 @@ class Conditions:
         for name, twins, wanted in self._headers:
             if not _has(name, [value for field, value in request.headers if field in twins], wanted):
                 return False
-        pairs = parse_qsl(request.query.decode("latin-1"), keep_blank_values=True) if self._query else ()
-        return all(
-            _has(name, [value for key, value in pairs if key == name], wanted) for name, wanted in self._query.items()
-        )
+        given = query_values(request.query) if self._query else {}
+        return all(_has(name, given.get(name, []), wanted) for name, wanted in self._query.items())
 
     def may_hold_for(self, request: Request) -> bool:
         """Whether they hold for a server that ignores case and padding, or takes one member of a list."""
@@ -37,8 +35,8 @@ class Conditions:
             folded = field_name(name.lower().encode())
             if not _may_have([value for field, value in request.headers if field_name(field) == folded], wanted):
                 return False
-        pairs = [pair.replace(b"+", b" ").partition(b"=") for pair in re.split(rb"[&;]", request.query)]
-        given = [(fold(key).partition(b"[")[0], value) for key, _, value in pairs] if self._query else []
+        pairs = parameters(request.query.replace(b";", b"&")) if self._query else ()
+        given = [(fold(wire_bytes(key)).partition(b"[")[0], wire_bytes(value)) for key, value, _ in pairs]
         return all(
             _may_have([value for key, value in given if key == folded], wanted.encode())
             for name, wanted in self._query.items()

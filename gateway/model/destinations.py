@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import takewhile
-from urllib.parse import parse_qsl, unquote_to_bytes
+from urllib.parse import unquote_to_bytes
 
 from gateway.features.proxy.protected import Area, Areas, Protection
 from gateway.http.conditions import Conditions
+from gateway.http.query import parameters
 from gateway.http.routing import Param, host_rank, pattern, serves
 from gateway.http.shapes import ANY, Shape
 from gateway.model.plan import Plan
@@ -192,8 +193,8 @@ def _below(base: str, shape: Shape) -> Shape:
 
 def _area(plan: Plan, route: RouteConfig, shape: Shape) -> Area:
     """A parameter that a rewrite fixes, as in /index.php?page=admin, is part of what the upstream routes by."""
-    fixed = parse_qsl(((route.proxy and route.proxy.rewrite) or "").partition("?")[2])
-    query = {name: value for name, value in fixed if "{{" not in name + value}
+    fixed = parameters(((route.proxy and route.proxy.rewrite) or "").partition("?")[2].encode())
+    query = {name: value for name, value, _ in fixed if value and "{{" not in name + value}
     headers, matched = (route.match.headers, route.match.query) if route.match else ({}, {})
     conditions = Conditions(headers, matched | query) if route.match or query else None
     return Area(shape, route.allowed, route.host, conditions, plan.facts(route).guards)

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
-from urllib.parse import quote, unquote_to_bytes
+from urllib.parse import quote
 
 from gateway.http.charsets import wire_bytes
 from gateway.http.paths import has_dot_segment
+from gateway.http.query import parameters
 from gateway.templates.expression import BadValue, Expression, Scope
 from gateway.templates.template import reads_of, split, text_needs
 from gateway.values import as_text
@@ -79,13 +80,13 @@ path_template = lru_cache(maxsize=8192)(UrlTemplate)
 def merge_query(query: bytes, more: bytes) -> bytes:
     """Append `more` to the query, skipping names that it already has. Servers differ on which duplicate wins."""
 
-    def name(pair: bytes) -> bytes:
-        return unquote_to_bytes(pair.partition(b"=")[0]).partition(b"[")[0].lower()
+    def stem(name: str) -> str:
+        return name.partition("[")[0].lower()
 
     if not query or not more:
         return query or more
-    taken = set(map(name, query.split(b"&")))
-    return b"&".join([query, *(pair for pair in more.split(b"&") if name(pair) not in taken)])
+    taken = {stem(name) for name, _, _ in parameters(query)}
+    return b"&".join([query, *(sent for name, _, sent in parameters(more) if stem(name) not in taken)])
 
 
 def whole_expression(text: str) -> Expression:

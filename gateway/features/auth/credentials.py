@@ -6,13 +6,14 @@ and rules, `forward_headers` and the upstream, then has one place to look, and n
 
 import re
 from dataclasses import dataclass
-from urllib.parse import unquote_to_bytes
 
 from msgspec.structs import replace
 
+from gateway.http.charsets import wire_bytes
 from gateway.http.cookies import cookie, without_cookies
 from gateway.http.errors import ClientError
 from gateway.http.messages import SAFE, Headers, Request, header, tokens, without
+from gateway.http.query import query_values, without_parameter
 from gateway.http.reasons import FORBIDDEN, UNAUTHORIZED, Reason
 
 KEYS_UNAVAILABLE = Reason(
@@ -25,18 +26,6 @@ def unauthorized(detail: str = "") -> ClientError:
     """With no detail, it asks for a token. With one, it refuses the token that was sent."""
     challenge = b'Bearer error="invalid_token"' if detail else b"Bearer"
     return ClientError(UNAUTHORIZED, detail, headers=[(b"www-authenticate", challenge)])
-
-
-def take_parameter(query: bytes, name: str) -> tuple[bytes, bytes]:
-    """The parameter's first value, and the query without the parameter."""
-    values, rest = [], []
-    for pair in query.split(b"&"):
-        key, _, value = pair.partition(b"=")
-        if unquote_to_bytes(key) == name.encode():
-            values.append(unquote_to_bytes(value))
-        else:
-            rest.append(pair)
-    return values[0] if values else b"", b"&".join(rest)
 
 
 @dataclass(frozen=True)
@@ -56,7 +45,8 @@ class TokenSources:
         if self.cookie:
             request = replace(request, headers=without_cookies(request.headers, {self.cookie.encode()}))
         if self.query:
-            token, query = take_parameter(request.query, self.query)
+            token = wire_bytes(query_values(request.query).get(self.query, [""])[0])
+            query = without_parameter(request.query, self.query)
             request = replace(request, query=query)
         authorization = header(request.headers, b"authorization")
         scheme, _, sent = (authorization or b"").partition(b" ")

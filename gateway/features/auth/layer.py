@@ -12,9 +12,10 @@ from gateway.core.layer import DRILL, Facts, Mode, Node, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.auth.access import Access
 from gateway.features.auth.config import ApiKeysConfig, AuthConfig, IssuerConfig
-from gateway.features.auth.credentials import KEYS_UNAVAILABLE, TokenSources, cache_headers, take_parameter
+from gateway.features.auth.credentials import KEYS_UNAVAILABLE, TokenSources, cache_headers
 from gateway.http.errors import ClientError
 from gateway.http.messages import Handler, Request, Response, without
+from gateway.http.query import without_parameter
 from gateway.http.reasons import FORBIDDEN, UNAUTHORIZED, Reason
 from gateway.model.plan import RouteLayer
 from gateway.templates.expression import Expression
@@ -119,7 +120,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
             del node.values["api_keys"]
             node.add_section("api_keys", auth.api_keys).values["keys"] = len(auth.api_keys.keys)
             request = replace(request, headers=without(request.headers, auth.api_keys.fields))
-        return replace(request, query=take_parameter(request.query, auth.query)[1]) if auth.query else request
+        return replace(request, query=without_parameter(request.query, auth.query)) if auth.query else request
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         auth = self.settings

@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from typing import NamedTuple
-from urllib.parse import unquote_to_bytes
 
 from msgspec.structs import replace
 
@@ -19,6 +18,7 @@ from gateway.features.credentials.layer import has_credentials
 from gateway.http.cookies import without_cookies
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.paths import field_name
+from gateway.http.query import parameters
 from gateway.model.destinations import Destinations
 from gateway.model.plan import Place, Plan, RouteLayer
 from gateway.model.route import RouteConfig
@@ -36,7 +36,7 @@ _OTHER_PATH = frozenset({b"x-original-url", b"x-rewrite-url"})  # IIS and Symfon
 
 class Withheld(NamedTuple):
     headers: frozenset[bytes]
-    parameters: frozenset[bytes]
+    parameters: frozenset[str]
     """Those that may carry a token."""
     keys: list[ApiKeysConfig]
     """Those that come in Authorization, which also carries credentials that are meant for an upstream."""
@@ -55,7 +55,7 @@ class Sensitive:
         keys = {(auth.api_keys.file, _name(auth.api_keys.header)): auth.api_keys for auth in auths if auth.api_keys}
         self._key_headers = {name for _, name in keys} - {b"authorization"}
         self._keys = [each for (_, name), each in keys.items() if name == b"authorization"]
-        self._parameters = frozenset(auth.query.encode() for auth in auths if auth.query)
+        self._parameters = frozenset(auth.query for auth in auths if auth.query)
         self._cookies = frozenset(auth.cookie.encode() for auth in auths if auth.cookie)
         for route in config.routes:
             for services, headers in self._set_by(route):
@@ -136,7 +136,7 @@ class WithholdLayer(RouteLayer[Withheld]):
         return withheld if any(withheld) else None
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
-        names, parameters, keys, cookies = self.settings
+        names, in_query, keys, cookies = self.settings
 
         def withholding(request: Request) -> Awaitable[Response]:
             headers = [pair for pair in request.headers if field_name(pair[0]) not in names]
@@ -144,7 +144,7 @@ class WithholdLayer(RouteLayer[Withheld]):
                 headers = [pair for pair in headers if pair[0] != b"authorization" or not _is_key(pair[1], keys)]
             if cookies:
                 headers = without_cookies(headers, cookies)
-            query = _without_tokens(request.query, parameters) if parameters and request.query else request.query
+            query = _without_tokens(request.query, in_query) if in_query and request.query else request.query
             if headers == request.headers and len(query) == len(request.query):
                 return inner(request)
             return inner(replace(request, headers=headers, query=query))
@@ -152,11 +152,11 @@ class WithholdLayer(RouteLayer[Withheld]):
         return withholding
 
     def describe(self, parent: Node, request: Request) -> Request:
-        names, parameters, _, cookies = self.settings
-        listed = {"headers": names - _OTHER_PATH, "query": parameters, "cookies": cookies}
+        names, in_query, _, cookies = self.settings
+        listed = {"headers": names - _OTHER_PATH, "query": set(map(str.encode, in_query)), "cookies": cookies}
         if shown := {key: sorted(map(bytes.decode, each)) for key, each in listed.items() if each}:
             parent.add(self.key, shown)
-        return replace(request, query=_without_tokens(request.query, parameters))
+        return replace(request, query=_without_tokens(request.query, in_query))
 
 
 def _is_key(value: bytes, keys: list[ApiKeysConfig]) -> bool:
@@ -164,11 +164,6 @@ def _is_key(value: bytes, keys: list[ApiKeysConfig]) -> bool:
     return any(each.keys.claims_of(key) is not None for each in keys)
 
 
-def _without_tokens(query: bytes, names: frozenset[bytes]) -> bytes:
+def _without_tokens(query: bytes, names: frozenset[str]) -> bytes:
     """A value that is no JWT is the upstream's own, as in /reset?token=1234."""
-
-    def is_token(pair: bytes) -> bool:
-        name, _, value = pair.partition(b"=")
-        return unquote_to_bytes(name) in names and unquote_to_bytes(value).count(b".") >= 2
-
-    return b"&".join([pair for pair in query.split(b"&") if not is_token(pair)])
+    return b"&".join([sent for name, value, sent in parameters(query) if name not in names or value.count(".") < 2])

@@ -15,12 +15,12 @@ from gateway.features.mock.echo import Asked, echoes
 from gateway.features.pool.layer import TransportLayer
 from gateway.http.errors import BadBody
 from gateway.http.messages import Handler, Request, Response, whole
+from gateway.http.query import parse_query
 from gateway.http.streams import BUFFER_LIMIT, Stream, buffer
 from gateway.model.plan import Place, UpstreamLayer
 from gateway.openapi.document import ApiDocument, Operation, json_content
 from gateway.openapi.files import BrokenReference, Located
 from gateway.openapi.samples import Sampler
-from gateway.templates.scope import parse_query
 from gateway.values import as_text, encode
 from gateway.values.codec import decode_checked
 

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote_to_bytes, urlencode
 from gateway.features.compose.call import call_headers
 from gateway.features.compose.parts import read_whole
 from gateway.features.compose.xml import read_xml, xml_to_json
-from gateway.http.charsets import as_utf8
+from gateway.http.charsets import as_utf8, header_texts
 from gateway.http.context import Context
 from gateway.http.errors import FAILURES, GatewayError, UpstreamError, kind_of
 from gateway.http.messages import TOKEN, Handler, Headers, Request, Response, with_fields
@@ -36,7 +36,7 @@ class UpstreamFailure(UpstreamError):
 
 @dataclass(frozen=True)
 class Answer:
-    """An upstream's response, read whole and decompressed. Header names are in lower case."""
+    """An upstream's response, whole and decompressed. Header names are in lower case, and repeated lines are joined."""
 
     status: int
     headers: Mapping[str, str]
@@ -104,7 +104,7 @@ class Client:
             detail = error.detail if isinstance(error, GatewayError) else ""
             raise UpstreamFailure(upstream, kind_of(error), detail) from None
         note_part(self.context, reuse_of(response.headers))
-        fields = {name.decode(): value.decode("latin-1") for name, value in response.headers}
+        fields = header_texts(response.headers, lambda value: value.decode("latin-1"))
         cookies = tuple(value.decode("latin-1") for name, value in response.headers if name == b"set-cookie")
         data = cast(bytes, response.body)
         if format == "xml":

@@ -13,12 +13,13 @@ from gateway.features.request.ambiguity import QueryCheck, read_guarded_json
 from gateway.features.request.config import RequestConfig, needs_body
 from gateway.http.errors import ClientError
 from gateway.http.messages import Handler, Request, Response
+from gateway.http.query import parse_query
 from gateway.http.reasons import TOO_LARGE, UNSUPPORTED_MEDIA_TYPE, Reason
 from gateway.model.plan import RouteLayer
 from gateway.openapi.keywords import has_costly_numbers
 from gateway.openapi.names import names_of
 from gateway.openapi.validation import MAX_ERRORS, Validator, Violation
-from gateway.templates.scope import QUERY, parse_query
+from gateway.templates.scope import QUERY
 from gateway.values import encode
 from gateway.values.codec import decode_checked
 from gateway.values.names import Names

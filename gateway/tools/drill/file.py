@@ -10,6 +10,7 @@ from gateway.config.includes import ENCODING
 from gateway.values import Number, decode, encode
 
 VERSION = 1
+_STEP_OR_PAIR = re.compile(r"step \S+ fails|\S+ and \S+ down")
 
 
 class DrillError(Exception):
@@ -68,6 +69,22 @@ class Asked(_Strict, kw_only=True, omit_defaults=False):
     def line(self) -> str:
         return f"{self.method} {self.target}"
 
+    def covers(self, scenario: str) -> bool:
+        """Whether its outcomes say what to expect of the scenario, if only by leaving it out."""
+        return True
+
+
+class _EarlyAsked(Asked):
+    """From a release that failed no single steps and no pairs of upstreams."""
+
+    def covers(self, scenario: str) -> bool:
+        return not _STEP_OR_PAIR.match(scenario)
+
+
+def _migrated(asked: Asked) -> Asked:
+    is_early = not any(_STEP_OR_PAIR.match(outcome.scenario) for outcome in asked.outcomes)
+    return _EarlyAsked(**msgspec.structs.asdict(asked)) if is_early else asked
+
 
 class Drill(_Strict, kw_only=True, omit_defaults=False):
     version: int
@@ -85,7 +102,8 @@ def read_drill(path: Path) -> Drill:
         data = decode(text.encode())
         if not isinstance(data, dict) or data.get("version") != VERSION:
             raise ValueError(f'this release reads drill files with "version": {VERSION}')
-        return msgspec.json.Decoder(Drill, float_hook=Number).decode(text)
+        drill = msgspec.json.Decoder(Drill, float_hook=Number).decode(text)
+        return msgspec.structs.replace(drill, requests=[*map(_migrated, drill.requests)])
     except OSError as error:
         raise DrillError(f"{path}: cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:

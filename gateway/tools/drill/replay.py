@@ -1,7 +1,6 @@
 """Running a request through the real handlers while each upstream fails in turn. Healthy answers take no time."""
 
 import asyncio
-import re
 from collections import Counter
 from collections.abc import Awaitable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -168,10 +167,6 @@ def _scenarios(route: RouteConfig, upstreams: Sequence[str]) -> Iterator[_Scenar
         yield _Scenario(f"{one} and {other} down", {one: "down", other: "down"})
     if upstreams:
         yield _Scenario("all down", dict.fromkeys(upstreams, "down"))
-
-
-def is_step_or_pair(scenario: str) -> bool:
-    return re.match(r"step \S+ fails|\S+ and \S+ down", scenario) is not None
 
 
 async def replay(config: Config, asked: Asked, recordings: Sequence[Recording]) -> list[Outcome]:

@@ -2,11 +2,11 @@
 
 import re
 from contextlib import suppress
-from urllib.parse import parse_qs
 from zlib import crc32
 
 from gateway.core.document import TEXT_SCHEMA, OperationDocument, place_of
 from gateway.core.layer import Facts
+from gateway.http.query import query_values
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.openapi.bundle import Bundle, Json
@@ -130,7 +130,7 @@ def _supplied(route: RouteConfig, config: Config) -> set[tuple[str, str]]:
     headers = [*upstream.headers, *((*rules.set, *rules.remove) if rules else ())]
     headers += ["authorization"] if upstream.oauth2 else []
     headers += [route.auth.api_keys.header] if route.auth and route.auth.api_keys else []
-    query = parse_qs((route.proxy.rewrite or "").partition("?")[2], keep_blank_values=True)
+    query = query_values((route.proxy.rewrite or "").partition("?")[2].encode())
     return {("header", name.lower()) for name in headers} | {("query", name) for name in query}
 
 

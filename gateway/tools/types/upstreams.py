@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from gateway.http.query import query_values
 from gateway.model.root import Config
 from gateway.model.step import StepConfig
 from gateway.model.upstream import UpstreamConfig
@@ -100,7 +101,7 @@ def _is_object(parameter: Located) -> bool:
 def _check_parameters(
     operation: Operation, upstream: UpstreamConfig, step: StepConfig, forwarded: set[str], report: Report
 ) -> None:
-    written = [pair.partition("=")[0] for pair in _target(step)[1].split("&")]
+    written = query_values(_target(step)[1].encode())
     query = {*written, *(step.query if isinstance(step.query, dict) else [ANY]), step.batch and step.batch.param}
     sent: dict[str, set[Any]] = {
         "query": query,
