@@ -23,11 +23,9 @@ class FaultLayer(UpstreamLayer[FaultConfig]):
         fault = self.settings
 
         def instead() -> Response | Exception:
-            return (
-                whole(fault.status, b'{"detail":"The gateway injected this fault."}')
-                if fault.status
-                else ConnectionLost()
-            )
+            if fault.status:
+                return whole(fault.status, b'{"detail":"The gateway injected this fault."}')
+            return ConnectionLost()
 
         replaces = fault.status or fault.drop
         return Fault(delay=fault.delay or 0, instead=instead if replaces else None, rate=fault.rate).wrap(inner)

@@ -68,7 +68,6 @@ class PythonLayer(StepLayer[Callable[..., Any]]):
     key = "python"
     is_innermost = True
     reasons = FAILURE_REASONS  # the function may call any upstream
-    _is_timed = True
 
     @property
     def _timeout(self) -> float:
@@ -79,7 +78,7 @@ class PythonLayer(StepLayer[Callable[..., Any]]):
         step = self.step
         function = from_function(self.settings, step.inputs, build.handler, self.config.limits.part)
         shape = Shape(step.pick, merged=self.route.merges and step.into is True)
-        timeout = self._timeout if self._is_timed else None
+        timeout = None if self.plan.mode == "record" else self._timeout
 
         async def compute(call: StepCall) -> Any:
             with Countdown(timeout, _timed_out):
@@ -98,5 +97,4 @@ class PythonLayer(StepLayer[Callable[..., Any]]):
         return WorstCase(seconds=self._timeout, runs_python=True)
 
     def in_mode(self, mode: Mode) -> Self | None:
-        self._is_timed = mode != "record"
         return self

@@ -33,14 +33,14 @@ class TimeoutLayer(UpstreamLayer[bool]):
     """It is on even with no timeout, since it also reads the body."""
 
     key = "timeout"
-    _is_timed = True
 
     @classmethod
     def read(cls, place: Place) -> bool:
         return True
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
-        timeout, is_timed, pace = self.upstream.timeout, self._is_timed, Pace()
+        # A slow moment must not spoil a recording.
+        timeout, is_timed, pace = self.upstream.timeout, self.plan.mode != "record", Pace()
 
         async def timed(request: Request) -> Response:
             clock = asyncio.get_running_loop().time
@@ -85,7 +85,6 @@ class TimeoutLayer(UpstreamLayer[bool]):
         return inner.warning("unbounded_wait", case.keys, f"if {self.place.name} hangs, so does this request", remedy)
 
     def in_mode(self, mode: Mode) -> Self | None:
-        self._is_timed = mode != "record"  # a slow moment must not spoil a recording
         return self
 
 
