@@ -33,16 +33,7 @@ FAMILIES = {
     "process_start_time_seconds": ("gauge", "When the process started."),
 }
 _USUAL_REJECTIONS = [(reason,) for reason in ("circuit_open", "bulkhead_full", "no_endpoint", "rejected")]
-_OUTCOMES = [
-    "success",
-    "client_error",
-    "cancelled",
-    "timeout",
-    "connect_failed",
-    "connection_lost",
-    "bad_status",
-    "bad_body",
-]
+_FAILURES = ("timeout", "connect_failed", "connection_lost", "bad_status", "bad_body")
 _EXPORTED_BUCKETS = [
     (index, str(float(bound)))
     for index, bound in enumerate(BOUNDS)
@@ -108,7 +99,7 @@ class _Exposition:
     def upstream(self, name: str, report: UpstreamReport) -> None:
         counts = report.figures.totals
         self.histogram("gateway_upstream_attempt_duration_seconds", counts, upstream=name)
-        for outcome in _OUTCOMES:
+        for outcome in ("success", "client_error", "cancelled", *_FAILURES):
             self.add("gateway_upstream_attempts", counts.get(f"outcome {outcome}", 0), upstream=name, outcome=outcome)
         self._counted(name, counts, is_route=False)
         self.add("gateway_upstream_fault", report.fault is not None, upstream=name)

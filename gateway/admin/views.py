@@ -9,21 +9,18 @@ from msgspec.structs import asdict
 from gateway.admin.hour import STEP
 from gateway.admin.node import AdminCommand
 from gateway.admin.report import HISTORY, WINDOW, Counts, MetricSeries, Report, UpstreamReport
-from gateway.features.cache.layer import CACHE_REQUESTS
-from gateway.features.limits.overload_layer import SHED
-from gateway.features.releases.mirror_layer import MIRRORED
-from gateway.features.releases.split_layer import DIVERTED
-from gateway.features.retry.layer import HEDGES, RETRIES
 from gateway.http.pacing import paced
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.model.upstream import UpstreamConfig
 from gateway.resilience import clock
-from gateway.runtime.stack import FAILURE_NAMES
+from gateway.runtime.stack import FAILURE_NAMES, declared_metrics
+from gateway.telemetry.counters import Gauge
 from gateway.telemetry.metrics import BOUNDS, FALLBACKS, UNMATCHED
 
 Json = dict[str, Any]
 
+_SHOWN = {each.shown_as: each for each in declared_metrics() if not isinstance(each, Gauge) and each.shown_as}
 _WORST_FIRST = ("open", "half_open", "closed", "unhealthy", "ejected", "healthy")
 _EDGES = (0, *BOUNDS, BOUNDS[-1])
 _PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
@@ -103,12 +100,10 @@ def upstream_view(name: str, reports: Sequence[Report], commands: Mapping[str, A
         "fault": fault and fault | {"expires_in": round(remaining, 1) if remaining > 0 else None},
         **traffic,
         "failed_share": _share(failed, traffic["rate"] * WINDOW),
-        "retries": counts[RETRIES.key()],
-        "hedges": counts[HEDGES.key()],
+        **{key: counts[each.key()] for key, each in _SHOWN.items() if each.labels == ("upstream",)},
         "degraded_answers": counts["covered"],
         "failed_answers": counts["uncovered"],
         "throttled": counts["throttled"],
-        "diverted": counts[DIVERTED.key()],
         "silent_for": max((part.silent_for for part in parts), default=0),
     }
 
@@ -186,10 +181,10 @@ def _route(route: RouteConfig, counts: Counter[str]) -> Json:
         **traffic,
         "degraded_share": _share(sum(count for name, count in outcomes if name.endswith(" degraded")), total),
         "failed_share": _share(sum(count for name, count in outcomes if name.startswith("5xx")), total),
-        "shed_share": min(1, _share(sum(SHED.read(counts).values()), total)),
+        "shed_share": min(1, _share(sum(_SHOWN["shed"].read(counts).values()), total)),
         "throttled_share": min(1, _share(counts["throttled"], total)),
         "left_share": _share(counts["outcome 4xx client_left"], total),
-        "cache": {result: count for (result,), count in CACHE_REQUESTS.read(counts).items()} if route.cache else None,
+        "cache": {result: count for (result,), count in _SHOWN["cache"].read(counts).items()} if route.cache else None,
     }
 
 
@@ -211,7 +206,7 @@ def _splits(config: Config) -> Json:
 
 
 def _copies_of(name: str, counts: Mapping[str, int]) -> Counts:
-    return {result: count for (source, result), count in MIRRORED.read(counts).items() if source == name}
+    return {result: count for (source, result), count in _SHOWN["copies"].read(counts).items() if source == name}
 
 
 def _mirrors(config: Config, reports: Sequence[Report]) -> list[Json]:

@@ -5,13 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from pydantic import BaseModel
-
 from gateway.config.document import Document, Keys, Origin, Problem, texts_in
-from gateway.core.types import BARE_VARIABLE, duration_text
-from gateway.http.messages import SAFE
+from gateway.core.types import BARE_VARIABLE, past_timeout
 from gateway.model.plan import Plan
-from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.model.upstream import UpstreamConfig
 
@@ -31,7 +27,7 @@ def mistakes(plan: Plan, document: Document) -> Iterator[Problem]:
 
 def _ignored_everywhere(plan: Plan, document: Document) -> Mistakes:
     """A default may do nothing for some of those that it reaches, as `tls` does for an http upstream."""
-    found = list(_ignored(plan.config, document))
+    found = list(_ignored(plan, document))
     reached = Counter(document.origins.values())
     wasted: Counter[Origin | None] = Counter(document.origins.get(keys) for keys in {keys[:3] for keys, _ in found})
     for keys, message in found:
@@ -39,87 +35,19 @@ def _ignored_everywhere(plan: Plan, document: Document) -> Mistakes:
             yield keys, message
 
 
-def _ignored(config: Config, document: Document) -> Mistakes:
-    callers, varying = _callers(config), {keys[1:3] for keys in document.substituted}
-    for name, upstream in config.upstreams.items():
-        calls = callers.get(name, [])
-        own = (timeout for _, timeout in calls if timeout)
-        longest = max([upstream.timeout, *own]) if upstream.timeout else None
-        found = [*_without_partner(upstream), *_unused_tls(upstream, (name, "urls") in varying), *_outdone(upstream)]
-        if longest:
-            found += _past_timeout(upstream, longest, bool(varying & {(name, "timeout"), (name, "connect_timeout")}))
-        if (upstream.sticky or "").startswith("claim:") and calls and not any(route.auth for route, _ in calls):
-            found.append((("sticky",), "no route that calls this has claims; give one `auth`, or use cookie:NAME"))
+def _ignored(plan: Plan, document: Document) -> Mistakes:
+    yield from plan.problems(plan.config, "ignored")
+    varying = {keys[1:3] for keys in document.substituted}
+    for name, upstream in plan.config.upstreams.items():
+        found = [*plan.problems(name, "ignored"), *_unused_tls(upstream, (name, "urls") in varying)]
+        # If a variable gives a timeout, one stage may tighten it and leave the other as a looser bound.
+        is_fixed = varying.isdisjoint({(name, "timeout"), (name, "connect_timeout")})
+        longest = plan.longest_attempt(name)
+        if is_fixed and "connect_timeout" in upstream.model_fields_set and upstream.connect_timeout > longest:
+            found.append((("connect_timeout",), past_timeout(longest, "connecting included")))
         yield from ((("upstreams", name, *keys), message) for keys, message in found)
-    for index, route in enumerate(config.routes):
-        if route.cache and route.allowed and "HEAD" not in route.allowed:
-            yield ("routes", index, "cache"), "only a GET is cached; add GET to `methods`, or remove `cache`"
-        covers_nothing = route.fallback and not (route.fallback.methods or route.fallback.upstream or route.only_reads)
-        if covers_nothing and SAFE.isdisjoint(route.allowed or SAFE):
-            message = "a fallback covers only reads, since it would hide that a write failed"
-            yield ("routes", index, "fallback"), f"{message}; name the writes in its `methods`, or remove it"
-
-
-def _callers(config: Config) -> dict[str, list[tuple[RouteConfig, float | None]]]:
-    """For each upstream, the routes that may call it, each with the timeout that it puts in place of the upstream's."""
-    found: dict[str, list[tuple[RouteConfig, float | None]]] = {}
-    for route in config.routes:
-        calls: list[tuple[str | None, float | None]] = []
-        if route.proxy:
-            names = route.proxy.upstream, route.fallback.upstream if route.fallback else None
-            calls += [(name, route.proxy.timeout) for name in names]
-        for step in (route.compose or {}).values():
-            callable_ = config.upstreams if step.python else (step.upstream, step.secondary)
-            calls += [(name, step.timeout) for name in callable_]
-        for name, timeout in calls:
-            for each in (name, *(config.upstreams[name].split or ())) if name else ():
-                found.setdefault(each, []).append((route, timeout))
-    return found
-
-
-def _is_changed(section: BaseModel, key: str) -> bool:
-    """A key that repeats its default is no mistake."""
-    return key in section.model_fields_set and getattr(section, key) != getattr(type(section)(), key)
-
-
-def _without_partner(upstream: UpstreamConfig) -> Mistakes:
-    """A partner that is turned off by name, as a variable may do, is no mistake."""
-    for section, key, partner in (
-        ("bulkhead", "max_wait", "max_queue"),
-        ("bulkhead", "min_concurrent", "adaptive"),
-        ("breaker", "slow_rate", "slow_call"),
-    ):
-        settings = getattr(upstream, section)
-        if settings and _is_changed(settings, key) and partner not in settings.model_fields_set:
-            yield (section, key), f"this does nothing without `{partner}`; set `{partner}`, or remove it"
-    breaker = upstream.breaker
-    if breaker and breaker.consecutive_failures and not (breaker.failure_rate or breaker.slow_call):
-        for key in ("min_calls", "window")[: 1 if breaker.failures else 2]:
-            if _is_changed(breaker, key):
-                yield ("breaker", key), "`consecutive_failures` does not use this; set `failure_rate`, or remove it"
-    if upstream.discovery and upstream.discovery.type == "dns" and upstream.discovery.service:
-        yield ("discovery", "service"), "DNS discovery looks up the hosts in `urls`; put the name there"
-
-
-def _outdone(upstream: UpstreamConfig) -> Mistakes:
-    retry, bulkhead = upstream.retry, upstream.bulkhead
-    if retry and "delay" in retry.model_fields_set and retry.delay > retry.max_delay:
-        yield ("retry", "delay"), f"every wait is cut to `max_delay`, {duration_text(retry.max_delay)}; raise that"
-    if bulkhead and _is_changed(bulkhead, "min_concurrent") and bulkhead.min_concurrent > bulkhead.max_concurrent:
-        yield ("bulkhead", "min_concurrent"), "this is above `max_concurrent`; lower it, or raise that"
-
-
-def _past_timeout(upstream: UpstreamConfig, timeout: float, varies: bool) -> Mistakes:
-    """`varies` if a variable gives a timeout. One stage may then tighten it, and leave the other as a looser bound."""
-    ends = f"an attempt ends after {duration_text(timeout)}"
-    remedy = "set it lower, or raise `timeout`"
-    if upstream.hedge and upstream.hedge.delay >= timeout:
-        yield ("hedge", "delay"), f"{ends}, so no hedge would be sent; {remedy}"
-    if upstream.breaker and (upstream.breaker.slow_call or 0) > timeout:
-        yield ("breaker", "slow_call"), f"{ends}, so no call would count as slow; {remedy}"
-    is_set = "connect_timeout" in upstream.model_fields_set
-    if is_set and upstream.connect_timeout > timeout and not varies:
-        yield ("connect_timeout",), f"{ends}, connecting included; {remedy}"
+    for index, route in enumerate(plan.config.routes):
+        yield from ((("routes", index, *keys), message) for keys, message in plan.problems(route, "ignored"))
 
 
 def _unused_tls(upstream: UpstreamConfig, urls_vary: bool) -> Mistakes:
@@ -134,6 +62,7 @@ def _unused_tls(upstream: UpstreamConfig, urls_vary: bool) -> Mistakes:
 
 
 def _misread(plan: Plan) -> Mistakes:
+    yield from plan.problems(plan.config)
     for index, route in enumerate(plan.config.routes):
         found = (*_unpicked_fields(plan, route), *_redirects_to_nowhere(route))
         yield from ((("routes", index, *keys), message) for keys, message in found)

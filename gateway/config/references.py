@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from gateway.config.document import Keys
-from gateway.core.types import suggestion
-from gateway.features.python.config import PythonConfig
+from gateway.core.types import Section, suggestion
 from gateway.http.messages import SAFE
 from gateway.http.routing import pattern
 from gateway.model.plan import Plan
@@ -19,9 +18,7 @@ def route_problems(plan: Plan, route: RouteConfig) -> Iterator[tuple[Keys, str]]
         for read in sorted(reads):
             if problem := _read_problem(route, keys, read):
                 yield keys, problem
-    for layer in plan.declaring("problems", route):
-        place = ("compose", layer.place.name) if layer.place.route else ()
-        yield from (((*place, *keys), message) for keys, message in layer.problems())
+    yield from plan.problems(route)
     yield from _write_problems(route)
     steps = route.compose or {}
     for name, step in steps.items():
@@ -42,10 +39,6 @@ def _write_problems(route: RouteConfig) -> Iterator[tuple[Keys, str]]:
         if reading and step.writes and step.method != "POST":
             message = f"a {reading[0]} of this route would send a {step.method}"
             yield ("compose", name, "method"), f"{message}; give the route `methods: {step.method}`, without GET"
-    if (fallback := route.fallback) is None:
-        return
-    if route.allowed and (stray := sorted(set(fallback.methods) - route.allowed)):
-        yield ("fallback", "methods"), f"the route does not take {', '.join(stray)}; remove it here"
 
 
 def _names(route: RouteConfig, keys: tuple[str, ...]) -> list[str]:
@@ -108,7 +101,7 @@ def _step_problems(route: RouteConfig, name: str, step: StepConfig) -> Iterator[
                 "each" if step.each else "pages",
                 "a list cannot be merged into the response; give the step `into`, or the route `response`",
             )
-        elif not isinstance(step.fallback, dict | PythonConfig | None) and "{{" not in str(step.fallback)[:2]:
+        elif not isinstance(step.fallback, dict | Section | None) and "{{" not in str(step.fallback)[:2]:
             yield "fallback", "only an object can be merged into the response; give the step `into`"
     if step.batch is not None and step.batch.param is None and not step.sends("keys"):
         yield "batch", "the keys are never sent; set `param`, or use {{ keys }} in the query or body"

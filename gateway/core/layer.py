@@ -99,6 +99,10 @@ class Layer(Generic[S, H, P]):
         """What is wrong with its settings in view of the whole file."""
         return ()
 
+    def ignored(self) -> Iterable[Problem]:
+        """Its settings that would do nothing. A default is refused only if it does nothing wherever it applies."""
+        return ()
+
     def wrap(self, inner: H, build: Build) -> H:
         """The handler that applies this feature around `inner`. The last layer of a stack ignores `inner`."""
         return inner

@@ -43,6 +43,15 @@ class Section(BaseModel):
         frozen=True, extra="forbid", validate_default=True, use_attribute_docstrings=True, hide_input_in_errors=True
     )
 
+    def changes(self, key: str) -> bool:
+        """Whether the file gives the key a value other than its default."""
+        return key in self.model_fields_set and getattr(self, key) != getattr(type(self)(), key)
+
+    def without_partner(self, keys: tuple[str, str], partner: str) -> list[tuple[tuple[str, str], str]]:
+        """The problem with a key that needs another. One that is turned off by name, as a variable may do, has none."""
+        is_alone = self.changes(keys[-1]) and partner not in self.model_fields_set
+        return [(keys, f"this does nothing without `{partner}`; set `{partner}`, or remove it")] * is_alone
+
 
 def extensible(schema: dict[str, Any] | None = None) -> ConfigDict:
     """For a section from which the loader removes keys that start with `x-`. `schema` is added to its JSON Schema."""
@@ -92,6 +101,10 @@ def duration_text(seconds: float) -> str:
     whole = (unit for unit in ("h", "m") if seconds and seconds % _SECONDS[unit] == 0)
     unit = next(whole, "ms" if 0 < seconds < 1 else "s")
     return f"{seconds / _SECONDS[unit]:f}".rstrip("0").rstrip(".") + unit
+
+
+def past_timeout(timeout: float, effect: str) -> str:
+    return f"an attempt ends after {duration_text(timeout)}, {effect}; set it lower, or raise `timeout`"
 
 
 def _size_text(size: int) -> str:

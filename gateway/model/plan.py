@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from gateway.core.build import Build
-from gateway.core.layer import Facts, H, Layer, Mode, Node, S
+from gateway.core.layer import Facts, H, Layer, Mode, Node, Problem, S
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepHandler
 from gateway.core.worst_case import Case, WorstCase, combined
@@ -174,6 +174,20 @@ class Plan:
         else:
             yield from _layers(order.edge, Place(self, "", section))
 
+    def problems(self, section: Config | RouteConfig | str, method: str = "problems") -> Iterator[Problem]:
+        """What its layers' `problems` or `ignored` find, with keys that start from the section."""
+        for layer in self.declaring(method, section):
+            place = ("compose", layer.place.name) if layer.place.route else ()
+            yield from (((*place, *keys), message) for keys, message in getattr(layer, method)())
+
+    def callers(self, upstream: str) -> list[tuple[RouteConfig, float | None]]:
+        """The routes that may call it, each with the timeout that it puts in place of the upstream's."""
+        return self.once(_callers).get(upstream, [])
+
+    def longest_attempt(self, upstream: str) -> float:
+        own = self.config.upstreams[upstream].timeout or math.inf
+        return max([own, *(timeout for _, timeout in self.callers(upstream) if timeout)])
+
     def facts(self, section: Config | RouteConfig | str) -> Facts:
         return self.once(_facts, section)
 
@@ -213,6 +227,21 @@ class Plan:
 
 def _layers(kinds: Kinds, place: Place) -> list[AnyLayer]:
     return [kind(place, settings) for kind in kinds if (settings := kind.read(place)) is not None]
+
+
+def _callers(plan: Plan) -> dict[str, list[tuple[RouteConfig, float | None]]]:
+    found: dict[str, list[tuple[RouteConfig, float | None]]] = {}
+    upstreams = plan.config.upstreams
+    for route in plan.config.routes:
+        calls = [(name, route.proxy.timeout) for name in plan.facts(route).upstreams] if route.proxy else []
+        for step in (route.compose or {}).values():
+            calls += [
+                (name, step.timeout) for name in (upstreams if step.python else (step.upstream, step.secondary)) if name
+            ]
+        for name, timeout in calls:
+            for each in (name, *(upstreams[name].split or ())):
+                found.setdefault(each, []).append((route, timeout))
+    return found
 
 
 def _having(plan: Plan, method: str) -> Order:

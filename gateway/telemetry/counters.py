@@ -10,6 +10,8 @@ class Counter(NamedTuple):
     name: str
     help: str
     labels: tuple[str, ...]
+    shown_as: str = ""
+    """Its name among the recent figures of the admin API, if it has one there."""
 
     def key(self, *values: str) -> str:
         """Its name among a route's or an upstream's counts, given the values of the other labels."""

@@ -1,6 +1,10 @@
 """`breaker`: stops calling an upstream that keeps failing."""
 
+from collections.abc import Iterator
+
 from gateway.core.build import Build
+from gateway.core.layer import Problem
+from gateway.core.types import past_timeout
 from gateway.features.breaker.config import BreakerConfig, FailureKind
 from gateway.features.retry.layer import is_exempt
 from gateway.http.errors import BadBody, BadStatus, ConnectFailed, ConnectionLost, UpstreamError, UpstreamTimeout
@@ -24,6 +28,15 @@ _KINDS: dict[FailureKind, type[Exception]] = {
 class BreakerLayer(UpstreamLayer[BreakerConfig]):
     key = "breaker"
     reasons = (CIRCUIT_OPEN,)
+
+    def ignored(self) -> Iterator[Problem]:
+        config = self.settings
+        yield from config.without_partner((self.key, "slow_rate"), "slow_call")
+        if config.consecutive_failures and not (config.failure_rate or config.slow_call):
+            for key in filter(config.changes, ("min_calls",) if config.failures else ("min_calls", "window")):
+                yield (self.key, key), "`consecutive_failures` does not use this; set `failure_rate`, or remove it"
+        if (config.slow_call or 0) > (longest := self.plan.longest_attempt(self.place.name)):
+            yield (self.key, "slow_call"), past_timeout(longest, "so no call would count as slow")
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         name, config = self.place.name, self.settings

@@ -1,9 +1,11 @@
 """`bulkhead`: caps the calls in flight to an upstream."""
 
+from collections.abc import Iterator
 from time import perf_counter
 from typing import cast
 
 from gateway.core.build import Build
+from gateway.core.layer import Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.bulkhead.config import BulkheadConfig
 from gateway.http.messages import Handler, Request, Response
@@ -16,6 +18,13 @@ from gateway.resilience import Bulkhead
 class BulkheadLayer(UpstreamLayer[BulkheadConfig]):
     key = "bulkhead"
     reasons = (BULKHEAD_FULL,)
+
+    def ignored(self) -> Iterator[Problem]:
+        config = self.settings
+        yield from config.without_partner((self.key, "max_wait"), "max_queue")
+        yield from config.without_partner((self.key, "min_concurrent"), "adaptive")
+        if config.changes("min_concurrent") and config.min_concurrent > config.max_concurrent:
+            yield (self.key, "min_concurrent"), "this is above `max_concurrent`; lower it, or raise that"
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         upstream = self.live(build)

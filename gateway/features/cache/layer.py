@@ -1,9 +1,10 @@
 """A route's `cache`: which requests use it, what their key is, and when entries are invalidated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gateway.core.build import Build
+from gateway.core.layer import Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.cache.config import CacheConfig
 from gateway.features.cache.lookup import BODY_TIMEOUT, Cache, ResponseLookup
@@ -17,7 +18,9 @@ from gateway.model.plan import RouteLayer
 from gateway.resilience.deadline import start_deadline
 from gateway.telemetry.counters import Counter
 
-CACHE_REQUESTS = Counter("gateway_cache_requests", "Requests to a route's cache, by result.", ("route", "result"))
+CACHE_REQUESTS = Counter(
+    "gateway_cache_requests", "Requests to a route's cache, by result.", ("route", "result"), "cache"
+)
 _NOT_FOR_A_CACHE = frozenset({b"range", b"if-match", b"if-unmodified-since"})
 _STATUSES = {"hit": b"hit", "revalidated": b"fwd=stale; fwd-status=304"}
 
@@ -25,6 +28,10 @@ _STATUSES = {"hit": b"hit", "revalidated": b"fwd=stale; fwd-status=304"}
 class CacheLayer(RouteLayer[CacheConfig]):
     key = "cache"
     metrics = (CACHE_REQUESTS,)
+
+    def ignored(self) -> Iterator[Problem]:
+        if self.route.allowed and "HEAD" not in self.route.allowed:
+            yield (self.key,), "only a GET is cached; add GET to `methods`, or remove `cache`"
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         route, config = self.route, self.settings

@@ -4,13 +4,13 @@ A step's `fallback` and `tolerate` give it a value when its call fails. Its `sec
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
 from gateway.core.build import Build
-from gateway.core.layer import Facts, Node
+from gateway.core.layer import Facts, Node, Problem
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
@@ -55,6 +55,15 @@ class RouteFallbackLayer(RouteLayer[FallbackConfig]):
             return response
 
         return Fallback(fall_back, on=FAILURES, when=covers).wrap(inner)
+
+    def problems(self) -> Iterator[Problem]:
+        if self.route.allowed and (stray := sorted(set(self.settings.methods) - self.route.allowed)):
+            yield (self.key, "methods"), f"the route does not take {', '.join(stray)}; remove it here"
+
+    def ignored(self) -> Iterator[Problem]:
+        if not (self.settings.methods or self.settings.upstream or any(map(self._covers, self.route.allowed or SAFE))):
+            message = "a fallback covers only reads, since it would hide that a write failed"
+            yield (self.key,), f"{message}; name the writes in its `methods`, or remove it"
 
     def _covers(self, method: str) -> bool:
         return method in SAFE or method in self.settings.methods or self.route.only_reads

@@ -21,7 +21,7 @@ from gateway.server.asgi import request_of
 from gateway.telemetry.counters import Counter, Gauge
 
 SHED = Counter(
-    "gateway_shed_requests", "Requests refused because the gateway had no time for them.", ("route", "priority")
+    "gateway_shed_requests", "Requests refused because the gateway had no time for them.", ("route", "priority"), "shed"
 )
 QUEUED = Gauge("gateway_queued_requests", "Requests waiting for their turn to start.")
 SHEDDING = Gauge("gateway_shedding", "1 while the process is overloaded and sheds requests.")

@@ -1,10 +1,11 @@
 """The pool picks an endpoint for each attempt. `gateway.upstream` has balancing, health checks and discovery."""
 
 import math
+from collections.abc import Iterator
 from typing import Self
 
 from gateway.core.build import Build
-from gateway.core.layer import Mode, Node
+from gateway.core.layer import Mode, Node, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.http.messages import Handler, Request
 from gateway.http.reasons import BAD_BODY, BAD_STATUS, CONNECT_FAILED, CONNECTION_LOST, NO_ENDPOINT
@@ -16,6 +17,10 @@ class PoolLayer(UpstreamLayer[str]):
     key = "balance"
     is_innermost = True
     reasons = (NO_ENDPOINT,)
+
+    def ignored(self) -> Iterator[Problem]:
+        if (discovery := self.upstream.discovery) and discovery.type == "dns" and discovery.service:
+            yield ("discovery", "service"), "DNS discovery looks up the hosts in `urls`; put the name there"
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         upstream, name, plan = self.live(build), self.place.name, self.plan

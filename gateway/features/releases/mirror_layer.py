@@ -29,6 +29,7 @@ MIRRORED = Counter(
     "gateway_mirror_calls",
     "Copies of an upstream's calls, by how the mirror's response compared.",
     ("mirror", "upstream", "result"),
+    "copies",
 )
 log = logging.getLogger("gateway")
 

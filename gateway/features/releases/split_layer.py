@@ -21,7 +21,10 @@ from gateway.resilience.breaker import would_admit
 from gateway.telemetry.counters import Counter
 
 DIVERTED = Counter(
-    "gateway_split_diverted", "Calls that another side took because this one's breaker was open.", ("upstream",)
+    "gateway_split_diverted",
+    "Calls that another side took because this one's breaker was open.",
+    ("upstream",),
+    "diverted",
 )
 
 
@@ -121,6 +124,11 @@ class SplitLayer(UpstreamLayer[dict[str, float]]):
 
     def in_mode(self, mode: Mode) -> Self:
         return cast(Self, _DrilledSplit(self.place, self.settings)) if mode in DRILL else self
+
+    def ignored(self) -> Iterator[Problem]:
+        calls = self.plan.callers(self.place.name)
+        if (self.upstream.sticky or "").startswith("claim:") and calls and not any(route.auth for route, _ in calls):
+            yield ("sticky",), "no route that calls this has claims; give one `auth`, or use cookie:NAME"
 
     def problems(self) -> Iterator[Problem]:
         for side in self.settings:

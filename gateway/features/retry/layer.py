@@ -1,13 +1,13 @@
 """`retry` tries a failed call again, and `hedge` sends a slow one again. They share one `budget`."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import accumulate
 from typing import Any, Literal, Self
 
 from gateway.core.build import Build
-from gateway.core.layer import DRILL, Mode
-from gateway.core.types import duration_text
+from gateway.core.layer import DRILL, Mode, Problem
+from gateway.core.types import duration_text, past_timeout
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.retry.config import BudgetConfig, HedgeConfig, RetryConfig
 from gateway.http.errors import BadStatus, UpstreamError, was_never_sent
@@ -18,13 +18,21 @@ from gateway.resilience import Budget, Hedge, Retry
 from gateway.resilience.retry import backoff
 from gateway.telemetry.counters import Counter
 
-HEDGES = Counter("gateway_upstream_hedges", "Attempts started beside a slow one.", ("upstream",))
-RETRIES = Counter("gateway_upstream_retries", "Attempts that followed a failure.", ("upstream",))
+HEDGES = Counter("gateway_upstream_hedges", "Attempts started beside a slow one.", ("upstream",), "hedges")
+RETRIES = Counter("gateway_upstream_retries", "Attempts that followed a failure.", ("upstream",), "retries")
 
 
 class RetryLayer(UpstreamLayer[RetryConfig]):
     key = "retry"
     metrics = (RETRIES,)
+
+    def ignored(self) -> Iterator[Problem]:
+        config = self.settings
+        if "delay" in config.model_fields_set and config.delay > config.max_delay:
+            yield (
+                (self.key, "delay"),
+                f"every wait is cut to `max_delay`, {duration_text(config.max_delay)}; raise that",
+            )
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         config, count = self.settings, build.counter(RETRIES, self.place.name)
@@ -89,6 +97,10 @@ class BudgetLayer(UpstreamLayer[BudgetConfig]):
 class HedgeLayer(UpstreamLayer[HedgeConfig]):
     key = "hedge"
     metrics = (HEDGES,)
+
+    def ignored(self) -> Iterator[Problem]:
+        if self.settings.delay >= (longest := self.plan.longest_attempt(self.place.name)):
+            yield (self.key, "delay"), past_timeout(longest, "so no hedge would be sent")
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         count, budget = build.counter(HEDGES, self.place.name), budget_for(self, build)
