@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar, cast
 from gateway.http.messages import Handler
 from gateway.http.routing import Router
 from gateway.resilience.tasks import Tasks
+from gateway.store.records import RedisStore, SqliteStore, Store, Table
 from gateway.store.redis import Redis
 from gateway.telemetry.counters import Counter, Gauge
 from gateway.telemetry.metrics import Metrics
@@ -80,6 +81,10 @@ class Build:
         """Kept state that is started before its first request. It is stopped once it is dropped, unless it `lasts`."""
         self.services[service := self.keep(key, make, identity)] = lasts
         return service
+
+    def store(self, table: Table, file: Path | None, *, may_evict: bool = False) -> Store:
+        """In Redis if there is one, or else in the file, or with neither in memory. A service opens and closes it."""
+        return RedisStore(self.redis, table, file, may_evict) if self.redis else SqliteStore(file)
 
     def on_commit(self, apply: Callable[[], object]) -> None:
         """Make a change to kept state, only once the whole file is accepted."""

@@ -223,7 +223,11 @@ def error_response(error: Exception, context: Context) -> Response:
         if error.relayed:
             return error.response
         error.close()
-    status = status_of(error)
+    return problem_response(error, context)
+
+
+def problem_response(error: Exception, context: Context) -> Response:
+    kind, outcome, status = kind_of(error), context.outcome, status_of(error)
     headers = [(b"cache-control", b"no-store")]
     if isinstance(error, GatewayError):
         headers += error.headers

@@ -1,1 +1,1 @@
-"""State shared between processes: the Redis client, rate limits, admin commands and reports."""
+"""State that outlives a process or is shared between processes. It knows no feature."""

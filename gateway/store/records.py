@@ -1,4 +1,4 @@
-"""Where records are kept. Both stores offer the same few atomic operations, and `journal` has all the logic."""
+"""The contract of a store: a few atomic operations on rows of bytes, kept in memory, in SQLite or in Redis."""
 
 import asyncio
 import math
@@ -7,24 +7,29 @@ import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from gateway.resilience import Bulkhead, Rejected, clock
 from gateway.resilience.timeout import Countdown
 from gateway.store.redis import Redis
 
 T = TypeVar("T")
-Index = Literal["running", "in_doubt"]
 
 VERSION = 1
 TIMEOUT = 2
 """Seconds for one operation on the file."""
 MAX_FILE = 4 * 2**30
-ROUTES = "routes"
-"""The key of the one row that is not a record."""
 SETTINGS_MAX_AGE = 5
 _MAX_WAITING = 1000
+_VALUE = "SELECT value FROM records WHERE key = ? AND (expires IS NULL OR expires > ?)"
 _TEMPORARY_ERRORS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR")
+
+
+class Table(NamedTuple):
+    """One feature's rows, and the indexes that a row may be listed in."""
+
+    name: str
+    indexes: tuple[str, ...] = ()
 
 
 class Row(NamedTuple):
@@ -32,12 +37,12 @@ class Row(NamedTuple):
 
     value: bytes
     expires: float | None = None
-    listed_in: Index | None = None
+    listed_in: str | None = None
     at: float = 0
     """The time that orders the row in its index."""
 
 
-class RecordStore(Protocol):
+class Store(Protocol):
     """Each method raises OSError if the store cannot be reached. A write that raised may still have been made."""
 
     async def open(self) -> None:
@@ -51,16 +56,16 @@ class RecordStore(Protocol):
     async def swap(self, key: str, expected: bytes | None, new: Row) -> bytes | None:
         """Write the row if the key has the `expected` value, where None is no value. Returns the value that it had."""
 
-    async def listed(self, index: Index, until: float, limit: int) -> list[bytes]:
+    async def listed(self, index: str, until: float, limit: int) -> list[bytes]:
         """The values of the index's rows up to that time, the earliest first."""
 
-    async def count(self, index: Index) -> int: ...
+    async def count(self, index: str) -> int: ...
     async def remove_expired(self) -> None: ...
     async def close(self) -> None: ...
 
 
 class SqliteStore:
-    """A file that the workers share. It is used from one thread of its own."""
+    """A file that holds one table, and that the workers share. It is used from one thread of its own."""
 
     def __init__(self, path: Path | None) -> None:
         """With no path, it is in memory."""
@@ -78,17 +83,14 @@ class SqliteStore:
 
     async def rows(self, limit: int) -> list[tuple[str, Row]]:
         query = "SELECT * FROM records WHERE expires IS NULL OR expires > ? LIMIT ?"
-        now = clock.now()
-        rows = await self._run(lambda database: database.execute(query, (now, limit)).fetchall())
+        rows = await self._query(query, clock.now(), limit)
         return [(key, Row(*columns)) for key, *columns in rows]
 
     async def remove(self, keys: list[str]) -> None:
-        query = f"DELETE FROM records WHERE key IN ({', '.join('?' * len(keys))})"
-        await self._run(lambda database: database.execute(query, keys).rowcount)
+        await self._query(f"DELETE FROM records WHERE key IN ({', '.join('?' * len(keys))})", *keys)
 
     async def get(self, key: str) -> bytes | None:
-        now = clock.now()
-        return await self._run(lambda database: _value_of(database, key, now))
+        return next((value for (value,) in await self._query(_VALUE, key, clock.now())), None)
 
     async def swap(self, key: str, expected: bytes | None, new: Row) -> bytes | None:
         now = clock.now()
@@ -96,20 +98,19 @@ class SqliteStore:
         def swap(database: sqlite3.Connection) -> bytes | None:
             with database:
                 database.execute("BEGIN IMMEDIATE")
-                current = _value_of(database, key, now)
+                (current,) = database.execute(_VALUE, (key, now)).fetchone() or (None,)
                 if current == expected:
                     database.execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)", (key, *new))
             return current
 
         return await self._run(swap)
 
-    async def listed(self, index: Index, until: float, limit: int) -> list[bytes]:
+    async def listed(self, index: str, until: float, limit: int) -> list[bytes]:
         query = "SELECT value FROM records WHERE listed_in = ? AND at <= ? ORDER BY at LIMIT ?"
-        return await self._run(lambda database: [value for (value,) in database.execute(query, (index, until, limit))])
+        return [value for (value,) in await self._query(query, index, until, limit)]
 
-    async def count(self, index: Index) -> int:
-        query = "SELECT count(*) FROM records WHERE listed_in = ?"
-        return await self._run(lambda database: int(database.execute(query, (index,)).fetchone()[0]))
+    async def count(self, index: str) -> int:
+        return int((await self._query("SELECT count(*) FROM records WHERE listed_in = ?", index))[0][0])
 
     async def remove_expired(self) -> None:
         """In small batches, so that no request waits long behind it."""
@@ -120,6 +121,9 @@ class SqliteStore:
 
     async def close(self) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
+
+    async def _query(self, query: str, *values: object) -> list[Any]:
+        return await self._run(lambda database: database.execute(query, values).fetchall())
 
     async def _run(self, operation: Callable[[sqlite3.Connection], T]) -> T:
         try:
@@ -154,12 +158,6 @@ def prepare_file(path: Path) -> None:
             raise OSError(f"the store {path} cannot be used: {error}; set `store` to another file") from None
 
 
-def _value_of(database: sqlite3.Connection, key: str, now: float) -> bytes | None:
-    query = "SELECT value FROM records WHERE key = ? AND (expires IS NULL OR expires > ?)"
-    row = database.execute(query, (key, now)).fetchone()
-    return row[0] if row else None
-
-
 def _connect(path: Path | None) -> sqlite3.Connection:
     if path is not None and not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -189,17 +187,15 @@ PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
-_RECORD = f"gateway:writes:v{VERSION}:record:"
-_INDEX = f"gateway:writes:v{VERSION}:index:"
 _SWAP = """
-local key, indexes = KEYS[1], {running = KEYS[2], in_doubt = KEYS[3]}
+local key = KEYS[1]
 local expected, value, lifetime, listed_in, at = unpack(ARGV)
 local current = redis.call('GET', key)
 if (current or '') == expected then
     redis.call('SET', key, value)
     if lifetime ~= '' then redis.call('PEXPIRE', key, lifetime) end
-    for name, index in pairs(indexes) do
-        if name == listed_in then redis.call('ZADD', index, at, key) else redis.call('ZREM', index, key) end
+    for i = 2, #KEYS do
+        if KEYS[i] == listed_in then redis.call('ZADD', KEYS[i], at, key) else redis.call('ZREM', KEYS[i], key) end
     end
 end
 return current
@@ -209,9 +205,11 @@ return current
 class RedisStore:
     """Shared by replicas. Each index is a sorted set."""
 
-    def __init__(self, redis: Redis, file: Path | None = None, may_evict: bool = False) -> None:
+    def __init__(self, redis: Redis, table: Table, file: Path | None = None, may_evict: bool = False) -> None:
         """`file` is where the records were before there was a Redis."""
         self._redis = redis
+        self._record, self._index = (f"gateway:{table.name}:v{VERSION}:{kind}:" for kind in ("record", "index"))
+        self._indexes = [self._index + name for name in table.indexes]
         self._file = file
         self._may_evict = may_evict
         self._lasts_until = -math.inf
@@ -244,20 +242,20 @@ class RedisStore:
         self._lasts_until = now + SETTINGS_MAX_AGE
 
     async def get(self, key: str) -> bytes | None:
-        return await self._redis.command("GET", _RECORD + key) or None
+        return await self._redis.command("GET", self._record + key) or None
 
     async def swap(self, key: str, expected: bytes | None, new: Row) -> bytes | None:
         lifetime = "" if new.expires is None else max(1, math.ceil((new.expires - clock.now()) * 1000))
-        keys = _RECORD + key, _INDEX + "running", _INDEX + "in_doubt"
-        arguments = expected or b"", new.value, lifetime, new.listed_in or "", new.at
+        keys = self._record + key, *self._indexes
+        arguments = expected or b"", new.value, lifetime, self._index + (new.listed_in or ""), new.at
         return await self._redis.command("EVAL", _SWAP, len(keys), *keys, *arguments) or None
 
-    async def listed(self, index: Index, until: float, limit: int) -> list[bytes]:
-        keys = await self._redis.command("ZRANGEBYSCORE", _INDEX + index, "-inf", until, "LIMIT", 0, limit)
+    async def listed(self, index: str, until: float, limit: int) -> list[bytes]:
+        keys = await self._redis.command("ZRANGEBYSCORE", self._index + index, "-inf", until, "LIMIT", 0, limit)
         return list(filter(None, await self._redis.command("MGET", *keys))) if keys else []
 
-    async def count(self, index: Index) -> int:
-        return int(await self._redis.command("ZCARD", _INDEX + index))
+    async def count(self, index: str) -> int:
+        return int(await self._redis.command("ZCARD", self._index + index))
 
     async def remove_expired(self) -> None:
         """Redis does that itself."""

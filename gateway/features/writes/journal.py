@@ -20,10 +20,11 @@ from gateway.http.context import Degraded
 from gateway.http.messages import Headers
 from gateway.resilience import clock
 from gateway.resilience.tasks import Tasks
-from gateway.store.records import RecordStore, Row
+from gateway.store.records import Row, Store, Table
 
 log = logging.getLogger("gateway.writes")
 
+TABLE = Table("writes", ("running", "in_doubt"))
 LEASE = 30
 SWEEP_INTERVAL = 5
 MAX_LISTED = 1000
@@ -37,6 +38,8 @@ class SavedResponse(msgspec.Struct):
     headers: Headers
     body: bytes
     degraded: list[Degraded]
+    is_failure: bool = False
+    """Whether it was made from an UpstreamError, so that a replay reaches policies as one too."""
 
 
 class Record(msgspec.Struct):
@@ -58,6 +61,8 @@ class Record(msgspec.Struct):
     """In doubt, each write's outcome."""
     proof: bytes | None = None
     """A digest of the headers and claims that a retry must share with this request to be given its response."""
+    version: int = 1
+    """In version 1, the fingerprint is of a body's `repr`, however large the body is."""
     cookies: bytes = b""
     """What a record with no `proof` has in its place: a digest of the cookies of a caller with no claims."""
 
@@ -74,7 +79,7 @@ _decode = msgspec.msgpack.Decoder(Record).decode
 
 
 class Journal:
-    def __init__(self, store: RecordStore, count: Callable[[str, str], None]) -> None:
+    def __init__(self, store: Store, count: Callable[[str, str], None]) -> None:
         """`count` takes a route and the cause of a doubt."""
         self._store = store
         self._routes = KnownRoutes(store)
@@ -97,15 +102,14 @@ class Journal:
         with self._noting_failure():
             await self._store.require_lasting()
         try:
-            while (current := await self._store.swap(mine.id, expected, mine.row())) != expected:
-                earlier = None if current is None else _decode(current)
-                if earlier is not None and earlier.state != "free":
-                    return earlier
-                mine.generation = earlier.generation if earlier else 0
-                expected = current
-        except (OSError, asyncio.CancelledError) as error:
-            if isinstance(error, OSError):
-                self._note_failure(error)
+            with self._noting_failure():
+                while (current := await self._store.swap(mine.id, expected, mine.row())) != expected:
+                    earlier = None if current is None else _decode(current)
+                    if earlier is not None and earlier.state != "free":
+                        return earlier
+                    mine.generation = earlier.generation if earlier else 0
+                    expected = current
+        except (OSError, asyncio.CancelledError):
             # The store may have taken the claim all the same. One that is not released ends up in doubt.
             if len(self._releasing) < MAX_RELEASING:
                 self._releasing.run("releasing a key", self._update_patiently(mine, replace(mine, state="free")))
@@ -154,14 +158,11 @@ class Journal:
 
     async def sweep(self) -> None:
         """One round of housekeeping, and the pause before the next."""
-        try:
+        with suppress(OSError), self._noting_failure():
             await self._doubt_the_dead()
             await self._routes.refresh()
             self.in_doubt_count = await self._store.count("in_doubt")
             await self._store.remove_expired()
-        except OSError as error:
-            self._note_failure(error)
-        else:
             self._is_failing = False
         await asyncio.sleep(SWEEP_INTERVAL)
 
@@ -207,16 +208,11 @@ class Journal:
         try:
             yield
         except OSError as error:
-            self._note_failure(error)
+            if not self._is_failing:
+                cause = str(error) or type(error).__name__
+                log.error("the store of writes is unavailable, so the routes that need it refuse them: %s", cause)
+            self._is_failing = True
             raise
-
-    def _note_failure(self, error: OSError) -> None:
-        if not self._is_failing:
-            log.error(
-                "the store of writes is unavailable, so the routes that need it refuse them: %s",
-                str(error) or type(error).__name__,
-            )
-        self._is_failing = True
 
     def _report(self, record: Record) -> None:
         self._count(record.route, record.cause)

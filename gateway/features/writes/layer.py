@@ -7,28 +7,28 @@ import asyncio
 import os
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
+from hashlib import sha256
 from typing import Any
 
 from gateway.core.build import Build
 from gateway.core.document import OperationDocument
-from gateway.core.layer import Facts, Mode, Node
+from gateway.core.layer import Facts, Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.writes.config import IdempotencyConfig
-from gateway.features.writes.journal import Journal, Record
+from gateway.features.writes.journal import TABLE, Journal, Record
 from gateway.features.writes.log import WRITES
 from gateway.features.writes.routes import Scope
 from gateway.features.writes.sequence import BODY_TIMEOUT, SETTLE_WAIT, Sequences
 from gateway.http.bodies import read_body
 from gateway.http.caller import CREDENTIAL, RENEWED_CLAIMS, Caller, claim
-from gateway.http.errors import ClientError
+from gateway.http.errors import BadStatus, ClientError
 from gateway.http.messages import ANONYMOUS, SAFE, Handler, Request, Response, digest, header
 from gateway.http.reasons import BAD_REQUEST, Reason
 from gateway.model.plan import Place, Plan, RouteLayer
-from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.store import records as stores
 from gateway.store import redis
-from gateway.store.records import RedisStore, SqliteStore
 from gateway.telemetry.counters import Counter, Gauge
 
 KEYED = Counter("gateway_idempotency_requests", "Requests whose writes are recorded, by result.", ("route", "result"))
@@ -46,20 +46,8 @@ _VARIES_BY_ATTEMPT = re.compile(
     rb"|retry|attempt|[cx]srf|trace|timestamp|nonce|signature|request[-_]?id"
 )
 _UNKEYED_TTL = 60
+_SMALL_BODY = 4096
 _RETRY_SOON = [(b"retry-after", b"1")]
-
-
-def _journal(config: Config, mode: Mode, build: Build) -> Journal:
-    """It lasts as long as the process, since a request that began before a reload still uses it."""
-
-    def create() -> Journal:
-        path = config.store if mode == "live" else None
-        store = RedisStore(build.redis, path, config.redis_may_evict) if build.redis else SqliteStore(path)
-        return Journal(store, build.counter(DOUBTS))
-
-    journal = build.service("journal", create, lasts=True)
-    build.gauges[UNRESOLVED] = lambda: journal.in_doubt_count
-    return journal
 
 
 class IdempotencyLayer(RouteLayer[bool]):
@@ -75,7 +63,15 @@ class IdempotencyLayer(RouteLayer[bool]):
         return Facts(exposed_headers=["Idempotent-Replayed"] if self.route.idempotency else ())
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
-        route, config, journal = self.route, self.route.idempotency, _journal(self.config, self.plan.mode, build)
+        route, config, file = (
+            self.route,
+            self.route.idempotency,
+            self.config.store if self.plan.mode == "live" else None,
+        )
+        store = partial(build.store, TABLE, file, may_evict=self.config.redis_may_evict)
+        # It lasts as long as the process, since a request that began before a reload still uses it.
+        journal = build.service("journal", lambda: Journal(store(), build.counter(DOUBTS)), lasts=True)
+        build.gauges[UNRESOLVED] = lambda: journal.in_doubt_count
         count, count_undo = build.counter(KEYED, route.name), build.counter(UNDOS, route.name)
         sequences, limit = Sequences(inner, journal, route.proxy is not None, count_undo), self.config.limits.part
 
@@ -98,7 +94,7 @@ class IdempotencyLayer(RouteLayer[bool]):
                 count("unavailable")
                 raise ClientError(STORE_UNAVAILABLE, headers=_RETRY_SOON) from None
             if holder.owner != record.owner:
-                return _duplicate(request, holder, record, count)
+                return _duplicate(request, body, holder, record, count)
             count("ran")
             return await sequences.run(request, holder, config.max_response if config and key else 0)
 
@@ -194,12 +190,14 @@ class _Keys:
         own, *elsewhere = dict.fromkeys(
             digest(*scope, who, key)[:16].hex() for scope in scopes for who in (caller.account, _first_owner(request))
         )
-        fingerprint = digest(request.method, request.target, body)
-        record = Record(own, self._name, request.request_id, fingerprint, self._ttl, proof=self._proof(request, caller))
+        # `digest` works on a `repr`, which is slow for a large body. A small one is the same to a replica of version 1.
+        content = [body] if len(body) <= _SMALL_BODY else ["sha256", sha256(body).digest()]
+        fingerprint, proof = digest(request.method, request.target, *content), self._proof(request, caller)
+        record = Record(own, self._name, request.request_id, fingerprint, self._ttl, proof=proof, version=2)
         for id in elsewhere:
             earlier = await self._journal.find(id)
             # Another route may use the same key for a request of its own.
-            if earlier and (earlier.fingerprint == fingerprint or earlier.route == self._name):
+            if earlier and (earlier.route == self._name or _is_same_request(earlier, record, request, body)):
                 return record, earlier
         return record, await self._journal.claim(record)
 
@@ -227,7 +225,13 @@ def _first_owner(request: Request) -> Any:
     return claims or credentials or header(request.headers, b"cookie")
 
 
-def _duplicate(request: Request, first: Record, second: Record, count: Callable[[str], None]) -> Response:
+def _is_same_request(first: Record, second: Record, request: Request, body: bytes) -> bool:
+    if first.fingerprint == second.fingerprint:
+        return True
+    return first.version == 1 and first.fingerprint == digest(request.method, request.target, body)
+
+
+def _duplicate(request: Request, body: bytes, first: Record, second: Record, count: Callable[[str], None]) -> Response:
     if first.proof is None:
         is_same_caller = request.claims is not None or first.cookies == digest(header(request.headers, b"cookie"))
     else:
@@ -235,13 +239,17 @@ def _duplicate(request: Request, first: Record, second: Record, count: Callable[
     if not is_same_caller:
         count("conflict")
         raise ClientError(IDEMPOTENCY_CONFLICT, "This key was used with other credentials or headers.")
-    if first.fingerprint == second.fingerprint and (saved := first.response) is not None:
+    if not _is_same_request(first, second, request, body):
+        count("conflict")
+        raise ClientError(_OTHER_REQUEST)
+    if (saved := first.response) is not None:
         count("replayed")
         request.context.outcome.degraded = tuple(saved.degraded)
-        return Response(saved.status, [*saved.headers, (b"idempotent-replayed", b"true")], saved.body)
+        response = Response(saved.status, [*saved.headers, (b"idempotent-replayed", b"true")], saved.body)
+        if saved.is_failure:
+            raise BadStatus(response, relayed=True)
+        return response
     count("conflict")
-    if first.fingerprint != second.fingerprint:
-        raise ClientError(_OTHER_REQUEST)
     if first.state == "running":
         raise ClientError(IDEMPOTENCY_CONFLICT, headers=_RETRY_SOON)
     if first.state == "done":

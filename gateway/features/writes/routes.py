@@ -11,8 +11,10 @@ from urllib.parse import unquote_to_bytes
 import msgspec
 
 from gateway.http.routing import pattern
-from gateway.store.records import ROUTES, RecordStore, Row
+from gateway.store.records import Row, Store
 
+ROUTES = "routes"
+"""The key of the one row that is not a record."""
 MAX_ROUTES = 10_000
 
 
@@ -36,7 +38,7 @@ _decode = msgspec.msgpack.Decoder(list[Scope]).decode
 
 
 class KnownRoutes:
-    def __init__(self, store: RecordStore) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
         self._stored: bytes | None = None
         self._all: list[Scope] = []

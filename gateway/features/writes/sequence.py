@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from gateway.features.writes.journal import Journal, Record, SavedResponse
 from gateway.features.writes.log import WRITES, WriteLog
-from gateway.http.errors import ClientLeft, error_response
+from gateway.http.errors import BadStatus, ClientLeft, UpstreamError, problem_response
 from gateway.http.messages import Handler, Request, Response, digest
 from gateway.http.streams import buffer
+from gateway.resilience import discard
 from gateway.resilience.deadline import time_left
 
 SETTLE_WAIT = 1
@@ -42,6 +44,7 @@ class _Sequence:
         self._request = request
         self._record = record
         self._max_response = max_response
+        self._outcome: Response | Exception | None = None
         self._saved: SavedResponse | None = None
         seed = digest(record.id, record.fingerprint, record.proof, record.generation)
         self._writes = WriteLog(seed)
@@ -61,31 +64,43 @@ class _Sequence:
             if not writes.writes and not writes.calls:
                 writes.close()
                 responding.cancel()
-            responding.add_done_callback(lambda task: None if task.cancelled() else task.result().close())
+            responding.add_done_callback(lambda _: discard(self._take_outcome()))
             raise
         if responding.cancelled():
             raise ClientLeft
-        return responding.result()
+        if isinstance(self._outcome, Exception):  # it stays an error, for the layers outside to catch
+            raise self._take_outcome()
+        return cast(Response, self._outcome)
 
-    async def _respond(self) -> Response:
-        context, limit = self._request.context, self._max_response
+    def _take_outcome(self) -> Any:
+        """An error's traceback refers to this object, so keeping the error would make a cycle."""
+        outcome, self._outcome = self._outcome, None
+        return outcome
+
+    async def _respond(self) -> None:
         try:
-            response = await self._route.inner(self._request)
+            self._outcome = await self._route.inner(self._request)
         except ClientLeft:
             raise asyncio.CancelledError from None
         except Exception as error:
-            response = error_response(error, context)
-        self._writes.is_complete = context.outcome.is_complete
-        if limit:
-            try:
-                response.body = body = await buffer(response.body, limit, BODY_TIMEOUT, context.reserve)
-            except Exception as error:  # it is not stored, since a retry would be told that the write failed
-                return error_response(error, context)
-            if isinstance(body, bytes) and len(body) <= limit:
-                self._saved = SavedResponse(
-                    response.status, list(response.headers), body, list(context.outcome.degraded)
-                )
-        return response
+            self._outcome = error
+        self._writes.is_complete = self._request.context.outcome.is_complete
+        try:
+            self._saved = await self._to_save(self._outcome) if self._max_response else None
+        except Exception as error:  # it is not stored, since a retry would be told that the write failed
+            self._outcome = error
+
+    async def _to_save(self, outcome: Response | Exception) -> SavedResponse | None:
+        context, limit = self._request.context, self._max_response
+        if isinstance(outcome, BadStatus) and outcome.relayed:
+            response = outcome.response
+        else:
+            response = problem_response(outcome, context) if isinstance(outcome, Exception) else outcome
+        response.body = body = await buffer(response.body, limit, BODY_TIMEOUT, context.reserve)
+        if not isinstance(body, bytes) or len(body) > limit:
+            return None
+        degraded, is_failure = list(context.outcome.degraded), isinstance(outcome, UpstreamError)
+        return SavedResponse(response.status, list(response.headers), body, degraded, is_failure)
 
     async def _finish(self) -> None:
         journal, writes = self._route.journal, self._writes

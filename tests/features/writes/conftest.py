@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager, closing
 
 import pytest
 
-from gateway.features.writes.journal import Journal
+from gateway.features.writes.journal import TABLE, Journal
 from gateway.store import records as stores
 from gateway.store.redis import Redis
 from tests.command import RedisServer
@@ -37,7 +37,7 @@ class Server:
         return self.opened[-1]
 
     def connect(self):
-        return stores.RedisStore(self.client())
+        return stores.RedisStore(self.client(), TABLE)
 
     @asynccontextmanager
     async def outage(self):

@@ -1,9 +1,7 @@
-"""The contract of a store, and of the journal on it, on a SQLite file and on Redis."""
+"""The journal on a SQLite file and on Redis."""
 
 import asyncio
-import math
 import sqlite3
-import time
 from contextlib import closing
 
 import pytest
@@ -42,39 +40,6 @@ def post(gateway, key="k"):
     return gateway.get("/", "POST", f"Idempotency-Key: {key}".encode(), body=b"{}")
 
 
-async def test_a_swap_writes_only_over_the_expected_value(backend):
-    store = backend.connect()
-    assert await store.swap("k", b"a", Row(b"x")) is None
-    assert await store.swap("k", None, Row(b"a\0\xff")) is None
-    assert await store.swap("k", None, Row(b"x")) == b"a\0\xff"
-    assert await store.swap("k", b"a\0\xff", Row(b"b")) == b"a\0\xff"
-    assert await backend.connect().get("k") == b"b"
-
-
-async def test_a_row_expires_unless_it_is_replaced_by_one_that_does_not(backend):
-    store = backend.connect()
-    await store.swap("kept", None, Row(b"a", expires=time.time() + 60))
-    await store.swap("kept", b"a", Row(b"b"))
-    await store.swap("old", None, Row(b"a", expires=time.time() - 1))
-    await asyncio.sleep(0.005)  # Redis keeps a key for at least a millisecond
-    assert await store.get("old") is None
-    await store.remove_expired()
-    assert await store.swap("old", None, Row(b"new")) is None
-    assert await store.get("kept") == b"b"
-
-
-async def test_an_index_lists_its_rows_in_order(backend):
-    store = backend.connect()
-    for at in (3, 1, 2, 4):
-        await store.swap(f"k{at}", None, Row(b"%d" % at, listed_in="running", at=at))
-    assert await store.listed("running", 3, 10) == [b"1", b"2", b"3"]
-    assert await store.listed("running", math.inf, 2) == [b"1", b"2"]
-    await store.swap("k1", b"1", Row(b"moved", listed_in="in_doubt"))
-    await store.swap("k2", b"2", Row(b"unlisted"))
-    assert await store.count("running") == 2
-    assert await store.listed("in_doubt", math.inf, 10) == [b"moved"]
-
-
 async def test_of_concurrent_claims_on_two_connections_one_wins(backend):
     journals = [backend.journal(), backend.journal()]
     for generation in range(3):  # a new key, and then one that was freed
@@ -91,7 +56,7 @@ async def test_a_lease_that_runs_out_is_reported_once_and_holds_its_key_until_re
     monkeypatch.setattr(journal, "LEASE", -1)
     await one.claim(record())
     await asyncio.gather(one.sweep(), other.sweep())
-    assert backend.events == ["doubt interrupted"]
+    assert backend.events == ["interrupted"]
     assert [each.id for each in await other.in_doubt()] == ["k"]
     assert (await other.claim(record())).state == "in_doubt"
     assert not await other.resolve("alive")

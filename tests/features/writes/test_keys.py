@@ -1,0 +1,88 @@
+"""What a key changes for a request, and for how long, on the virtual clock."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+
+from gateway import Response
+from gateway.features.writes.journal import Journal
+from gateway.http.errors import ConnectFailed, ConnectionLost, UpstreamError
+from gateway.http.messages import digest
+from gateway.resilience import Policy
+from gateway.tools.simulation import simulate
+from tests.features.writes.test_outcomes import CREDIT, DEBIT, System
+from tests.virtual import virtual
+
+PROXY = "proxy: {upstream: a}, idempotency: {ttl: 1h}"
+APOLOGISING = f"policies: [{{python: '{__name__}:Apology'}}]"
+LARGE = bytes(range(256)) * 400
+
+
+class Apology(Policy):
+    def wrap(self, call):
+        async def apologising(request):
+            try:
+                return await call(request)
+            except UpstreamError:
+                return Response(202, [], b"sorry")
+
+        return apologising
+
+
+def post(system, body=b"{}", key="k"):
+    return simulate(system.gateway, "/", "POST", {"idempotency-key": key} if key else {}, body)
+
+
+@virtual
+async def test_a_key_is_forgotten_after_its_ttl():
+    system = System(PROXY)
+    for pause, calls in ((0, 1), (3599, 1), (2, 2)):
+        await asyncio.sleep(pause)
+        await post(system)
+        assert len(system.a.requests) == calls
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+@pytest.mark.parametrize("failure", [{"status": 503}, {"value": ConnectionLost()}, {"delay": 600}])
+@pytest.mark.parametrize("route", [PROXY, f"idempotency: true, compose: {{{DEBIT}}}, {CREDIT}}}"])
+@virtual
+async def test_a_policy_catches_an_upstreams_failure_with_or_without_a_key(route, failure, key):
+    system = System(f"{route}, {APOLOGISING}")
+    vars(system.a).update(failure)
+    assert (await post(system, key=key)).body == b"sorry"
+
+
+@pytest.mark.parametrize(("policies", "status"), [(APOLOGISING, 202), ("", 502)])
+@virtual
+async def test_a_stored_failure_is_replayed_as_it_was_first_answered(policies, status):
+    system = System(f"idempotency: true, compose: {{{DEBIT}, undo: false}}, {CREDIT}}}, {policies}")
+    system.b.value = ConnectFailed()
+    first, second = await post(system), await post(system)
+    assert (first.status, second.status, second.body) == (status, status, first.body)
+    assert len(system.a.requests) == 1
+
+
+@virtual
+async def test_a_large_body_is_told_apart_with_no_repr_of_it(monkeypatch):
+    sizes = []
+
+    def measured(*parts):
+        sizes.append(len(repr(parts)))
+        return digest(*parts)
+
+    monkeypatch.setattr("gateway.features.writes.layer.digest", measured)
+    system = System(PROXY)
+    assert [(await post(system, body)).status for body in (LARGE, LARGE, LARGE + b"!")] == [200, 200, 422]
+    assert len(system.a.requests) == 1
+    assert max(sizes) < 1000
+
+
+@virtual
+async def test_a_large_body_is_replayed_from_a_record_of_version_1(monkeypatch):
+    system, claim, old = System(PROXY), Journal.claim, {"version": 1, "fingerprint": digest("POST", b"/", LARGE)}
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "claim", lambda journal, record: claim(journal, replace(record, **old)))
+        await post(system, LARGE)
+    assert [(await post(system, body)).status for body in (LARGE, LARGE + b"!")] == [200, 422]
+    assert len(system.a.requests) == 1
