@@ -6,12 +6,13 @@ import weakref
 
 import pytest
 
+from gateway import Response
 from gateway.features.limits.bodies_layer import Buffers
 from gateway.runtime.gateway import Gateway
 from gateway.server.admission import Admission
 from gateway.tools.simulation import StandIn, simulate
 from tests.features.auth.tokens import SECRET
-from tests.virtual import Service, load, virtual
+from tests.virtual import load, virtual
 
 
 def config(number, more="", route=""):
@@ -31,8 +32,13 @@ def config(number, more="", route=""):
     """)
 
 
+async def answer(request):
+    """It keeps no request, since one refers to its configuration."""
+    return Response(200, [], b'{"access_token": "t"}')
+
+
 async def started(mode):
-    service = StandIn(Service({"access_token": "t"}))
+    service = StandIn(answer)
     gateway = Gateway(config(0), dict.fromkeys(("changing", "shadow", "steady"), service), mode)
     await gateway.start()
     return gateway
