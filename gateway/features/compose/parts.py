@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from gateway.features.compose.xml import read_xml
 from gateway.http.bodies import decompress, read_body, read_json_text, unreadable
-from gateway.http.charsets import as_utf8, client_text
+from gateway.http.charsets import as_utf8, client_text, header_texts
 from gateway.http.context import Context
 from gateway.http.errors import BadBody
 from gateway.http.messages import Headers, Request, Response, header, without
@@ -111,13 +111,9 @@ class PartReader:
 
 def status_and_headers(response: Response) -> dict[str, Any]:
     """Repeated lines are joined with commas. Set-Cookie's cannot be (RFC 9110, section 5.3), so it is a list."""
-    headers: dict[str, Any] = {}
-    for raw_name, raw_value in response.headers:
-        name, value = raw_name.decode("latin-1"), client_text(raw_value)
-        if name == "set-cookie":
-            headers.setdefault(name, []).append(value)
-        else:
-            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    headers: dict[str, Any] = header_texts(response.headers)
+    if "set-cookie" in headers:
+        headers["set-cookie"] = [client_text(value) for name, value in response.headers if name == b"set-cookie"]
     return {"status": response.status, "headers": headers}
 
 

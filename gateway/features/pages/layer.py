@@ -21,6 +21,7 @@ from gateway.http.charsets import client_text, wire_bytes
 from gateway.http.errors import BadBody, BadStatus
 from gateway.http.messages import Request, Response
 from gateway.http.paths import has_dot_segment
+from gateway.http.query import parameters
 from gateway.model.plan import StepLayer
 from gateway.templates.expression import BadValue, Read, is_true
 from gateway.templates.url import escape, scalar, whole_expression
@@ -166,7 +167,7 @@ class _Pages:
 
 
 def _with_parameter(query: bytes, name: str, value: str) -> bytes:
-    others = [pair for pair in query.split(b"&") if pair and unquote_to_bytes(pair.partition(b"=")[0]) != name.encode()]
+    others = [sent for each, _, sent in parameters(query) if sent and each != name]
     return b"&".join([f"{escape(name)}={escape(value)}".encode(), *others])
 
 

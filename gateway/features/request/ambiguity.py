@@ -4,13 +4,12 @@ import json
 import re
 from collections.abc import Container, Iterable
 from typing import Any
-from urllib.parse import unquote_plus
 
 from gateway.features.compose.parts import decode_json, memory_of
 from gateway.http.bodies import read_json_text, unreadable
-from gateway.http.charsets import client_text
 from gateway.http.errors import ClientError
 from gateway.http.messages import Request
+from gateway.http.query import parameters, query_values
 from gateway.http.reasons import BAD_REQUEST
 from gateway.openapi.query import QuerySchema
 from gateway.resilience.deadline import enforce_deadline
@@ -55,12 +54,12 @@ class QueryCheck:
     def check_spelling(self, query: bytes) -> None:
         if b"#" in query or query.count(b"&") >= MAX_PARAMETERS:
             raise ClientError(BAD_REQUEST, f"The query has a `#`, or more than {MAX_PARAMETERS} parameters.")
-        for pair in client_text(query).split("&"):
-            if ";" in pair:
-                pieces = (pair, *pair.split(";"))
-                if self._names.reads_all or any(self._meant(_name_in(piece)) is not None for piece in pieces):
+        for name, _, sent in parameters(query):
+            if b";" in sent:
+                names = (name, *query_values(sent.replace(b";", b"&")))
+                if self._names.reads_all or any(self._meant(each) is not None for each in names):
                     raise ClientError(BAD_REQUEST, "The query has a `;`. Write `&` to separate, or else `%3B`.")
-            elif (name := _name_in(pair)) not in self._names.named and (meant := self._meant(name)) is not None:
+            elif name not in self._names.named and (meant := self._meant(name)) is not None:
                 raise ClientError(BAD_REQUEST, f"The query spells {meant!r} in another way.")
 
     def check_repeats(self, query: dict[str, Any], schema: QuerySchema | None) -> None:
@@ -76,10 +75,6 @@ class QueryCheck:
                 if path[:depth] in self._paths:
                     return self._paths[path[:depth]]
         return None
-
-
-def _name_in(pair: str) -> str:
-    return unquote_plus(pair.partition("=")[0], errors="surrogateescape")
 
 
 def _path(name: str) -> tuple[str, ...]:
