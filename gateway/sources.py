@@ -1,4 +1,4 @@
-"""Records which files a configuration was loaded from, so that `--watch` can follow them all."""
+"""Reads text files, and records which of them a configuration was loaded from, for `--watch` to follow."""
 
 import glob
 from collections.abc import Iterator
@@ -7,6 +7,17 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+
+class Unreadable(Exception):
+    """A file cannot be used. The message quotes nothing from it, since it may hold secrets."""
+
+    def __init__(self, line: int | None, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+    def in_file(self, path: Path) -> str:
+        return f"{path}:{self.line}: {self}" if self.line else f"{path}: {self}"
 
 
 class Glob(NamedTuple):
@@ -51,11 +62,23 @@ def depend_on(source: Path | Glob) -> None:
         sources.add(source)
 
 
+def read_text(path: Path, errors: str = "strict") -> str:
+    """Raises Unreadable."""
+    depend_on(path)
+    try:
+        return path.read_text("utf-8-sig", errors)
+    except OSError as error:
+        raise Unreadable(None, f"cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Unreadable(line, "this is not UTF-8; save the file as UTF-8") from None
+
+
 def kept_text(path: Path) -> str:
     """The file's text as these sources first read it. So a replacement worker gets what the others have."""
     texts = (_recording.get() or Sources()).texts
     if path not in texts:
-        texts[path] = path.read_text("utf-8-sig")
+        texts[path] = read_text(path)
     return texts[path]
 
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from yaml import Node
 
+from gateway.sources import Unreadable
 from gateway.values import decode, yaml_nodes
 from gateway.values.variables import Use, Variables
-from gateway.values.yaml_nodes import NotYaml, line_of
+from gateway.values.yaml_nodes import line_of
 
 Keys: TypeAlias = tuple[str | int, ...]
 
@@ -37,13 +38,6 @@ class Problem(NamedTuple):
     @property
     def text(self) -> str:
         return f"{self.message} (as used at {self.used_at})" if self.used_at else self.message
-
-
-class Unreadable(Exception):
-    """The text is not usable YAML, so validation cannot continue."""
-
-    def __init__(self, line: int | None, message: str) -> None:
-        self.problem = Problem(line, (), message)
 
 
 class Origin(NamedTuple):
@@ -118,10 +112,8 @@ class Document:
 
 
 def parse(text: str, environment: Mapping[str, str], file: Path | None = None) -> Document:
-    try:
-        root = yaml_nodes.document(text)
-    except NotYaml as error:
-        raise Unreadable(error.line, str(error)) from None
+    """Raises Unreadable."""
+    root = yaml_nodes.document(text)
     reader = _Reader(environment, file)
     reader.document.data = None if root is None else reader.value(root, ())
     return reader.document

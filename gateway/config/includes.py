@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gateway.config.document import Document, Keys, Origin, Problem, Unreadable, parse
+from gateway.config.document import Document, Keys, Origin, Problem, parse
 from gateway.config.errors import unknown_key
 from gateway.config.finding import find, near_misses
 from gateway.config.json_schema import NEVER_DEFAULT
@@ -12,10 +12,9 @@ from gateway.config.paths import rebase
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.model.upstream import UpstreamConfig
-from gateway.sources import depend_on
+from gateway.sources import Unreadable, read_text
 from gateway.values.yaml_nodes import NBSP_HINT
 
-ENCODING = "utf-8-sig"
 MAX_FILES = 1000
 
 _SHAPES = {"upstreams": dict, "steps": dict, "routes": list, "defaults": dict, "include": list}
@@ -29,18 +28,6 @@ class Part(NamedTuple):
 
     document: Document
     defaults: Defaults
-
-
-def read_text(path: Path) -> str:
-    """Raises Unreadable."""
-    depend_on(path)
-    try:
-        return path.read_text(ENCODING)
-    except OSError as error:
-        raise Unreadable(None, f"cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise Unreadable(line, "this is not UTF-8; save the file as UTF-8") from None
 
 
 class Includes:
@@ -104,7 +91,7 @@ class Includes:
                 document = self._read(path)
             except Unreadable as error:
                 self.is_whole = False
-                parent.problems.append(error.problem._replace(file=path))
+                parent.problems.append(Problem(error.line, (), str(error), path))
             else:
                 self._add(document, chain, defaults)
 

@@ -11,9 +11,8 @@ from typing import Any
 from dotenv.parser import Binding, parse_stream
 from pydantic import ValidationError
 
-from gateway.config.document import Document, Problem, Unreadable, parse
+from gateway.config.document import Document, Problem, parse
 from gateway.config.errors import explain_error
-from gateway.config.includes import read_text
 from gateway.config.merging import merge
 from gateway.config.mistakes import mistakes
 from gateway.config.overlaps import overlap_problems
@@ -22,7 +21,7 @@ from gateway.config.variables import variables_of
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.runtime.stack import plan_for
-from gateway.sources import depend_on
+from gateway.sources import Unreadable, depend_on, read_text
 from gateway.values.yaml_nodes import NBSP_HINT
 
 _OVERRIDES = {
@@ -80,7 +79,7 @@ def read(path: Path) -> Document:
         reading = path
         document = merge(parse(read_text(path), variables), path, variables)
     except Unreadable as error:
-        raise ConfigError(reading, [error.problem]) from None
+        raise ConfigError(reading, [Problem(error.line, (), str(error))]) from None
     for name, keys in _OVERRIDES.items():
         if name in given:
             _override(document, keys, given[name])

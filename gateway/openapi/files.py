@@ -9,8 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from gateway.sources import depend_on
-from gateway.values.yaml_nodes import NotYaml, document, value_of
+from gateway.sources import Unreadable, depend_on, read_text
+from gateway.values.yaml_nodes import document, value_of
 
 
 class BrokenReference(ValueError):
@@ -104,13 +104,11 @@ def _reader(path: Path) -> Callable[[int, int], SchemaFile]:
 
 def _read(path: Path) -> SchemaFile:
     try:
-        text = path.read_text("utf-8-sig")
+        text = read_text(path)
         if path.suffix.lower() == ".json":
             return SchemaFile(path, msgspec.json.decode(text))
         return SchemaFile(path, (root := document(text)) and value_of(root))
-    except NotYaml as error:
-        raise ValueError(f"{path} cannot be read: line {error.line or 1}: {error}") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8; save it as UTF-8") from None
+    except Unreadable as error:
+        raise ValueError(error.in_file(path)) from None
     except (msgspec.MsgspecError, RecursionError) as error:
         raise ValueError(f"{path} cannot be read: {' '.join(str(error).split())}") from None

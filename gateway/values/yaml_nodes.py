@@ -10,6 +10,8 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from yaml.constructor import SafeConstructor
 from yaml.cyaml import CParser
 
+from gateway.sources import Unreadable
+
 _NBSP = "it has a non-breaking space, so type a plain one in its place"
 NBSP_HINT = f"; {_NBSP}"
 _HINTS = {
@@ -35,23 +37,15 @@ _MASK = "x" + secrets.token_hex(6)
 _MASKED = re.compile(_MASK + "([0-9a-f]{6})")
 
 
-class NotYaml(Exception):
-    """Its message quotes nothing from the text, which may hold secrets."""
-
-    def __init__(self, line: int | None, message: str) -> None:
-        super().__init__(message)
-        self.line = line
-
-
 def line_of(node: Node) -> int:
     return int(node.start_mark.line) + 1
 
 
 def documents(text: str) -> Iterator[Node]:
-    """The root of each document. An alias is the same node as its anchor. Raises NotYaml."""
+    """The root of each document. An alias is the same node as its anchor. Raises Unreadable."""
     if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, control.start()) + 1
-        raise NotYaml(line, "YAML cannot hold a control character; save the file as UTF-8 text")
+        raise Unreadable(line, "YAML cannot hold a control character; save the file as UTF-8 text")
     events = iter(CParser(_TEXT_IN_1_2.sub(_masked, text)).get_event, None)
     try:
         for event in events:
@@ -60,23 +54,23 @@ def documents(text: str) -> Iterator[Node]:
     except yaml.MarkedYAMLError as error:
         raise _explained(error, text) from None
     except (RecursionError, yaml.YAMLError, UnicodeError):
-        raise NotYaml(None, "this is not YAML, or is nested too deep") from None
+        raise Unreadable(None, "this is not YAML, or is nested too deep") from None
 
 
 def document(text: str) -> Node | None:
-    """The root of the only document. Raises NotYaml."""
+    """The root of the only document. Raises Unreadable."""
     root, *others = [*documents(text)] or [None]
     if others:
-        raise NotYaml(line_of(others[0]), "expected a single document; remove the --- between the two")
+        raise Unreadable(line_of(others[0]), "expected a single document; remove the --- between the two")
     return root
 
 
 def value_of(node: Node) -> Any:
-    """Plain values, with keys that are text. Raises NotYaml."""
+    """Plain values, with keys that are text. Raises Unreadable."""
     try:
         return _Constructor().construct_document(node)
     except yaml.MarkedYAMLError as error:
-        raise NotYaml(error.problem_mark.line + 1, "expected plain values, with no YAML tags") from None
+        raise Unreadable(error.problem_mark.line + 1, "expected plain values, with no YAML tags") from None
 
 
 class _Constructor(SafeConstructor):  # type: ignore[misc]
@@ -115,12 +109,12 @@ def _node(event: Any, events: Iterator[Any], anchors: dict[str, Node]) -> Node:
     return node
 
 
-def _explained(error: yaml.MarkedYAMLError, text: str) -> NotYaml:
+def _explained(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
     lines = text.split("\n")[: (error.problem_mark or error.context_mark).line + 1]
     # `key:<NBSP>value` is plain text to YAML, which notices only at a later line.
     for number, line in enumerate(lines, 1):
         if re.match(r" *(- +)*([\w.-]+:|-)?\xa0", line):
-            return NotYaml(number, f"this is not valid YAML: {_NBSP}")
+            return Unreadable(number, f"this is not valid YAML: {_NBSP}")
     problem = ", ".join(filter(None, (error.context, error.problem)))
     hint = next((hint for pattern, hint in _HINTS.items() if re.search(pattern, lines[-1])), None)
-    return NotYaml(len(lines), f"this is not valid YAML: {f'{hint} ({problem})' if hint else problem}")
+    return Unreadable(len(lines), f"this is not valid YAML: {f'{hint} ({problem})' if hint else problem}")

@@ -1,7 +1,8 @@
 import pytest
 
 from gateway.config.document import parse
-from gateway.values.yaml_nodes import NotYaml, document, value_of
+from gateway.sources import Unreadable
+from gateway.values.yaml_nodes import document, value_of
 
 READERS = {"configuration": lambda text: parse(text, {}).data, "schema": lambda text: value_of(document(text))}
 TEXTS = ["yes", "off", "0o17", "017", "0x1", "1_000", "12:30", "2001-01-01", ".inf"]
@@ -39,7 +40,7 @@ def test_every_file_is_read_as_yaml_1_2(read, text, value):
     ],
 )
 def test_an_error_names_its_line_and_quotes_nothing(text, line, message):
-    with pytest.raises(NotYaml, match=message) as caught:
+    with pytest.raises(Unreadable, match=message) as caught:
         document(text)
     assert caught.value.line == line
     assert "hunter2" not in str(caught.value)

@@ -9,29 +9,24 @@ from pathlib import Path
 import yaml
 
 from gateway.features.auth.api_keys import ApiKeys
-from gateway.sources import kept_text
+from gateway.sources import Unreadable, kept_text
 from gateway.values import encode
-from gateway.values.yaml_nodes import NotYaml, document, line_of, value_of
+from gateway.values.yaml_nodes import document, line_of, value_of
 
 
-class _Mistake(NotYaml):
+class _Mistake(Unreadable):
     """Its message quotes no value, since a key may have been pasted in place of its hash."""
 
     def __init__(self, node: yaml.Node | None, message: str) -> None:
-        super().__init__(node and line_of(node), message)
+        super().__init__(line_of(node) if node else 1, message)
 
 
 def read_keys(path: Path) -> ApiKeys:
     """Raises ValueError, which names the file and the line."""
     try:
         return _parse(kept_text(path))
-    except OSError as error:
-        raise ValueError(f"{path} cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"{path}:{line}: this is not UTF-8; save the file as UTF-8") from None
-    except NotYaml as error:
-        raise ValueError(f"{path}:{error.line or 1}: {error}") from None
+    except Unreadable as error:
+        raise ValueError(error.in_file(path)) from None
 
 
 @lru_cache(maxsize=8)  # many routes name one file
@@ -86,7 +81,7 @@ def _claims(node: yaml.Node | None, hashed: bytes) -> bytes:
         claims = value_of(node) if is_given else {}
         sub = claims.setdefault("sub", f"key-{hashed[:8].hex()}")
         encoded = encode(claims)
-    except (TypeError, ValueError, RecursionError, NotYaml):
+    except (TypeError, ValueError, RecursionError, Unreadable):
         raise _Mistake(node, "claims must be plain JSON values, with no YAML tags") from None
     if sub in (None, ""):
         raise _Mistake(node, "`sub` is empty; say whose key this is")

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.config.includes import ENCODING
+from gateway.sources import Unreadable, read_text
 from gateway.values import Number, decode, encode
 
 VERSION = 1
@@ -98,16 +98,14 @@ def as_json(value: object) -> str:
 
 def read_drill(path: Path) -> Drill:
     try:
-        text = path.read_text(ENCODING)
+        text = read_text(path)
         data = decode(text.encode())
         if not isinstance(data, dict) or data.get("version") != VERSION:
             raise ValueError(f'this release reads drill files with "version": {VERSION}')
         drill = msgspec.json.Decoder(Drill, float_hook=Number).decode(text)
         return msgspec.structs.replace(drill, requests=[*map(_migrated, drill.requests)])
-    except OSError as error:
-        raise DrillError(f"{path}: cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise DrillError(f"{path}: this is not UTF-8; save the file as UTF-8") from None
+    except Unreadable as error:
+        raise DrillError(error.in_file(path)) from None
     except ValueError as error:
         raise DrillError(f"{path}: {error}") from None
 

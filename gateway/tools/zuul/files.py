@@ -8,10 +8,10 @@ import javaproperties
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from gateway.config.document import MAX_DEPTH
-from gateway.config.includes import ENCODING
+from gateway.sources import Unreadable, read_text
 from gateway.tools.zuul.entries import CannotImport, Document, Entry, Note
 from gateway.values import yaml_nodes
-from gateway.values.yaml_nodes import NotYaml, line_of
+from gateway.values.yaml_nodes import line_of
 
 MAX_VALUES = 100_000
 # Maven fills in a value such as @project.version@ before Spring reads the file. Until then it is not valid YAML.
@@ -19,64 +19,44 @@ _MAVEN_VALUE = re.compile(r"^([\w. -]+: +| *- +)(@[\w.-]+@[^\s']*)", re.MULTILIN
 
 
 def read(path: Path) -> list[Document]:
-    if path.suffix.lower() == ".properties":
-        # Java's encoding for these is ISO-8859-1. A byte that is not UTF-8 is an error only in a key that is used.
-        return _properties(_text(path, "surrogateescape"), str(path))
-    if path.suffix.lower() in (".yml", ".yaml"):
-        return _yaml(_MAVEN_VALUE.sub(r"\1'\2'", _text(path, "strict")), str(path))
-    raise _unreadable(str(path), None, "expected a name that ends in .properties, .yml or .yaml")
-
-
-def _unreadable(file: str, line: int | None, message: str) -> CannotImport:
-    return CannotImport(Note(message, file=file, line=line))
-
-
-def _text(path: Path, errors: str) -> str:
     try:
-        text = path.read_text(ENCODING, errors)
-    except OSError as error:
-        raise _unreadable(str(path), None, f"cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise _unreadable(str(path), line, "this is not UTF-8; save the file as UTF-8") from None
-    if "\0" in text:
-        raise _unreadable(
-            str(path), text.count("\n", 0, text.index("\0")) + 1, "a NUL character; save the file as UTF-8"
-        )
-    return text
+        if path.suffix.lower() == ".properties":
+            # Java's encoding for these is ISO-8859-1. A byte that is not UTF-8 is an error only in a key that is used.
+            return _properties(read_text(path, "surrogateescape"), str(path))
+        if path.suffix.lower() in (".yml", ".yaml"):
+            return list(_yaml(_MAVEN_VALUE.sub(r"\1'\2'", read_text(path)), str(path)))
+        raise Unreadable(None, "expected a name that ends in .properties, .yml or .yaml")
+    except Unreadable as error:
+        raise CannotImport(Note(str(error), file=str(path), line=error.line)) from None
 
 
 def _properties(text: str, file: str) -> list[Document]:
+    if "\0" in text:
+        raise Unreadable(text.count("\n", 0, text.index("\0")) + 1, "a NUL character; save the file as UTF-8")
     documents: list[Document] = [[]]
     line = 1
     try:
         for element in javaproperties.parse(text):
             if isinstance(element, javaproperties.KeyValue):
                 if element.key.isspace() and element.value.strip():
-                    raise _unreadable(file, line, "the line is indented with non-breaking spaces")
+                    raise Unreadable(line, "the line is indented with non-breaking spaces")
                 key = element.key.strip().removesuffix("[]")  # `key[]=a,b` is a list, as `key=a,b` is
                 documents[-1].append(Entry(key, element.value.strip(), file, line))
             elif element.source.rstrip() in ("#---", "!---"):
                 documents.append([])
             line += element.source.count("\n")
     except javaproperties.InvalidUEscapeError:
-        raise _unreadable(file, line, "\\u needs four hexadecimal digits; write \\\\ for a backslash") from None
+        raise Unreadable(line, "\\u needs four hexadecimal digits; write \\\\ for a backslash") from None
     return documents
 
 
-def _yaml(text: str, file: str) -> list[Document]:
-    try:
-        roots = list(yaml_nodes.documents(text))
-    except NotYaml as error:
-        raise _unreadable(file, error.line, str(error)) from None
-    documents = []
-    for root in roots:
+def _yaml(text: str, file: str) -> Iterator[Document]:
+    for root in yaml_nodes.documents(text):
         if isinstance(root, MappingNode):
-            documents.append(_Flattener(file).document(root))
+            yield list(_Flattener(file).entries(root, "", 1, 0))
         elif root.value:
             message = "expected `key: value` lines; a file of key=value lines needs the ending .properties"
-            raise _unreadable(file, line_of(root), message)
-    return documents
+            raise Unreadable(line_of(root), message)
 
 
 def _lacks_space_after_colon(name: str, value: str) -> bool:
@@ -90,28 +70,25 @@ class _Flattener:
         self._file = file
         self._visited = 0
 
-    def document(self, root: MappingNode) -> Document:
-        return list(self._entries(root, "", 1, 0))
-
     def _visit(self, line: int, depth: int) -> None:
         self._visited += 1
         if depth > MAX_DEPTH or self._visited > MAX_VALUES:
-            raise _unreadable(self._file, line, "the file expands too far; an alias may refer to itself")
+            raise Unreadable(line, "the file expands too far; an alias may refer to itself")
 
-    def _entries(self, node: Node, name: str, line: int, depth: int) -> Iterator[Entry]:
+    def entries(self, node: Node, name: str, line: int, depth: int) -> Iterator[Entry]:
         self._visit(line, depth)
         if isinstance(node, ScalarNode):
             if (at := line_of(node)) > line and not node.style and _lacks_space_after_colon(name, node.value):
-                raise _unreadable(self._file, at, "a key's colon needs a plain space after it")
+                raise Unreadable(at, "a key's colon needs a plain space after it")
             yield Entry(name, "" if node.tag.endswith(":null") else node.value.strip(), self._file, line)
         elif not node.value:
             yield Entry(name, "", self._file, line)
         elif isinstance(node, SequenceNode):
             for index, item in enumerate(node.value):
-                yield from self._entries(item, f"{name}[{index}]", line_of(item), depth + 1)
+                yield from self.entries(item, f"{name}[{index}]", line_of(item), depth + 1)
         else:
             for key, (at, value) in self._members(node, name, depth).items():
-                yield from self._entries(value, f"{name}.{key}" if name else key, at, depth + 1)
+                yield from self.entries(value, f"{name}.{key}" if name else key, at, depth + 1)
 
     def _members(self, node: Node, parent: str, depth: int) -> dict[str, tuple[int, Node]]:
         self._visit(line_of(node), depth)
@@ -122,9 +99,9 @@ class _Flattener:
             if not isinstance(key, ScalarNode):
                 if not re.match(r"(zuul|hystrix)\b", parent):
                     continue  # such as `[/**]` in Spring's CORS settings
-                raise _unreadable(self._file, line, 'a key in brackets needs quotes, as in "[a.b]"')
+                raise Unreadable(line, 'a key in brackets needs quotes, as in "[a.b]"')
             if key.value.startswith("\xa0"):
-                raise _unreadable(self._file, line, "the line is indented with non-breaking spaces")
+                raise Unreadable(line, "the line is indented with non-breaking spaces")
             if key.value in own:
                 raise CannotImport(Note("this key is given twice", key.value, self._file, line))
             own.add(key.value)
@@ -133,7 +110,7 @@ class _Flattener:
                 continue
             for merged in value.value if isinstance(value, SequenceNode) else [value]:
                 if not isinstance(merged, MappingNode):
-                    raise _unreadable(self._file, line, "<< takes a mapping, or a list of them")
+                    raise Unreadable(line, "<< takes a mapping, or a list of them")
                 for name, member in self._members(merged, parent, depth + 1).items():
                     members.setdefault(name, member)
         return members
