@@ -96,7 +96,9 @@ def _node(event: Any, events: Iterator[Any], anchors: dict[str, Node]) -> Node:
         if _MASK in text:
             text = _MASKED.sub(lambda found: chr(int(found[1], 16)), text)
         found = event.implicit[0] and _KIND.fullmatch(text)
-        node = ScalarNode(tag or _TAGS[found.lastgroup if found else "str"], text, event.start_mark, None, event.style)
+        node = ScalarNode(
+            tag or _TAGS[str(found.lastgroup) if found else "str"], text, event.start_mark, None, event.style
+        )
     elif kind is yaml.SequenceStartEvent:
         node = SequenceNode(tag or "tag:yaml.org,2002:seq", [], event.start_mark, None)
     else:

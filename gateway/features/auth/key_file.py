@@ -31,7 +31,7 @@ def read_keys(path: Path) -> ApiKeys:
 
 @lru_cache(maxsize=8)  # many routes name one file
 def _parse(text: str) -> ApiKeys:
-    root = document(text)
+    root: Any = document(text)  # `_fields` refuses an empty file
     top = _fields(root, ("version", "keys"))
     if "version" not in top or top["version"].value != "1":
         raise _Mistake(top.get("version", root), "expected `version: 1`")
