@@ -192,10 +192,14 @@ def detail_of(error: BaseException) -> str:
     return (error.detail if isinstance(error, GatewayError) else "") or kind_of(error).detail
 
 
-def cause_in_words(error: Exception) -> str:
-    """Why a call failed, for an operator. The system's own error, such as "connection refused", comes first."""
+def system_cause(error: Exception) -> str | None:
+    """The TLS or system error behind a failed call, such as "connection refused"."""
     cause = error.__cause__
     while cause is not None:
+        if isinstance(
+            cause, ssl.SSLWantReadError
+        ):  # not a failure: a handshake was waiting when something else ended it
+            return None
         if isinstance(cause, ssl.SSLError):
             return f"TLS failed: {getattr(cause, 'verify_message', None) or cause.reason or cause.strerror}"
         if isinstance(cause, socket.gaierror):
@@ -203,8 +207,13 @@ def cause_in_words(error: Exception) -> str:
         if isinstance(cause, OSError) and cause.errno:
             return os.strerror(cause.errno).lower()
         cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__ or cause.__context__
+    return None
+
+
+def cause_in_words(error: Exception) -> str:
+    """Why a call failed, for an operator."""
     sentence = detail_of(error)
-    return sentence[0].lower() + sentence[1:].removesuffix(".")
+    return system_cause(error) or sentence[0].lower() + sentence[1:].removesuffix(".")
 
 
 def phrase_of(status: int) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from gateway.http.errors import system_cause
 from gateway.http.resources import shortage_behind
 from gateway.resilience.timeout import Countdown
 
@@ -52,17 +53,5 @@ async def fetch_json(url: str, tls: ssl.SSLContext | None = None) -> Any:
                     if len(body) > MAX_DOCUMENT:
                         raise ValueError("the answer is too large")
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise OSError(shortage_behind(error) or _describe(error)) from None
+        raise OSError(shortage_behind(error) or system_cause(error) or type(error).__name__) from None
     return msgspec.json.decode(body)
-
-
-def _describe(error: BaseException) -> str:
-    """httpx calls every failure to connect a ConnectError, so look for a TLS error among its causes."""
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return f"the TLS certificate is not trusted: {cause.verify_message}"
-        if type(cause) is ssl.SSLError:
-            return f"TLS failed: {cause.reason}"
-        cause = cause.__cause__ or cause.__context__
-    return type(error).__name__

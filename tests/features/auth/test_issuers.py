@@ -104,7 +104,7 @@ async def test_a_key_set_behind_a_private_ca(serve, upstream, authority, tmp_pat
     authorization = b"Authorization: " + token(key, "ES256").encode()
     assert (await gateway.get("/private", "GET", authorization)).status == 200
     assert (await gateway.get("/system", "GET", authorization)).status == 503
-    assert "the TLS certificate is not trusted" in caplog.text
+    assert "TLS failed: unable to get local issuer certificate" in caplog.text
 
 
 async def test_explain_shows_each_issuer_without_its_secrets(cli):
