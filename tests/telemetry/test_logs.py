@@ -9,7 +9,8 @@ from logging.handlers import BufferingHandler
 
 import pytest
 
-from gateway.http.context import Context
+from gateway.http.caller import Caller
+from gateway.http.context import Context, Outcome
 from gateway.http.messages import Request
 from gateway.telemetry import logs
 from gateway.telemetry.access import log as access_log
@@ -94,7 +95,8 @@ def logged(tmp_path, monkeypatch):
     """Logs one request through a Writer, as `gateway run` does, and gives the line."""
 
     def log_one(log_format):
-        context = Context(b"id", "10.0.0.1", route="/a b", reason="timeout", upstream="up", attempts=2)
+        outcome = Outcome(reason="timeout", upstream="up", attempts=2)
+        context = Context(b"id", caller=Caller("10.0.0.1"), route="/a b", outcome=outcome)
         with (tmp_path / "log").open("w+") as file, monkeypatch.context() as patch:
             writer = logs.Writer(file.fileno(), log_format)
             patch.setattr(logging.root, "handlers", [writer])

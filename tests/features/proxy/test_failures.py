@@ -178,5 +178,5 @@ async def test_another_upstream_gets_only_what_is_safe_to_repeat(method, error, 
     assert answer.status == status
     assert [(call.target, call.body) for call in spare.requests] == ([(b"/a?b", b"x")] if status == 200 else [])
     assert answer.header("gateway-degraded") == (
-        f"up;reason={error.reason};source=secondary" if status == 200 else None
+        f"up;reason={error().reason};source=secondary" if status == 200 else None
     )

@@ -4,6 +4,7 @@ import gzip
 import pytest
 
 from gateway.config import ConfigError
+from gateway.features.releases.mirror_layer import MIRRORED
 from gateway.http.errors import ConnectFailed
 from tests.virtual import Service, Simulated, load, virtual
 
@@ -26,7 +27,7 @@ def mirrored(live, shadow, keys="", route=PROXY):
 async def results(simulated):
     await asyncio.sleep(10)
     tallies = simulated.gateway.metrics.upstream("shadow").tallies
-    return {name.removeprefix("mirror live "): count for name, count in tallies.items()}
+    return {result: count for (_, result), count in MIRRORED.read(tallies).items()}
 
 
 @pytest.mark.parametrize("route", [PROXY, STEP])
