@@ -160,8 +160,7 @@ def validate(document: Document, file: object, folder: Path) -> Config:
         problems += mistakes(plan, document)
         problems += _routes_in_two_files(config, document)
         for name in config.upstreams:
-            own = (each for layer in plan.declaring("problems", name) for each in layer.problems())
-            problems += [document.problem(("upstreams", name, *keys), text) for keys, text in own]
+            problems += [document.problem(("upstreams", name, *keys), text) for keys, text in plan.problems(name)]
         problems += [document.problem(*each) for each in overlap_problems(plan)]
     if problems or config is None:
         raise ConfigError(file, problems)

@@ -1,6 +1,6 @@
 """What a layer is: one feature's settings at one place in the configuration, and all that follows from them."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from gateway.core.build import Build
 from gateway.core.document import OperationDocument
 from gateway.core.needs import StepNeeds
-from gateway.core.worst_case import Case, WorstCase
+from gateway.core.worst_case import Case, Finding, WorstCase
+from gateway.http.context import Slot
 from gateway.http.messages import Request
 from gateway.http.reasons import Reason
 from gateway.telemetry.counters import Counter, Gauge
@@ -24,6 +25,9 @@ Mode: TypeAlias = Literal["live", "test", "trace", "record", "fetch", "replay"]
 """Only a live gateway shares anything with others, or checks health. A drill records a healthy run, for which it
 fetches from the real upstreams, and then replays outages."""
 DRILL = ("record", "fetch", "replay")
+FAILING_STEP = Slot[str | None]()
+FAILING_UPSTREAMS = Slot[Container[str]](is_inherited=True)
+"""What a replay makes fail."""
 
 Problem: TypeAlias = tuple[tuple[str | int, ...], str]
 """The keys below a layer's place at which a file is refused, and a message with the remedy."""
@@ -41,8 +45,12 @@ class Facts(NamedTuple):
     """The headers whose values no tool shows or saves."""
     secrets: Collection[str] = ()
     """Values that no tool shows or saves, wherever they appear."""
+    supplied: Collection[tuple[str, str]] = ()
+    """The parameters that it sets or removes on the way to an upstream, as `header` or `query` and a name."""
     exposed_headers: Collection[str] = ()
     """The response headers that a page on another origin may read."""
+    unique_headers: Collection[str] = ()
+    """The request headers that a client gives a new value for each request. A drill makes them up."""
 
     @classmethod
     def of_all(cls, parts: Sequence["Facts"]) -> "Facts":
@@ -103,6 +111,14 @@ class Layer(Generic[S, H, P]):
         """Its settings that would do nothing. A default is refused only if it does nothing wherever it applies."""
         return ()
 
+    def findings(self) -> Iterable[Finding]:
+        """A route's warnings and notes for `check`. One that depends on the layers inside goes in `worst_case`."""
+        return ()
+
+    def prepare(self) -> Iterable[tuple[int, str]]:
+        """Runs once, before `gateway run` binds its ports, and may raise OSError. Gives lines to log, with levels."""
+        return ()
+
     def wrap(self, inner: H, build: Build) -> H:
         """The handler that applies this feature around `inner`. The last layer of a stack ignores `inner`."""
         return inner
@@ -126,6 +142,9 @@ class Layer(Generic[S, H, P]):
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
         """For a step's layer: what must be decoded, given what is `wanted` of its value. The rest stays as bytes."""
         return inner(wanted)
+
+    def before_drill(self, request: Request) -> None:
+        """A drill saves claims, not credentials. Take a credential out of the request, and set the caller's claims."""
 
     def in_mode(self, mode: Mode) -> Self | None:
         """The layer to use, or None to leave it out. A fetch is a bare call, so it has no policies."""

@@ -191,10 +191,14 @@ class Plan:
     def facts(self, section: Config | RouteConfig | str) -> Facts:
         return self.once(_facts, section)
 
+    @property
+    def sections(self) -> list[Config | RouteConfig | str]:
+        return [self.config, *self.config.routes, *self.config.upstreams]
+
     @cached_property
     def everywhere(self) -> Facts:
         """The facts of the whole file."""
-        parts = [self.facts(self.config), *map(self.facts, self.config.routes), *map(self.facts, self.config.upstreams)]
+        parts = list(map(self.facts, self.sections))
         return Facts.of_all(parts)._replace(templates={(): set().union(*(part.reads for part in parts))})
 
     def reached(self, upstreams: Iterable[str]) -> list[str]:

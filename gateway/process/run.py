@@ -11,8 +11,8 @@ from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import exit_after, hold_sighup, on_signal, run_loop
 from gateway.process.supervisor import Supervisor
 from gateway.process.worker import Worker
+from gateway.runtime.stack import plan_for
 from gateway.server.sockets import CannotStart, allow_many_files, bind, bind_each, url_of
-from gateway.store.records import prepare_file
 from gateway.telemetry.logs import LogFormat, configure_logging
 
 log = logging.getLogger("gateway")
@@ -27,21 +27,19 @@ def run(file: Path, *, workers: int, watch: bool, log_format: LogFormat | None) 
         config = validate(document, file, file.parent)
     configure_logging(log_format)
     allow_many_files()
-    if config.redis is None and any(route.guards_writes for route in config.routes):
-        try:
-            prepare_file(config.store)
-        except OSError as error:
-            raise CannotStart(str(error)) from None
+    plan = plan_for(config)
+    try:
+        notices = [
+            line for part in plan.sections for layer in plan.declaring("prepare", part) for line in layer.prepare()
+        ]
+    except OSError as error:
+        raise CannotStart(str(error)) from None
     socks = bind_each(config.listen, "listen", workers)
     admin = bind(config.admin.listen, "admin.listen") if config.admin else None
 
     def announce() -> None:
-        if config.redis is None and any(route.rate_limit for route in config.routes):
-            log.info("rate limits are kept by this gateway alone; set `redis` to share them among replicas")
-        for name in (name for name, upstream in config.upstreams.items() if upstream.fault):
-            log.warning("the configuration injects a fault into %s", name)
-        for name in (name for name, upstream in config.upstreams.items() if upstream.mock):
-            log.warning("%s is a mock: it responds from its OpenAPI document, and the service is never called", name)
+        for level, line in dict.fromkeys(notices):
+            log.log(level, "%s", line)
         if admin is not None:
             log.info("the dashboard is at %s", url_of(admin))
         log.info("listening on %s%s", url_of(socks[0], bool(config.tls)), f" with {workers} workers" * (workers > 1))

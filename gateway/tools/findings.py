@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from gateway.core.types import suggestion
 from gateway.core.worst_case import Finding, WorstCase
-from gateway.features.writes.findings import writes_without_undo
 from gateway.model.plan import Plan
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
@@ -23,7 +22,8 @@ def findings(config: Config, worst_cases: Sequence[WorstCase] | None = None) -> 
         found.append(Finding("no_routes", ("routes",), message, remedy, is_note=True))
     checker = TypeChecker(config)
     for index, (route, worst) in enumerate(zip(config.routes, worst_cases, strict=True)):
-        own = _unless_accepted(route, [*worst.findings, *checker.route(route).findings, *writes_without_undo(route)])
+        declared = (each for layer in plan.declaring("findings", route) for each in layer.findings())
+        own = _unless_accepted(route, [*worst.findings, *checker.route(route).findings, *declared])
         found += [each._replace(keys=("routes", index, *each.keys)) for each in own]
     remedy = "mend the reference; until then its type is unknown"
     return found + [

@@ -35,7 +35,8 @@ class AuthLayer(RouteLayer[AuthConfig]):
         auth = self.settings
         guards: dict[str, object] = {"auth": auth.model_copy(update={"roles": ()})}
         guards |= {"auth.roles": frozenset(auth.roles)} if auth.roles else {}
-        return Facts(guards=guards, secret_headers=[auth.api_keys.header] if auth.api_keys else ())
+        taken = [auth.api_keys.header] if auth.api_keys else []
+        return Facts(guards=guards, secret_headers=taken, supplied=[("header", name) for name in taken])
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         auth = self.settings
@@ -145,6 +146,14 @@ class AuthLayer(RouteLayer[AuthConfig]):
                 schemes[re.sub(r"[^\w.-]", "_", f"{place}.{name}")] = {"type": "apiKey", "in": place, "name": name}
         operation.security_schemes |= schemes
         operation.json["security"] = [*({name: []} for name in schemes), *([{}] if auth.optional else [])]
+
+    def before_drill(self, request: Request) -> None:
+        if keys := self.settings.api_keys:
+            key, caller = keys.take(request), request.context.caller
+            claims = keys.keys.claims_of(key) if key else None
+            if key and claims is None:
+                raise keys.unauthorized(f"the key in {keys.header} is not in {keys.file}")
+            caller.claims = (caller.claims if self.settings.takes_tokens else None) or claims
 
     def in_mode(self, mode: Mode) -> Self | None:
         """Tokens expire and keys are secret, so a drill takes the saved claims. A trace may be given some."""

@@ -72,7 +72,8 @@ class HeadersLayer(_CredentialsLayer):
 
     def facts(self) -> Facts:
         secret = {name: value for name, value in self.upstream.headers.items() if name.lower() not in _NOT_SECRET}
-        return Facts(secret_headers=list(secret), secrets=[value.get_secret_value() for value in secret.values()])
+        values, supplied = [each.get_secret_value() for each in secret.values()], self.upstream.headers
+        return Facts(secret_headers=list(secret), secrets=values, supplied=[("header", name) for name in supplied])
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         host, fixed = self.upstream.fixed_headers()
@@ -86,7 +87,8 @@ class HeadersLayer(_CredentialsLayer):
             return response
 
         own = OwnCredentials(fixed)
-        return partial(call_with, own, identified) if own and not OAuth2Layer.read(self.place) else identified
+        has_token = self.upstream.oauth2 and not self.upstream.mock
+        return partial(call_with, own, identified) if own and not has_token else identified
 
     def describe(self, parent: Node, request: Request) -> None:
         parent.add("headers", {"names": list(self.upstream.headers)})
@@ -114,13 +116,14 @@ class OAuth2Layer(_CredentialsLayer):
     key = "oauth2"
     metrics = (TOKEN_FETCHES,)
 
-    @classmethod
-    def read(cls, place: Place) -> object:
-        return None if place.section.mock else super().read(place)
+    def in_mode(self, mode: Mode) -> Self | None:
+        return None if self.upstream.mock else super().in_mode(mode)
 
     def facts(self) -> Facts:
         assert self.upstream.oauth2 is not None
-        return Facts(secrets=[self.upstream.oauth2.client_secret.get_secret_value()])
+        return Facts(
+            secrets=[self.upstream.oauth2.client_secret.get_secret_value()], supplied=[("header", "authorization")]
+        )
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         tokens = build.keep((self.key, self.place.name), lambda: self._token_source(build), self.live(build))

@@ -1,23 +1,24 @@
 """`fault` makes attempts slow or fail on purpose, also at an operator's command. A drill can fail one step."""
 
+import logging
+from collections.abc import Iterator
 from typing import Any, Self
 
 from gateway.core.build import Build
-from gateway.core.layer import DRILL, Mode
+from gateway.core.layer import DRILL, FAILING_STEP, Mode
 from gateway.core.steps import StepCall, StepHandler
 from gateway.features.fault.config import FaultConfig
-from gateway.http.context import Slot
 from gateway.http.errors import ConnectFailed, ConnectionLost
 from gateway.http.messages import Handler, Response, whole
 from gateway.model.plan import Place, StepLayer, UpstreamLayer
 from gateway.resilience import Fault
 
-FAILING_STEP = Slot[str | None]()
-"""The step that a drill makes fail."""
-
 
 class FaultLayer(UpstreamLayer[FaultConfig]):
     key = "fault"
+
+    def prepare(self) -> Iterator[tuple[int, str]]:
+        yield logging.WARNING, f"the configuration injects a fault into {self.place.name}"
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         fault = self.settings

@@ -1,5 +1,6 @@
 """`mock`: responds from the upstream's OpenAPI document in place of the transport, under all of its policies."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -127,6 +128,10 @@ class MockLayer(UpstreamLayer[ApiDocument]):
     @classmethod
     def read(cls, place: Place) -> ApiDocument | None:
         return place.section.openapi if place.section.mock else None
+
+    def prepare(self) -> Iterator[tuple[int, str]]:
+        how = "it responds from its OpenAPI document, and the service is never called"
+        yield logging.WARNING, f"{self.place.name} is a mock: {how}"
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         batches = {

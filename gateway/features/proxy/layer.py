@@ -14,6 +14,7 @@ from gateway.features.proxy.protected import Protection
 from gateway.http.errors import BadStatus
 from gateway.http.messages import HOP_BY_HOP, SAFE, Handler, Headers, Request, Response, header, tokens, without
 from gateway.http.paths import field_name
+from gateway.http.query import parse_query
 from gateway.http.streams import BUFFER_LIMIT, Stream, buffer
 from gateway.model.destinations import Destinations
 from gateway.model.plan import RouteLayer
@@ -37,7 +38,10 @@ class ProxyLayer(RouteLayer[ProxyConfig]):
         for key in ("request_headers", "response_headers"):
             if rules := getattr(proxy, key):
                 templates["proxy", key] = HeaderTemplates(rules.set).reads
-        return Facts(templates, upstreams=[proxy.upstream])
+        rules, query = proxy.request_headers, (proxy.rewrite or "").partition("?")[2]
+        supplied = [("header", name) for name in ((*rules.set, *rules.remove) if rules else ())]
+        supplied += [("query", name) for name in parse_query(query.encode())]
+        return Facts(templates, upstreams=[proxy.upstream], supplied=supplied)
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         proxy = self.settings

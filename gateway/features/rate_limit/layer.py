@@ -4,6 +4,7 @@ Responses say what is left in RateLimit-Policy and RateLimit (draft-ietf-httpapi
 """
 
 import asyncio
+import logging
 import math
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from functools import partial
@@ -138,6 +139,10 @@ class RateLimitLayer(RouteLayer[tuple[RateLimitConfig, ...]]):
     @classmethod
     def read(cls, place: Place) -> tuple[RateLimitConfig, ...] | None:
         return place.section.rate_limits or None
+
+    def prepare(self) -> Iterator[tuple[int, str]]:
+        if self.config.redis is None:
+            yield logging.INFO, "rate limits are kept by this gateway alone; set `redis` to share them among replicas"
 
     def facts(self) -> Facts:
         return Facts(guards={self.key: self.route.rate_limit}, exposed_headers=list(_HEADERS))

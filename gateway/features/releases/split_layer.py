@@ -1,7 +1,7 @@
 """`split` and `sticky`: an upstream that gives shares of its calls to other upstreams, its sides."""
 
 import math
-from collections.abc import Awaitable, Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from hashlib import blake2b
 from random import randbytes
 from typing import Self, cast
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gateway.core.build import Build
 from gateway.core.caller_keys import caller_key
-from gateway.core.layer import DRILL, Facts, Mode, Node, Problem
+from gateway.core.layer import DRILL, FAILING_UPSTREAMS, Facts, Mode, Node, Problem
 from gateway.core.worst_case import Case, WorstCase, combined
 from gateway.http.context import Slot
 from gateway.http.messages import Handler, Request, Response
@@ -41,8 +41,6 @@ def sticky_sides(plan: Plan, upstreams: Iterable[str]) -> Callable[[Request], li
 
 
 _DRAW = Slot[bytes](is_inherited=True)
-FAILING_UPSTREAMS = Slot[Container[str]](is_inherited=True)
-"""Those that a drill makes fail."""
 
 
 def ranked(weights: Mapping[str, float], key: bytes) -> list[str]:

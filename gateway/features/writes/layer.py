@@ -6,15 +6,16 @@ The layer is also on for a route with `undo` or several writes, so that one whic
 import asyncio
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from graphlib import TopologicalSorter
 from hashlib import sha256
 from typing import Any
 
 from gateway.core.build import Build
 from gateway.core.document import OperationDocument
 from gateway.core.layer import Facts, Node
-from gateway.core.worst_case import Case, WorstCase
+from gateway.core.worst_case import Case, Finding, WorstCase
 from gateway.features.writes.config import IdempotencyConfig
 from gateway.features.writes.journal import TABLE, Journal, Record
 from gateway.features.writes.log import WRITES
@@ -50,6 +51,10 @@ _SMALL_BODY = 4096
 _RETRY_SOON = [(b"retry-after", b"1")]
 
 
+def _prepare_store(plan: Plan) -> None:
+    stores.prepare_file(plan.config.store)
+
+
 class IdempotencyLayer(RouteLayer[bool]):
     key = "idempotency"
     reasons = (IDEMPOTENCY_CONFLICT, STORE_UNAVAILABLE)
@@ -60,7 +65,32 @@ class IdempotencyLayer(RouteLayer[bool]):
         return place.section.guards_writes or None
 
     def facts(self) -> Facts:
-        return Facts(exposed_headers=["Idempotent-Replayed"] if self.route.idempotency else ())
+        keyed = Facts(exposed_headers=["Idempotent-Replayed"], unique_headers=["idempotency-key"])
+        return keyed if self.route.idempotency else Facts()
+
+    def prepare(self) -> Iterable[tuple[int, str]]:
+        if self.config.redis is None:
+            self.plan.once(_prepare_store)
+        return ()
+
+    def findings(self) -> Iterator[Finding]:
+        """A POST is taken for a read on a route that takes GET."""
+        route = self.route
+        if route.compose is None or SAFE & (route.allowed or SAFE):
+            return
+        steps = route.compose
+        writes = [name for name, step in steps.items() if step.writes]
+        earlier: dict[str, set[str]] = {}
+        for name in TopologicalSorter({name: step.inputs for name, step in steps.items()}).static_order():
+            earlier[name] = set(steps[name].inputs).union(*(earlier[each] for each in steps[name].inputs))
+        for name in writes:
+            later = [other for other in writes if other != name and other not in earlier[name]]
+            if steps[name].each and not steps[name].batch:
+                later.append("another of its items")
+            if later and not (steps[name].undo or steps[name].may_stay):
+                message = f"this write is listed in doubt if {' or '.join(later)} then fails"
+                remedy = "give it an `undo`, make it the last write with `needs`, or write `undo: false` if it may stay"
+                yield Finding("no_undo", ("compose", name), message, remedy, name, is_note=True)
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         route, config, file = (

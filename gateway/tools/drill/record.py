@@ -13,7 +13,7 @@ from gateway.core.types import suggestion
 from gateway.features.compose.parts import read_whole
 from gateway.features.credentials.tokens import TokenSource
 from gateway.http.charsets import as_utf8, charset_of
-from gateway.http.errors import FAILURES, reason_of
+from gateway.http.errors import FAILURES, ClientError, reason_of
 from gateway.http.messages import HOP_BY_HOP, SAFE, Request, Response, without
 from gateway.model.root import Config
 from gateway.resilience.policy import discard
@@ -126,18 +126,17 @@ def _refuse_writes(config: Config, asked: Asked, supplied: Sequence[Recording]) 
             )
 
 
-def _with_claims_for_key(config: Config, asked: Asked) -> Asked:
-    """A drill leaves `auth` out, so this does what it would do with an API key."""
+def _with_claims(config: Config, asked: Asked) -> Asked:
     route, request = route_for(config, asked)
-    auth = route.auth
-    if auth is None or (keys := auth.api_keys) is None:
-        return asked
-    key = keys.take(request)
-    claims = keys.keys.claims_of(key) if key else None
-    if key and claims is None:
-        raise DrillError(f"{asked.line}: the key in {keys.header} is not in {keys.file}")
-    headers = {name: value for name, value in asked.headers.items() if name.encode() not in keys.fields}
-    return replace(asked, headers=headers, claims=(asked.claims if auth.takes_tokens else None) or claims)
+    request.context.caller.claims, before = asked.claims, dict(request.headers)
+    try:
+        for layer in plan_for(config).declaring("before_drill", route):
+            layer.before_drill(request)
+    except ClientError as refusal:
+        raise DrillError(f"{asked.line}: {refusal.detail}") from None
+    taken = before.keys() - dict(request.headers)
+    headers = {name: value for name, value in asked.headers.items() if name.encode() not in taken}
+    return replace(asked, headers=headers, claims=request.claims)
 
 
 async def record(
@@ -155,7 +154,7 @@ async def record(
     redactor.learn_headers(
         (name.encode(), value.encode()) for asked in requests for name, value in asked.headers.items()
     )
-    requests = [_with_claims_for_key(config, asked) for asked in requests]
+    requests = [_with_claims(config, asked) for asked in requests]
     try:
         handlers = {name: partial(recorder.respond, name) for name in config.upstreams}
         for asked in requests:

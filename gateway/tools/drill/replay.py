@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 
 from msgspec import UNSET, structs
 
-from gateway.core.layer import Mode
-from gateway.features.fault.layer import FAILING_STEP
-from gateway.features.releases.split_layer import FAILING_UPSTREAMS
+from gateway.core.layer import FAILING_STEP, FAILING_UPSTREAMS, Mode
 from gateway.http.charsets import charset_of
 from gateway.http.context import Context
 from gateway.http.errors import ClientError, ConnectFailed, detail_of
@@ -60,8 +58,7 @@ async def ask(
 
     headers = {"x-request-id": "drill"} | ({} if asked.body is None else {"content-type": "application/json"})
     body = b"" if asked.body is None else encode(asked.body)
-    if route.idempotency:
-        headers["idempotency-key"] = "drill"
+    headers |= dict.fromkeys(gateway.compiled.plan.facts(route).unique_headers, "drill")
     responding = simulate(
         gateway, asked.target, asked.method, headers | asked.headers, body, replace(asgi, handler=with_claims)
     )
@@ -184,8 +181,8 @@ async def replay(config: Config, asked: Asked, recordings: Sequence[Recording]) 
         upstreams = _Upstreams(recordings, config.variables, alike, called=called)
         gateway = rehearsal(config, {name: partial(upstreams.respond, name) for name in config.upstreams}, "replay")
         if warm:
-            other_key = {"idempotency-key": "warm"} if route.idempotency else {}  # or the second would be a replay
-            first, _ = await ask(gateway, structs.replace(asked, headers=asked.headers | other_key))
+            others = dict.fromkeys(gateway.compiled.plan.facts(route).unique_headers, "warm")
+            first, _ = await ask(gateway, structs.replace(asked, headers=asked.headers | others))
             await asyncio.sleep((worst.stale_after or max_age(directives(first.headers if first else [])) or 0) + 0.001)
         upstreams.failing = scenario.upstreams
         result = await ask(gateway, asked, scenario.step, scenario.upstreams)

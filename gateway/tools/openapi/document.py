@@ -6,7 +6,7 @@ from zlib import crc32
 
 from gateway.core.document import TEXT_SCHEMA, OperationDocument, place_of
 from gateway.core.layer import Facts
-from gateway.http.query import query_values
+from gateway.model.plan import Plan
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.openapi.bundle import Bundle, Json
@@ -33,7 +33,7 @@ def add_routes(document: Json, config: Config) -> Json:
         operation = _operation(route, plan.facts(route), listing.path_parameters(bundle))
         if listing.operation is not None:
             with suppress(BrokenReference):  # `check` reports it
-                operation = _with_upstreams_request(operation, listing.operation, route, config, bundle)
+                operation = _with_upstreams_request(operation, listing.operation, route, plan, bundle)
         worst = plan.worst_case(route, method=listing.method)
         operation["responses"] = responses(route, _relayed_from(listing, config), worst, types[id(route)], bundle)
         passed: list[Config | RouteConfig | str] = [config, route, *plan.reached(plan.facts(route).upstreams)]
@@ -42,7 +42,7 @@ def add_routes(document: Json, config: Config) -> Json:
                 layer.document(OperationDocument(listing.method, operation, bundle, schemes))
         if listing.operation is not None and "security" not in operation:
             with suppress(BrokenReference):
-                security = _upstreams_security(listing.operation, _supplied(route, config), schemes)
+                security = _upstreams_security(listing.operation, _supplied(route, plan), schemes)
                 operation |= {"security": security} if any(security) else {}
         operation["responses"] = dict(sorted(operation["responses"].items()))
         paths.setdefault(listing.path, {})[listing.method.lower()] = operation
@@ -104,11 +104,9 @@ def _relayed_from(listing: Listing, config: Config) -> list[Operation | None]:
     return [listing.operation, next((each.operation for each in same), None)]
 
 
-def _with_upstreams_request(
-    own: Json, operation: Operation, route: RouteConfig, config: Config, bundle: Bundle
-) -> Json:
+def _with_upstreams_request(own: Json, operation: Operation, route: RouteConfig, plan: Plan, bundle: Bundle) -> Json:
     """Add what the upstream's document asks of a client."""
-    supplied = _supplied(route, config)
+    supplied = _supplied(route, plan)
     parameters = {place_of(each): each for each in own["parameters"]}
     for each in operation.parameters():
         place = place_of(each.value)
@@ -123,15 +121,11 @@ def _with_upstreams_request(
     return own | added | {"parameters": list(parameters.values())}
 
 
-def _supplied(route: RouteConfig, config: Config) -> set[tuple[str, str]]:
-    """The parameters that the gateway sets or removes on the way, so that a client has no say in them."""
+def _supplied(route: RouteConfig, plan: Plan) -> set[tuple[str, str]]:
+    """The parameters of a proxy that a client has no say in."""
     assert route.proxy is not None
-    upstream, rules = config.side_configs(route.proxy.upstream)[0], route.proxy.request_headers
-    headers = [*upstream.headers, *((*rules.set, *rules.remove) if rules else ())]
-    headers += ["authorization"] if upstream.oauth2 else []
-    headers += [route.auth.api_keys.header] if route.auth and route.auth.api_keys else []
-    query = query_values((route.proxy.rewrite or "").partition("?")[2].encode())
-    return {("header", name.lower()) for name in headers} | {("query", name) for name in query}
+    supplied = (*plan.facts(route).supplied, *plan.facts(plan.config.sides(route.proxy.upstream)[0]).supplied)
+    return {place_of({"in": kind, "name": name}) for kind, name in supplied}
 
 
 def _upstreams_security(operation: Operation, supplied: set[tuple[str, str]], schemes: Json) -> list[Json]:
