@@ -31,11 +31,11 @@ def read_keys(path: Path) -> ApiKeys:
 
 @lru_cache(maxsize=8)  # many routes name one file
 def _parse(text: str) -> ApiKeys:
-    root: Any = document(text)  # `_fields` refuses an empty file
+    root = document(text)
     top = _fields(root, ("version", "keys"))
     if "version" not in top or top["version"].value != "1":
         raise _Mistake(top.get("version", root), "expected `version: 1`")
-    listed = top.get("keys", root)
+    listed: yaml.Node = top.get("keys", root)
     if not (isinstance(listed, yaml.SequenceNode) or listed.tag.endswith(":null")):
         raise _Mistake(listed, "expected `keys`, a list in which each entry starts with a dash")
     found: dict[bytes, bytes] = {}
