@@ -1,4 +1,8 @@
-"""What all the calls that are made for one client's request share."""
+"""What all the calls that are made for one client's request share.
+
+A step's or an attempt's time is `time.perf_counter`'s, and is noted as it begins, so one that never ends is known too.
+Those records hold no request and no response, so they can be kept after the request has ended.
+"""
 
 import asyncio
 from binascii import hexlify
@@ -9,9 +13,40 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from msgspec import Struct, field
 
 from gateway.http.caller import Caller
-from gateway.http.timing import AttemptTime, StepTime
 
 T = TypeVar("T")
+
+
+class StepTime(Struct, gc=False):
+    name: str
+    began: float
+    ended: float | None = None
+    failure: str | None = None
+    """Its reason, or `client_error`."""
+
+
+class AttemptTime(Struct):
+    upstream: str
+    step: str
+    began: float
+    tried: Sequence[Any]
+    """The call's list of endpoints. The one at index `first` is this attempt's, if it reached the pool."""
+    first: int
+    admitted: float | None = None
+    """When it left the bulkhead's queue, if there is one."""
+    ended: float | None = None
+    outcome: str = "cancelled"
+    status: int | None = None
+    origin: tuple[bytes, bytes, bytes] | None = None
+    """The endpoint that responded, which is a later one if the first could not be reached."""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome not in ("success", "client_error", "cancelled")
+
+
+def seconds_of(timed: StepTime | AttemptTime, now: float) -> float:
+    return (timed.ended or now) - timed.began
 
 
 def new_request_id() -> bytes:

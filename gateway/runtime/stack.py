@@ -19,8 +19,7 @@ from gateway.features.cors.layer import CorsLayer
 from gateway.features.credentials.layer import ClientCredentialsLayer, HeadersLayer, OAuth2Layer
 from gateway.features.each.layer import EachLayer
 from gateway.features.etag.layer import EtagLayer
-from gateway.features.fallback.layer import RouteFallbackLayer, SecondaryLayer, StepFallbackLayer
-from gateway.features.fallback.wait_layer import WaitLayer
+from gateway.features.fallback.layer import RouteFallbackLayer, SecondaryLayer, StepFallbackLayer, WaitLayer
 from gateway.features.fault.layer import FaultLayer, StepOutageLayer
 from gateway.features.limits.bodies_layer import BodyLimitLayer, BuffersLayer
 from gateway.features.limits.overload_layer import OverloadLayer

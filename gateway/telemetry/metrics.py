@@ -7,10 +7,9 @@ from collections.abc import Container
 from itertools import pairwise
 from time import perf_counter
 
-from gateway.http.context import Context
+from gateway.http.context import AttemptTime, Context
 from gateway.http.errors import BadStatus, Overloaded, UpstreamError, reason_of
 from gateway.http.messages import CLIENT_LEFT, Handler, Request, Response
-from gateway.http.timing import AttemptTime
 from gateway.resilience import Rejected
 from gateway.telemetry.counters import Counter
 

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from heapq import nlargest
 from typing import Any, Literal, TypeAlias, get_args
 
-from gateway.http.context import Context
+from gateway.http.context import AttemptTime, Context, StepTime, seconds_of
 from gateway.http.messages import Request
 from gateway.http.reasons import OVERLOADED
-from gateway.http.timing import AttemptTime, StepTime, seconds_of
 from gateway.resilience import clock
 
 Kind: TypeAlias = Literal["failed", "degraded", "slow", "shed"]

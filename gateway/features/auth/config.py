@@ -22,8 +22,7 @@ from gateway.core.types import (
     is_loopback,
 )
 from gateway.features.auth.access import is_scope
-from gateway.features.auth.api_keys import ApiKeys
-from gateway.features.auth.key_file import read_keys
+from gateway.features.auth.api_keys import ApiKeys, read_keys
 from gateway.features.pool.config import ClientTlsConfig, require_tls
 from gateway.http.caller import Claims
 from gateway.http.errors import ClientError

@@ -8,9 +8,9 @@ from gateway.core.build import Build
 from gateway.core.layer import Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.bulkhead.config import BulkheadConfig
+from gateway.http.context import AttemptTime
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.reasons import BULKHEAD_FULL
-from gateway.http.timing import AttemptTime
 from gateway.model.plan import UpstreamLayer
 from gateway.resilience import Bulkhead
 

@@ -19,7 +19,7 @@ from gateway.features.cache.stored import StoredResults
 from gateway.features.compose.call import Answered, Tolerated
 from gateway.features.compose.call_layer import request_template, shape_of
 from gateway.features.compose.layer import composition_needs
-from gateway.features.fallback.wait_layer import Slow
+from gateway.features.fallback.layer import Slow
 from gateway.features.releases.split_layer import sticky_sides
 from gateway.http.errors import FAILURES, UpstreamError, reason_of
 from gateway.http.messages import TRANSIENT, Request

@@ -11,10 +11,10 @@ from gateway.features.compose.graph import Failed, Graph, Run
 from gateway.features.compose.parts import NOTHING, read_json, status_and_headers
 from gateway.features.compose.step import SKIPPED, Builder, Step
 from gateway.features.python.client import UpstreamFailure
+from gateway.http.context import StepTime
 from gateway.http.errors import BadBody, GatewayError, reason_of
 from gateway.http.messages import TRACING, Request, Response, whole, without
 from gateway.http.reuse import REUSE, restricted
-from gateway.http.timing import StepTime
 from gateway.templates.expression import BadValue, Read
 from gateway.templates.scope import reads_name, scope_builder
 from gateway.templates.template import HeaderTemplates, Template

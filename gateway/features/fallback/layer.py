@@ -1,32 +1,39 @@
 """A route's `fallback` is a fixed response, or on a proxy the same request sent to a secondary upstream.
 
 A step's `fallback` and `tolerate` give it a value when its call fails. Its `secondary` calls another upstream.
+With `wait`, a slow optional step gives its stale value or fallback early, while its call goes on in the background.
 """
 
+import asyncio
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 from msgspec.structs import replace
 
 from gateway.core.build import Build
-from gateway.core.layer import Facts, Node, Problem
+from gateway.core.layer import Facts, Mode, Node, Problem
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
+from gateway.core.types import duration_text
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.compose.call_layer import request_template
 from gateway.features.compose.step import Recovery
 from gateway.features.fallback.config import FallbackConfig
-from gateway.features.fallback.wait_layer import Slow
 from gateway.features.python.config import PythonConfig
 from gateway.features.python.layer import builder_for, builder_needs, written_as
 from gateway.http.context import Degraded
-from gateway.http.errors import FAILURES, may_repeat, reason_of
+from gateway.http.errors import FAILURES, UpstreamError, UpstreamTimeout, may_repeat, reason_of
 from gateway.http.messages import SAFE, Handler, Request, Response
+from gateway.http.reasons import Reason
 from gateway.model.plan import Place, RouteLayer, Stack, StepLayer
-from gateway.resilience import Fallback, discard
+from gateway.resilience import Fallback, Rejected, discard
 from gateway.resilience.deadline import ignore_deadline
+from gateway.resilience.timeout import Countdown
 from gateway.values.needs import Needs
+
+MAX_OVERDUE = 20
+"""The step stops calling at this many overdue calls with no response in between. A default breaker needs as many."""
 
 
 class RouteFallbackLayer(RouteLayer[FallbackConfig]):
@@ -162,3 +169,78 @@ class SecondaryLayer(StepLayer[str]):
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         """When both fail, the client is told the first failure."""
         return inner.or_else(self._secondary.worst_case(case), case.is_safe)._replace(reasons=inner.reasons)
+
+
+class Slow(UpstreamError):
+    """The step stopped waiting. It always has a fallback, so no client gets this as an error."""
+
+    kind = Reason("slow", 504, "The step stopped waiting.")
+
+    def __init__(self, pending: asyncio.Task[Any] | None = None) -> None:
+        super().__init__()
+        self.pending = pending
+        """The call that goes on, if one was made."""
+
+
+class WaitLayer(StepLayer[float]):
+    key = "wait"
+
+    def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
+        return _Waiting(ignore_deadline(inner), self.settings).call
+
+    def describe(self, parent: Node, request: Request) -> None:
+        parent.add("wait", {"for": duration_text(self.settings)})
+
+    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
+        if self.settings >= (limit := min(inner.seconds, case.deadline)):
+            message = f"the step ends within {duration_text(limit)} anyway, so `wait` never applies"
+            inner = inner.warning("unused_wait", (*case.keys, "wait"), message, f"set it below {duration_text(limit)}")
+        return inner._replace(step_seconds=self.settings)
+
+    def in_mode(self, mode: Mode) -> Self | None:
+        return None if mode in ("record", "fetch") else self
+
+
+class _Waiting:
+    """One step's calls, across requests."""
+
+    def __init__(self, inner: StepHandler, seconds: float) -> None:
+        self._inner = inner
+        self._seconds = seconds
+        self._responses = 0
+        self._overdue: set[asyncio.Task[Any]] = set()
+        """The overdue calls that began after the latest response. An upstream with only a slow tail has few."""
+
+    async def call(self, call: StepCall) -> Any:
+        seconds = self._time_left(call)
+        if seconds <= 0 or len(self._overdue) >= MAX_OVERDUE:
+            raise Slow
+        responses, task = self._responses, asyncio.ensure_future(self._inner(call))
+        task.add_done_callback(self._ended)
+        try:
+            with Countdown(seconds, lambda: Slow(task)):
+                return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            task.cancel()
+            raise
+        except Slow:
+            if task.done():
+                return task.result()
+            if responses == self._responses:
+                self._overdue.add(task)
+            call.state.request.context.outlived_by(task)
+            raise
+
+    def _time_left(self, call: StepCall) -> float:
+        """All the calls of a step with `each` or `secondary` share one wait."""
+        now, waits = asyncio.get_running_loop().time(), call.state.waits
+        if call.step not in waits:
+            waits[call.step] = now + self._seconds
+            return self._seconds
+        return waits[call.step] - now
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._overdue.discard(task)
+        if not task.cancelled() and not isinstance(task.exception(), UpstreamTimeout | Rejected):
+            self._responses += 1
+            self._overdue.clear()

@@ -7,9 +7,8 @@ from typing import Any
 from gateway.core.build import Build
 from gateway.core.layer import Node
 from gateway.core.steps import StepHandler
-from gateway.http.context import Context
+from gateway.http.context import Context, seconds_of
 from gateway.http.messages import Handler, Request, Response
-from gateway.http.timing import seconds_of
 from gateway.model.plan import Place, PlacedLayer, RouteLayer
 
 

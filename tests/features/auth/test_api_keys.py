@@ -10,7 +10,7 @@ from websockets.asyncio.server import serve as serve_websockets
 
 from gateway.cli import app
 from gateway.config import ConfigError
-from gateway.features.auth.key_file import read_keys
+from gateway.features.auth.api_keys import read_keys
 from gateway.tools.findings import findings
 from gateway.tools.openapi.document import add_routes
 from tests.features.auth.api_keys import as_partner, hash_of, key_of, write_keys
