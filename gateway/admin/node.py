@@ -23,7 +23,7 @@ from gateway.features.fault.config import FaultConfig
 from gateway.model.live import Upstream
 from gateway.resilience import clock
 from gateway.resilience.breaker import Mode
-from gateway.resilience.tasks import keep_running
+from gateway.resilience.tasks import Tasks
 from gateway.runtime.gateway import Gateway
 from gateway.store.replicated import Backend, ClusterStore, FolderBackend, MemoryBackend, Record, RedisBackend
 
@@ -94,14 +94,15 @@ class ClusterNode:
 
     async def run(self) -> None:
         """Poll for commands, sample metrics and measure event loop lag, until cancelled."""
+        tasks = Tasks()
+        tasks.repeat("polling for admin commands", self._poll)
+        tasks.repeat("sampling metrics", self._sample)
+        tasks.repeat("sharing recorded requests", self.requests.publish_and_wait)
+        tasks.repeat("measuring event loop lag", self._measure_loop_lag)
         try:
-            await asyncio.gather(
-                keep_running("polling for admin commands", self._poll),
-                keep_running("sampling metrics", self._sample),
-                keep_running("sharing recorded requests", self.requests.publish_and_wait),
-                keep_running("measuring event loop lag", self._measure_loop_lag),
-            )
+            await tasks.wait(None)
         finally:
+            await tasks.stop()
             await self._report_store.remove(self.reporter.key)
             await self.last_hour.publish()
 

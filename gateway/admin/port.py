@@ -1,6 +1,5 @@
 """Serves the admin port. It has its own listener and limits, so that client load cannot lock operators out."""
 
-import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator
@@ -9,7 +8,7 @@ from contextlib import asynccontextmanager
 from gateway.admin.access import MAX_BODY
 from gateway.admin.api import create_api
 from gateway.admin.node import ClusterNode
-from gateway.resilience.tasks import background
+from gateway.resilience.tasks import Tasks
 from gateway.server.limits import Limits
 from gateway.server.listener import Listener
 
@@ -36,8 +35,10 @@ async def admin_port(node: ClusterNode, sock: socket.socket | None) -> AsyncIter
     log.setLevel(log.level or logging.INFO)  # the dashboard's timeline is built from INFO lines
     log.addHandler(node.reporter.events)
     await node.apply_commands()  # before the first request, since a breaker may be forced open
-    serving = [background("the admin port", listener.serve())] if listener else []
-    running = background("the cluster node", node.run())
+    tasks = Tasks()
+    if listener:
+        tasks.run("the admin port", listener.serve())
+    running = tasks.run("the cluster node", node.run())
     try:
         if listener:
             await listener.ready.wait()
@@ -47,5 +48,5 @@ async def admin_port(node: ClusterNode, sock: socket.socket | None) -> AsyncIter
         if listener:
             listener.should_exit = True
         running.cancel()
-        await asyncio.gather(*serving, running, return_exceptions=True)
+        await tasks.wait(None)
         log.removeHandler(node.reporter.events)

@@ -24,7 +24,6 @@ from gateway.process.child import WorkerOptions, run_child
 from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import EXIT_TIME, hold_sighup, on_signal, release_sighup
 from gateway.resilience import clock
-from gateway.resilience.tasks import background
 from gateway.server.sockets import CannotStart
 
 log = logging.getLogger("gateway")
@@ -56,6 +55,7 @@ class Supervisor:
         self._reading = reading
         self._replica = WorkerId.new().replica
         self._workers: dict[int, _Worker] = {}
+        self._tasks = Tasks()
         self._stop_signals = 0
         self._reload_requested_at = -math.inf
         self._start_timeout: float = LOAD_TIMEOUT
@@ -120,7 +120,7 @@ class Supervisor:
             channel.send(Reload())
         timeout = max(self._start_timeout, self._loaded.limits.worker_timeout or math.inf)
         self._workers[number] = worker = _Worker(process, channel, timeout)
-        worker.listening = background(f"reading the messages of worker {number}", self._listen(worker))
+        worker.listening = self._tasks.run(f"reading the messages of worker {number}", self._listen(worker))
 
     async def _listen(self, worker: _Worker) -> None:
         while message := await worker.channel.receive():

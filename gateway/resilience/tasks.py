@@ -16,35 +16,6 @@ CLEANUP_TIME = 0.5
 """Seconds that `Tasks.stop` waits for the tasks that it has cancelled."""
 
 
-def background(name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """Run `work` once, in a task that inherits no request's deadline or trace."""
-
-    def log_failure(task: asyncio.Task[T]) -> None:
-        if not task.cancelled() and (error := task.exception()):
-            log.error("%s failed", name, exc_info=error)
-
-    task = asyncio.create_task(work, name=name, context=contextvars.Context())
-    task.add_done_callback(log_failure)
-    return task
-
-
-def keep_running(name: str, work: Callable[[], Awaitable[object]]) -> asyncio.Task[object]:
-    """Call `work` again and again in the background, until the task is cancelled. It may be a loop or one round."""
-
-    async def repeat() -> None:
-        while True:
-            try:
-                await work()
-            except (Exception, asyncio.CancelledError):  # something that it awaited may have been cancelled
-                if task.cancelling():
-                    raise
-                log.exception("%s failed, and will be restarted", name)
-                await asyncio.sleep(RESTART_DELAY)
-
-    task = background(name, repeat())
-    return task
-
-
 class Tasks:
     """The background work of one owner, which stops it all together."""
 
@@ -55,10 +26,25 @@ class Tasks:
         return len(self._running)
 
     def run(self, name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        return self._own(background(name, work))
+        """Run `work` once, in a task that inherits no request's deadline or trace."""
+        self._running.add(task := asyncio.create_task(work, name=name, context=contextvars.Context()))
+        task.add_done_callback(self._ended)
+        return task
 
     def repeat(self, name: str, work: Callable[[], Awaitable[object]]) -> None:
-        self._own(keep_running(name, work))
+        """Call `work` again and again, until it is cancelled. It may be a loop or one round."""
+
+        async def repeat() -> None:
+            while True:
+                try:
+                    await work()
+                except (Exception, asyncio.CancelledError):  # something that it awaited may have been cancelled
+                    if task.cancelling():
+                        raise
+                    log.exception("%s failed, and will be restarted", name)
+                    await asyncio.sleep(RESTART_DELAY)
+
+        task = self.run(name, repeat())
 
     async def wait(self, timeout: float | None) -> None:
         """Until no task is left, or the time is up."""
@@ -77,7 +63,7 @@ class Tasks:
         self.cancel()
         await self.wait(CLEANUP_TIME)
 
-    def _own(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        return task
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("%s failed", task.get_name(), exc_info=error)

@@ -17,6 +17,7 @@ from gateway.http.errors import ConnectFailed, ConnectionLost, UpstreamTimeout
 from gateway.http.messages import Request, Response
 from gateway.http.resources import require_free_file
 from gateway.http.streams import Pipe, Stream
+from gateway.resilience.tasks import Tasks
 from gateway.resilience.timeout import Countdown
 from gateway.upstream.transport import (
     Address,
@@ -29,7 +30,6 @@ from gateway.upstream.transport import (
 )
 
 _unparsed = attrgetter("stream._httpcore_stream._stream._connection._h11_state.trailing_data")
-_closing: set[asyncio.Task[None]] = set()
 
 
 class HttpxTransport:
@@ -38,6 +38,7 @@ class HttpxTransport:
         self._options = options
         self._pool: _Pool | None = None
         self._closed = False
+        self._closing = Tasks()
 
     async def send(self, request: Request) -> Response:
         now = asyncio.get_running_loop().time()
@@ -63,9 +64,7 @@ class HttpxTransport:
     def _retire_pool(self) -> None:
         """Close the current pool once its requests end. This enforces `max_age`, which httpx has no setting for."""
         if self._pool is not None:
-            task = asyncio.create_task(self._pool.close())
-            _closing.add(task)
-            task.add_done_callback(_closing.discard)
+            self._closing.run("closing connections", self._pool.close())
             self._pool = None
 
 
