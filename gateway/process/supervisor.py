@@ -24,6 +24,7 @@ from gateway.process.child import WorkerOptions, run_child
 from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import EXIT_TIME, hold_sighup, on_signal, release_sighup
 from gateway.resilience import clock
+from gateway.resilience.tasks import Tasks
 from gateway.server.sockets import CannotStart
 
 log = logging.getLogger("gateway")
