@@ -24,7 +24,7 @@ P = TypeVar("P")
 Mode: TypeAlias = Literal["live", "test", "trace", "record", "fetch", "replay"]
 """Only a live gateway shares anything with others, or checks health. A drill records a healthy run, for which it
 fetches from the real upstreams, and then replays outages."""
-DRILL = ("record", "fetch", "replay")
+DRILL: tuple[Mode, ...] = ("record", "fetch", "replay")
 FAILING_STEP = Slot[str | None]()
 FAILING_UPSTREAMS = Slot[Container[str]](is_inherited=True)
 """What a replay makes fail."""
@@ -94,6 +94,8 @@ class Layer(Generic[S, H, P]):
     metrics: ClassVar[tuple[Counter | Gauge, ...]] = ()
     is_innermost: ClassVar[bool] = False
     """Whether it responds by itself, so that nothing can be listed after it."""
+    off_in: ClassVar[Collection[Mode]] = ("fetch",)
+    """The modes in which it is left out. A fetch is a bare call, so it has no policies."""
 
     def __init__(self, place: P, settings: S) -> None:
         self.place = place
@@ -147,5 +149,5 @@ class Layer(Generic[S, H, P]):
         """A drill saves claims, not credentials. Take a credential out of the request, and set the caller's claims."""
 
     def in_mode(self, mode: Mode) -> Self | None:
-        """The layer to use, or None to leave it out. A fetch is a bare call, so it has no policies."""
-        return None if mode == "fetch" else self
+        """The layer to use, or None to leave it out."""
+        return None if mode in self.off_in else self
