@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from gateway.core.build import Build
 from gateway.core.document import OperationDocument
-from gateway.core.layer import DRILL, Facts, Mode, Node, Problem
+from gateway.core.layer import DRILL, Facts, Node, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.auth.access import Access
 from gateway.features.auth.config import ApiKeysConfig, AuthConfig, IssuerConfig
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 class AuthLayer(RouteLayer[AuthConfig]):
     key = "auth"
     reasons = (UNAUTHORIZED, FORBIDDEN, KEYS_UNAVAILABLE)
-    _takes_claims = False
+    off_in = DRILL  # tokens expire and keys are secret, so a drill takes the saved claims
 
     def facts(self) -> Facts:
         """The roles are a guard of their own, so that a route which asks for more is as well guarded."""
@@ -55,7 +55,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
         def unless_given(request: Request) -> Awaitable[Response]:
             return authenticated(request) if request.claims is None else inner(request)
 
-        return unless_given if self._takes_claims else authenticated
+        return unless_given if self.plan.mode == "trace" else authenticated  # a trace may be given claims
 
     def _key_checker(self, keys: ApiKeysConfig) -> Callable[[Request], bool]:
         """The function sets the request's claims, and says whether it had a key."""
@@ -154,11 +154,6 @@ class AuthLayer(RouteLayer[AuthConfig]):
             if key and claims is None:
                 raise keys.unauthorized(f"the key in {keys.header} is not in {keys.file}")
             caller.claims = (caller.claims if self.settings.takes_tokens else None) or claims
-
-    def in_mode(self, mode: Mode) -> Self | None:
-        """Tokens expire and keys are secret, so a drill takes the saved claims. A trace may be given some."""
-        self._takes_claims = mode == "trace"
-        return None if mode in DRILL else self
 
     def problems(self) -> Iterator[Problem]:
         if (keys := self.settings.api_keys) is None:

@@ -6,12 +6,11 @@ so upstreams and the cache see only their own tags. A weak tag would be simpler,
 
 import re
 from collections.abc import Callable
-from typing import Self
 
 from msgspec.structs import replace
 
 from gateway.core.build import Build
-from gateway.core.layer import DRILL, Mode
+from gateway.core.layer import DRILL
 from gateway.features.compress.codings import ENCODERS, Choice, CompressedStream, compress, negotiate
 from gateway.features.compress.config import CompressConfig
 from gateway.http.messages import Handler, Headers, Request, Response, header, tokens, without
@@ -40,6 +39,7 @@ _CONDITIONS = frozenset({b"if-match", b"if-none-match"})
 
 class CompressLayer(EdgeLayer[CompressConfig]):
     key = "compress"
+    off_in = DRILL  # a drill reads the bodies
     metrics = (COMPRESSED,)
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
@@ -61,10 +61,6 @@ class CompressLayer(EdgeLayer[CompressConfig]):
             return response
 
         return compressed
-
-    def in_mode(self, mode: Mode) -> Self | None:
-        """A drill reads the bodies."""
-        return None if mode in DRILL else self
 
 
 class _Compressor:

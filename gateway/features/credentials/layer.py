@@ -58,9 +58,8 @@ def fixed_among(templates: Mapping[str, str | None]) -> Headers:
 
 
 class _CredentialsLayer(UpstreamLayer[object]):
-    def in_mode(self, mode: Mode) -> Self | None:
-        """Only real calls need credentials. A token server that is down has the effect of an upstream that is."""
-        return None if mode in ("record", "replay") else self
+    # Only real calls need credentials. A token server that is down has the effect of an upstream that is.
+    off_in = ("record", "replay")
 
 
 class HeadersLayer(_CredentialsLayer):

@@ -2,11 +2,10 @@
 
 import asyncio
 from hashlib import sha256
-from typing import Self
 
 from gateway.core.build import Build
 from gateway.core.document import OperationDocument
-from gateway.core.layer import DRILL, Facts, Mode, Node
+from gateway.core.layer import DRILL, Facts, Node
 from gateway.features.cache.validation import unless_unmodified
 from gateway.http.messages import Handler, Request, Response, header
 from gateway.model.plan import Place, RouteLayer
@@ -18,6 +17,7 @@ _HASHED_IN_A_THREAD = 512 * 1024
 
 class EtagLayer(RouteLayer[bool]):
     key = "etag"
+    off_in = DRILL  # a drill compares whole responses
     metrics = (TAGGED,)
 
     @classmethod
@@ -49,10 +49,6 @@ class EtagLayer(RouteLayer[bool]):
     def describe(self, parent: Node, request: Request) -> None:
         if request.method in ("GET", "HEAD"):
             parent.add(self.key)
-
-    def in_mode(self, mode: Mode) -> Self | None:
-        """A drill compares whole responses."""
-        return None if mode in DRILL else self
 
     def document(self, operation: OperationDocument) -> None:
         if operation.method in ("GET", "HEAD"):

@@ -7,12 +7,12 @@ With `wait`, a slow optional step gives its stale value or fallback early, while
 import asyncio
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any
 
 from msgspec.structs import replace
 
 from gateway.core.build import Build
-from gateway.core.layer import Facts, Mode, Node, Problem
+from gateway.core.layer import Facts, Node, Problem
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.types import duration_text
@@ -184,6 +184,7 @@ class Slow(UpstreamError):
 
 class WaitLayer(StepLayer[float]):
     key = "wait"
+    off_in = ("record", "fetch")
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         return _Waiting(ignore_deadline(inner), self.settings).call
@@ -196,9 +197,6 @@ class WaitLayer(StepLayer[float]):
             message = f"the step ends within {duration_text(limit)} anyway, so `wait` never applies"
             inner = inner.warning("unused_wait", (*case.keys, "wait"), message, f"set it below {duration_text(limit)}")
         return inner._replace(step_seconds=self.settings)
-
-    def in_mode(self, mode: Mode) -> Self | None:
-        return None if mode in ("record", "fetch") else self
 
 
 class _Waiting:

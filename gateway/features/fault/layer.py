@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 from gateway.core.build import Build
-from gateway.core.layer import DRILL, FAILING_STEP, Mode
+from gateway.core.layer import DRILL, FAILING_STEP
 from gateway.core.steps import StepCall, StepHandler
 from gateway.features.fault.config import FaultConfig
 from gateway.http.errors import ConnectFailed, ConnectionLost
@@ -16,6 +16,7 @@ from gateway.resilience import Fault
 
 class FaultLayer(UpstreamLayer[FaultConfig]):
     key = "fault"
+    off_in = DRILL  # a drill injects its own failures
 
     def prepare(self) -> Iterator[tuple[int, str]]:
         yield logging.WARNING, f"the configuration injects a fault into {self.place.name}"
@@ -30,10 +31,6 @@ class FaultLayer(UpstreamLayer[FaultConfig]):
 
         replaces = fault.status or fault.drop
         return Fault(delay=fault.delay or 0, instead=instead if replaces else None, rate=fault.rate).wrap(inner)
-
-    def in_mode(self, mode: Mode) -> Self | None:
-        """A drill injects its own failures."""
-        return None if mode in DRILL else self
 
 
 class StepOutageLayer(StepLayer[bool]):

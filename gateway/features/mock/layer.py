@@ -4,13 +4,13 @@ import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
 
 from gateway.core.build import Build
-from gateway.core.layer import Mode, Node
+from gateway.core.layer import Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.mock.echo import Asked, echoes
 from gateway.features.pool.layer import TransportLayer
@@ -121,6 +121,7 @@ async def _small_body(request: Request) -> Any:
 
 class MockLayer(UpstreamLayer[ApiDocument]):
     key = "mock"
+    off_in = ("record", "replay")  # a drill fetches from it as from a real service, and then uses the recordings
     is_innermost = True
     # Those of the transport, so that clients are built for the real service.
     reasons = TransportLayer.reasons
@@ -150,7 +151,3 @@ class MockLayer(UpstreamLayer[ApiDocument]):
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         """That of the real service, so that `check` says the same with and without the mock."""
         return TransportLayer(self.place, self.upstream.transport).worst_case(inner, case)
-
-    def in_mode(self, mode: Mode) -> Self | None:
-        """A drill fetches from it as from a real service, and then uses the recordings."""
-        return None if mode in ("record", "replay") else self

@@ -1,13 +1,13 @@
 """`pages`: follows a list's pages on the same upstream, and gives all of their items as one list."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
 from msgspec.structs import replace
 
 from gateway.core.build import Build
-from gateway.core.layer import DRILL, Mode
+from gateway.core.layer import DRILL
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
@@ -33,6 +33,7 @@ _AS_WRITTEN = "/?%:@!$&'()*+,;=[]"
 
 class PagesLayer(StepLayer[PagesConfig]):
     key = "pages"
+    off_in = ()
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         return _Pages(self, inner).fetch
@@ -47,9 +48,6 @@ class PagesLayer(StepLayer[PagesConfig]):
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         pages = self.settings.max
         return inner._replace(seconds=inner.seconds * pages, calls=inner.calls * pages, may_degrade=True)
-
-    def in_mode(self, mode: Mode) -> Self | None:
-        return self
 
 
 class _Pages:

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from typing import Self
 
 from gateway.core.build import Build
-from gateway.core.layer import Mode, Node, Problem
+from gateway.core.layer import Node, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.http.messages import Handler, Request
 from gateway.http.reasons import BAD_BODY, BAD_STATUS, CONNECT_FAILED, CONNECTION_LOST, NO_ENDPOINT
@@ -15,6 +14,7 @@ from gateway.upstream.transport import Address
 
 class PoolLayer(UpstreamLayer[str]):
     key = "balance"
+    off_in = ()
     is_innermost = True
     reasons = (NO_ENDPOINT,)
 
@@ -41,9 +41,6 @@ class PoolLayer(UpstreamLayer[str]):
         endpoints = math.inf if self.upstream.discovery else len(self.upstream.urls)
         unsent_seconds = min(one.seconds, one.unsent_seconds * endpoints)
         return one._replace(unsent_seconds=unsent_seconds, upstreams=(name,), requires=(name,))
-
-    def in_mode(self, mode: Mode) -> Self | None:
-        return self
 
 
 class TransportLayer(UpstreamLayer[str]):

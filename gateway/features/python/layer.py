@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Collection
-from typing import Any, Self
+from typing import Any
 
 from gateway.core.build import Build
-from gateway.core.layer import Mode, Node
+from gateway.core.layer import Node
 from gateway.core.needs import StepNeeds
 from gateway.core.python import reference_to
 from gateway.core.steps import CompositionState, StepCall, StepHandler
@@ -66,6 +66,7 @@ def written_as(written: Any) -> Any:
 
 class PythonLayer(StepLayer[Callable[..., Any]]):
     key = "python"
+    off_in = ()
     is_innermost = True
     reasons = FAILURE_REASONS  # the function may call any upstream
 
@@ -95,6 +96,3 @@ class PythonLayer(StepLayer[Callable[..., Any]]):
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         return WorstCase(seconds=self._timeout, runs_python=True)
-
-    def in_mode(self, mode: Mode) -> Self | None:
-        return self

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from random import random
-from typing import Any, Self
+from typing import Any
 
 from gateway.core.build import Build
-from gateway.core.layer import Facts, Mode, Problem
+from gateway.core.layer import DRILL, Facts, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.credentials.layer import has_credentials
 from gateway.features.credentials.screening import without_unasked
@@ -39,6 +39,7 @@ MAX_COMPARED = 256 * 1024
 
 class MirrorLayer(UpstreamLayer[MirrorConfig]):
     key = "mirror"
+    off_in = ("trace", *DRILL)  # a copy changes nothing that a client gets
     metrics = (MIRRORED,)
 
     def facts(self) -> Facts:
@@ -61,10 +62,6 @@ class MirrorLayer(UpstreamLayer[MirrorConfig]):
         if case.method not in config.methods or not config.rate:
             return inner
         return inner._replace(calls=inner.calls + self.plan.upstream(config.upstream).worst_case(case).calls)
-
-    def in_mode(self, mode: Mode) -> Self | None:
-        """A copy changes nothing that a client gets."""
-        return self if mode in ("live", "test") else None
 
     def problems(self) -> Iterator[Problem]:
         mirror, name, upstreams = self.settings, self.place.name, self.config.upstreams

@@ -6,12 +6,12 @@ A route's `deadline` starts before the other layers, and cancels only what is in
 import asyncio
 import math
 from collections.abc import Awaitable
-from typing import Any, Self
+from typing import Any
 
 from msgspec.structs import replace
 
 from gateway.core.build import Build
-from gateway.core.layer import Mode, Node
+from gateway.core.layer import Node
 from gateway.core.steps import StepHandler
 from gateway.core.types import duration_text
 from gateway.core.worst_case import Case, WorstCase
@@ -33,6 +33,7 @@ class TimeoutLayer(UpstreamLayer[bool]):
     """It is on even with no timeout, since it also reads the body."""
 
     key = "timeout"
+    off_in = ()
 
     @classmethod
     def read(cls, place: Place) -> bool:
@@ -84,9 +85,6 @@ class TimeoutLayer(UpstreamLayer[bool]):
         remedy = "give it a `timeout`, or the route a `deadline`"
         return inner.warning("unbounded_wait", case.keys, f"if {self.place.name} hangs, so does this request", remedy)
 
-    def in_mode(self, mode: Mode) -> Self | None:
-        return self
-
 
 async def _read_in_time(body: Pipe, reading: Awaitable[None], countdown: Countdown) -> None:
     """Await `reading`. A timeout is the gateway's own failure if the loop lagged and the body was still arriving.
@@ -129,10 +127,7 @@ class _PacedUpload(Stream):
 
 class _DeadlineLayer(PlacedLayer[float, Any]):
     key = "deadline"
-
-    def in_mode(self, mode: Mode) -> Self | None:
-        """A slow moment must not spoil a recording."""
-        return None if mode in ("record", "fetch") else self
+    off_in = ("record", "fetch")  # a slow moment must not spoil a recording
 
 
 class StartDeadlineLayer(_DeadlineLayer):
