@@ -130,11 +130,8 @@ class EpisodeTracker:
             blamed = {each.upstream for each in context.outcome.attempt_times or () if each.outcome == "cancelled"}
             kind, reasons = "abandoned", ["client_left"]
         elif recorded.kind == "degraded":
-            blamed, kind, reasons = (
-                self._metrics.blamed(context),
-                "degraded",
-                [m.reason for m in context.outcome.degraded],
-            )
+            blamed = self._metrics.blamed(context)
+            kind, reasons = "degraded", [mark.reason for mark in context.outcome.degraded]
         elif recorded.kind == "failed" and context.outcome.is_failure:
             blamed, kind, reasons = self._metrics.blamed(context), "failed", [context.outcome.reason or ""]
         else:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gateway.admin.report import WINDOW, Report
-from gateway.admin.views import percentile, recent_counts, with_prefix
+from gateway.admin.views import buckets_of, percentile, recent_counts, with_prefix
 from gateway.model.upstream import UpstreamConfig
 from gateway.resilience import clock
 
@@ -18,7 +18,7 @@ _FAILURES = ("connect_failed", "connection_lost", "bad_status", "bad_body", "no_
 def command(name: str, spec: UpstreamConfig, reports: Sequence[Report]) -> dict[str, Any]:
     parts = [report.upstreams[name] for report in reports if name in report.upstreams]
     counts = recent_counts(part.figures for part in parts)
-    outcomes = Counter(with_prefix(counts, "outcome"))
+    outcomes, buckets = Counter(with_prefix(counts, "outcome")), buckets_of(counts)
     rolling = dict.fromkeys(_ALWAYS_ZERO.split(), 0) | {
         "Success": outcomes["success"],
         "BadRequests": outcomes["client_error"],
@@ -33,8 +33,8 @@ def command(name: str, spec: UpstreamConfig, reports: Sequence[Report]) -> dict[
     # As in Hystrix, short-circuited calls and bad requests are in neither count.
     errors = rolling["Failure"] + rolling["Timeout"] + rolling["SemaphoreRejected"]
     requests = errors + rolling["Success"]
-    latency = {f"{p:g}": round(percentile(counts, p / 100) or 0) for p in (0, 25, 50, 75, 90, 95, 99, 99.5, 100)}
-    mean = round(counts["microseconds"] / 1000 / max(1, sum(with_prefix(counts, "bucket").values())))
+    latency = {f"{p:g}": round(percentile(buckets, p / 100) or 0) for p in (0, 25, 50, 75, 90, 95, 99, 99.5, 100)}
+    mean = round(counts["microseconds"] / 1000 / max(1, sum(count for _, count in buckets)))
     breakers = [part.breaker for part in parts if part.breaker]
     return {
         "type": "HystrixCommand",

@@ -1,8 +1,7 @@
 """Shares each process's recorded requests through the cluster's store, and reads them all back."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -56,38 +55,28 @@ class SharedRequests:
 
     async def latest(self, limit: int, kind: str | None, route: str | None) -> list[Json]:
         """Summaries, the newest first."""
-        found = [
-            (head, encoded, batch.process)
-            for batch in await self._batches()
-            for head, encoded in batch.requests
-            if head.kind != _SAMPLES and kind in (None, head.kind) and route in (None, head.route)
-        ]
-        found.sort(key=lambda each: -each[0].at)
-        whole = (_decoded(encoded, process) for _, encoded, process in found[:limit])
-        return [{key: value for key, value in each.items() if key not in _DETAILS} for each in whole]
+        found = await self._newest(
+            lambda head: head.kind != _SAMPLES and kind in (None, head.kind) and route in (None, head.route), limit
+        )
+        return [{key: value for key, value in each.items() if key not in _DETAILS} for each in found]
 
     async def find(self, request_id: str) -> Json | None:
         """The latest with this id, which a client may have sent more than once."""
         for wait in (0, INTERVAL * 1.5)[: 1 + self._is_shared]:  # another process may be about to publish it
             await asyncio.sleep(wait)
-            found = [
-                (head.at, encoded, batch.process)
-                for batch in await self._batches()
-                for head, encoded in batch.requests
-                if head.id == request_id
-            ]
-            if found:
-                return _decoded(*max(found, key=lambda each: each[0])[1:])
+            if found := await self._newest(lambda head: head.id == request_id, 1):
+                return found[0]
         return None
 
-    def _lists(self) -> dict[str, list[RecordedRequest]]:
-        return {
-            _SAMPLES: self._recent.samples,
-            **{str(kind): list(each) for kind, each in self._recent.by_kind.items()},
-        }
+    async def _newest(self, is_wanted: Callable[[_Head], bool], limit: int) -> list[Json]:
+        batches = [*await self._others(), *[await self._batch(*each) for each in self._lists().items()]]
+        found = [(head.at, raw, each.process) for each in batches for head, raw in each.requests if is_wanted(head)]
+        found.sort(key=lambda each: -each[0])
+        return [msgspec.json.decode(raw) | {"process": process} for _, raw, process in found[:limit]]
 
-    async def _batches(self) -> list[_Batch]:
-        return [*await self._others(), *[await self._batch(*each) for each in self._lists().items()]]
+    def _lists(self) -> dict[str, list[RecordedRequest]]:
+        by_kind = {str(kind): list(each) for kind, each in self._recent.by_kind.items()}
+        return {_SAMPLES: self._recent.samples, **by_kind}
 
     async def _others(self) -> list[_Batch]:
         kept = await self._store.trim(MAX_BATCHES, clock.now() - KEEP_FOR)
@@ -100,8 +89,3 @@ class SharedRequests:
         }
         requests = [(_Head(each.id, each.at, kind, each.route), raw) for each, raw in encoded.items()]
         return _Batch(f"{self._prefix}/{kind}", clock.now(), self._process, requests)
-
-
-def _decoded(encoded: msgspec.Raw, process: str) -> Json:
-    request: dict[str, Any] = msgspec.json.decode(encoded)
-    return request | {"process": process}

@@ -35,16 +35,12 @@ def with_prefix(counts: Mapping[str, int], kind: str) -> Counts:
     return {name[len(prefix) :]: count for name, count in counts.items() if name.startswith(prefix)}
 
 
-def percentile(counts: Mapping[str, int], share: float) -> float | None:
-    """Estimate a latency percentile in milliseconds, interpolating within a bucket as Prometheus does."""
-    return _percentile(_buckets(counts), share)
-
-
-def _buckets(counts: Mapping[str, int]) -> list[tuple[int, int]]:
+def buckets_of(counts: Mapping[str, int]) -> list[tuple[int, int]]:
     return sorted((int(index), count) for index, count in with_prefix(counts, "bucket").items())
 
 
-def _percentile(buckets: Sequence[tuple[int, int]], share: float) -> float | None:
+def percentile(buckets: Sequence[tuple[int, int]], share: float) -> float | None:
+    """Estimate a latency percentile in milliseconds, interpolating within a bucket as Prometheus does."""
     rank = share * sum(count for _, count in buckets)
     for index, count in buckets:
         if rank <= count:
@@ -74,8 +70,8 @@ def recent_counts(figures: Iterable[MetricSeries]) -> Counter[str]:
 def _traffic(counts: Mapping[str, int], seconds: int) -> Json:
     if not counts:  # fast path: most routes and seconds are idle, and this event loop also serves clients
         return _IDLE
-    outcomes, buckets = with_prefix(counts, "outcome"), _buckets(counts)
-    latency = {name: _percentile(buckets, share) for name, share in _PERCENTILES.items()}
+    outcomes, buckets = with_prefix(counts, "outcome"), buckets_of(counts)
+    latency = {name: percentile(buckets, share) for name, share in _PERCENTILES.items()}
     return {"rate": sum(outcomes.values()) / seconds, "outcomes": outcomes, "latency_ms": latency}
 
 

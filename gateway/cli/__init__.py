@@ -9,9 +9,8 @@ from gateway.cli.check import check
 from gateway.cli.drill import drill
 from gateway.cli.explain import explain
 from gateway.cli.key import key
-from gateway.cli.openapi import openapi
 from gateway.cli.options import File
-from gateway.cli.start import init, schema
+from gateway.cli.start import init, openapi, schema
 from gateway.cli.trace import trace
 from gateway.cli.zuul import import_zuul
 from gateway.config import ConfigError

@@ -1,10 +1,12 @@
-"""The `init` and `schema` commands."""
+"""The commands that write a document: `init`, `schema` and `openapi`."""
 
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
+from gateway.cli.options import File
 from gateway.config.json_schema import json_schema
 from gateway.tools.drill.file import as_json
 
@@ -26,3 +28,10 @@ def init(
 def schema() -> None:
     """Print the configuration's JSON Schema, for editors."""
     typer.echo(as_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **json_schema()}), nl=False)
+
+
+def openapi(file: File) -> None:
+    """Print the public OpenAPI document, without serving."""
+    from gateway.app import create_app  # FastAPI is slow to import
+
+    typer.echo(msgspec.json.format(msgspec.json.encode(create_app(file).openapi())))

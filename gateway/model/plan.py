@@ -127,11 +127,6 @@ class Order(NamedTuple):
     upstream: Kinds
     endpoint: Kinds
 
-    def having(self, method: str) -> "Order":
-        """Those that override it."""
-        inherited = getattr(Layer, method)
-        return Order(*([kind for kind in kinds if getattr(kind, method) is not inherited] for kinds in self))
-
 
 class Plan:
     def __init__(self, config: Config, order: Order, mode: Mode = "live") -> None:
@@ -249,7 +244,9 @@ def _callers(plan: Plan) -> dict[str, list[tuple[RouteConfig, float | None]]]:
 
 
 def _having(plan: Plan, method: str) -> Order:
-    return plan.order.having(method)
+    """The kinds that override the method."""
+    inherited = getattr(Layer, method)
+    return Order(*([kind for kind in kinds if getattr(kind, method) is not inherited] for kinds in plan.order))
 
 
 def _facts(plan: Plan, section: Config | RouteConfig | str) -> Facts:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from heapq import nlargest
 from typing import Any, Literal, TypeAlias, get_args
 
+from msgspec.structs import replace
+
 from gateway.http.context import AttemptTime, Context, StepTime, seconds_of
 from gateway.http.messages import Request
 from gateway.http.reasons import OVERLOADED
@@ -29,23 +31,15 @@ class RecordedRequest:
         self.id = context.request_id.decode()
         self.at = clock.now() - (time.perf_counter() - began)
         self.route = context.route or None
-        self._summary = (
-            request.method,
-            request.path[:MAX_PATH],
-            status,
-            context.outcome.reason,
-            context.outcome.degraded,
-        )
-        self._blamed = (context.outcome.upstream, context.outcome.step, context.outcome.trace_id)
+        self._asked = (request.method, request.path[:MAX_PATH], status)
+        self._outcome = replace(context.outcome, refusal=None, attempt_times=None)  # these may hold much memory
         self._began, self._now = began, now
-        self._steps = context.outcome.steps or ()
         self._attempt_count = len(attempts := context.outcome.attempt_times or ())
         self.attempts = _most_telling(attempts, now)
 
     @property
     def json(self) -> Json:
-        method, path, status, reason, degraded = self._summary
-        upstream, step, trace_id = self._blamed
+        (method, path, status), outcome = self._asked, self._outcome
         return {
             "id": self.id,
             "at": round(self.at, 3),
@@ -54,19 +48,22 @@ class RecordedRequest:
             "path": path.decode("ascii", "backslashreplace"),
             "route": self.route,
             "status": status,
-            "duration_ms": _ms(self._now - self._began),
-            "reason": reason,
-            "upstream": upstream if reason else None,
-            "step": step,
-            "trace_id": trace_id,
-            "degraded": [{"part": mark.name, "reason": mark.reason, "source": mark.source} for mark in degraded],
-            "steps": list(map(self._step, self._steps)),
+            "duration_ms": milliseconds(self._now - self._began),
+            "reason": outcome.reason,
+            "upstream": outcome.upstream if outcome.reason else None,
+            "step": outcome.step,
+            "trace_id": outcome.trace_id,
+            "degraded": [{"part": part, "reason": why, "source": source} for part, why, source in outcome.degraded],
+            "steps": list(map(self._step, outcome.steps or ())),
             "attempts": list(map(self._attempt, self.attempts)),
             "attempts_left_out": self._attempt_count - len(self.attempts),
         }
 
     def _span(self, timed: StepTime | AttemptTime) -> Json:
-        return {"start_ms": _ms(timed.began - self._began), "duration_ms": _ms(seconds_of(timed, self._now))}
+        return {
+            "start_ms": milliseconds(timed.began - self._began),
+            "duration_ms": milliseconds(seconds_of(timed, self._now)),
+        }
 
     def _step(self, step: StepTime) -> Json:
         return {"name": step.name, **self._span(step), "outcome": step.failure or ("ok" if step.ended else "cancelled")}
@@ -79,13 +76,13 @@ class RecordedRequest:
             "upstream": attempt.upstream,
             "endpoint": _endpoint_of(attempt),
             **self._span(attempt),
-            "wait_ms": _ms(waited),
+            "wait_ms": milliseconds(waited),
             "outcome": attempt.outcome if attempt.ended else "unfinished",
             "status": attempt.status,
         }
 
 
-def _ms(seconds: float) -> float:
+def milliseconds(seconds: float) -> float:
     return round(max(seconds, 0) * 1000, 1)
 
 
@@ -111,24 +108,19 @@ class RecentRequests:
         self.on_record: Callable[[RecordedRequest, Context, int], None] = lambda recorded, context, status: None
 
     def observe(self, request: Request, status: int, seconds: float) -> None:
-        context = request.context
-        if (
-            status < 500
-            and seconds < self.slow_after
-            and context.outcome.reason is None
-            and not context.outcome.degraded
-        ):
+        outcome = request.context.outcome
+        if status < 500 and seconds < self.slow_after and outcome.reason is None and not outcome.degraded:
             return
         now = time.perf_counter()
         began = now - seconds
         kind: Kind
-        if status >= 500 or (context.outcome.reason and status < 400):  # the latter is a stream that was cut
-            kind = "shed" if context.outcome.reason == OVERLOADED.name else "failed"
-        elif context.outcome.degraded:
+        if status >= 500 or (outcome.reason and status < 400):  # the latter is a stream that was cut
+            kind = "shed" if outcome.reason == OVERLOADED.name else "failed"
+        elif outcome.degraded:
             kind = "degraded"
-        elif (context.outcome.responded_at or now) - began >= self.slow_after:  # a long download or stream is not slow
+        elif (outcome.responded_at or now) - began >= self.slow_after:  # a long download or stream is not slow
             kind = "slow"
         else:
             return
         self.by_kind[kind].append(recorded := RecordedRequest(kind, request, status, began, now))
-        self.on_record(recorded, context, status)
+        self.on_record(recorded, request.context, status)

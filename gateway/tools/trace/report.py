@@ -12,6 +12,7 @@ from gateway.features.compose.step import SKIPPED
 from gateway.http.errors import detail_of, reason_of
 from gateway.model.root import Config
 from gateway.model.step import StepConfig
+from gateway.telemetry.requests import milliseconds
 from gateway.templates.expression import BadValue
 from gateway.tools.trace.run import Run
 from gateway.tools.trace.shown import Shown, content_of
@@ -47,7 +48,7 @@ class Report:
             **self._calls(""),
             "response": {
                 "status": run.status,
-                "duration_ms": _ms(run.ended - run.began),
+                "duration_ms": milliseconds(run.ended - run.began),
                 "complete": run.is_complete,
                 **shown.message(run.response),
                 "nulls": self._lines(nulls),
@@ -96,15 +97,11 @@ class Report:
         }
 
     def _span(self, timed: SeenStep | SeenCall) -> Json:
-        duration = timed.ended and _ms(timed.ended - timed.began)
-        return {"start_ms": _ms(timed.began - self._run.began), "duration_ms": duration}
+        duration = timed.ended and milliseconds(timed.ended - timed.began)
+        return {"start_ms": milliseconds(timed.began - self._run.began), "duration_ms": duration}
 
     def _lines(self, lines: Iterator[str] | Sequence[str]) -> list[str]:
         return list(map(self._shown.text, islice(dict.fromkeys(lines), MAX_LINES)))
-
-
-def _ms(seconds: float) -> float:
-    return round(seconds * 1000, 1)
 
 
 def _outcome(step: SeenStep, is_degraded: bool) -> str:

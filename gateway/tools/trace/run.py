@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from logging.handlers import BufferingHandler
 from time import perf_counter
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from starlette.types import Message as AsgiMessage
 
 from gateway.http.errors import ClientError
-from gateway.http.messages import SAFE
+from gateway.http.messages import SAFE, Request, Response
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.runtime.gateway import Gateway
@@ -76,7 +76,7 @@ def _isolated(config: Config, route: RouteConfig | None) -> Config:
 
 
 async def trace(config: Config, route: RouteConfig | None, request: TracedRequest) -> Run:
-    run = Run(request, route, Seen(request.claims))
+    run = Run(request, route, Seen())
     gateway = Gateway(_isolated(config, route), mode="trace", planner=lambda config, _: WatchedPlan(config, run.seen))
     logger, kept = logging.getLogger("gateway"), BufferingHandler(capacity=10_000)
     logger.addHandler(kept)
@@ -93,7 +93,11 @@ async def trace(config: Config, route: RouteConfig | None, request: TracedReques
 
 
 async def _ask(gateway: Gateway, run: Run) -> None:
-    request = run.request
+    request, asgi = run.request, gateway.compiled.asgi
+
+    def with_claims(sent: Request) -> Awaitable[Response]:
+        run.seen.context, sent.context.caller.claims = sent.context, request.claims
+        return asgi.handler(sent)
 
     async def send(message: AsgiMessage) -> None:
         if "status" in message:
@@ -106,5 +110,6 @@ async def _ask(gateway: Gateway, run: Run) -> None:
     run.began = perf_counter()
     with suppress(TimeoutError):
         async with asyncio.timeout(RESPONSE_WAIT) as limit:
-            await serve(gateway.compiled.asgi, request.method, request.target, request.headers, request.body, send)
+            watched = replace(asgi, handler=with_claims)
+            await serve(watched, request.method, request.target, request.headers, request.body, send)
     run.ended = perf_counter()

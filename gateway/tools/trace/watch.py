@@ -16,7 +16,7 @@ from gateway.http.context import Context
 from gateway.http.errors import GatewayError
 from gateway.http.messages import Handler, Headers, Request, Response
 from gateway.http.streams import BUFFER_LIMIT, Stream, buffer
-from gateway.model.plan import EdgeLayer, Place, Plan, Stack, StepLayer, UpstreamLayer
+from gateway.model.plan import Place, Plan, Stack, StepLayer, UpstreamLayer
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.model.step import StepConfig
@@ -95,8 +95,6 @@ class SeenStep:
 
 @dataclass
 class Seen:
-    claims: dict[str, Any] | None = None
-    """Given in place of a token or a key."""
     context: Context | None = None
     steps: dict[str, SeenStep] = field(default_factory=dict)
     calls: list[SeenCall] = field(default_factory=list)
@@ -107,9 +105,6 @@ class WatchedPlan(Plan):
         super().__init__(config, plan_for(config).order, "trace")
         self.seen = seen
 
-    def edge(self) -> Stack:
-        return Stack([_WatchRequest(Place(self, "", self.config), self.seen), *super().edge().layers])
-
     def step(self, route: RouteConfig, name: str, step: StepConfig) -> Stack:
         place, layers = Place(self, name, step, route), super().step(route, name, step).layers
         watched = (each for layer in layers for each in (_WatchErrors(place, self.seen), layer))
@@ -117,16 +112,6 @@ class WatchedPlan(Plan):
 
     def endpoint(self, name: str, upstream: UpstreamConfig) -> Stack:
         return Stack([_WatchCall(Place(self, name, upstream), self.seen), *super().endpoint(name, upstream).layers])
-
-
-class _WatchRequest(EdgeLayer[Seen]):
-    def wrap(self, inner: Handler, build: Build) -> Handler:
-        async def watched(request: Request) -> Response:
-            self.settings.context = request.context
-            request.context.caller.claims = self.settings.claims
-            return await inner(request)
-
-        return watched
 
 
 class _WatchStep(StepLayer[Seen]):
