@@ -94,7 +94,7 @@ class Layer(Generic[S, H, P]):
     metrics: ClassVar[tuple[Counter | Gauge, ...]] = ()
     is_innermost: ClassVar[bool] = False
     """Whether it responds by itself, so that nothing can be listed after it."""
-    off_in: ClassVar[Collection[Mode]] = ("fetch",)
+    off_in: ClassVar[tuple[Mode, ...]] = ("fetch",)
     """The modes in which it is left out. A fetch is a bare call, so it has no policies."""
 
     def __init__(self, place: P, settings: S) -> None:
