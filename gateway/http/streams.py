@@ -48,17 +48,18 @@ class Stream:
 
 
 class PrefixedStream(Stream):
-    """Replays bytes that were already read from a stream, then continues with the rest of it."""
+    """Gives bytes that are already held, and then the rest of the stream that they were read from, if any."""
 
-    def __init__(self, start: bytes, rest: Stream) -> None:
-        super().__init__(rest.length)
+    def __init__(self, start: bytes, rest: Stream | None = None) -> None:
+        super().__init__(rest.length if rest else len(start))
         self._start = start
         self._rest = rest
-        self.when_closed(rest.close)
+        if rest:
+            self.when_closed(rest.close)
 
     async def _next(self) -> bytes:
         start, self._start = self._start, b""
-        return start or await self._rest.read()
+        return start if start or self._rest is None else await self._rest.read()
 
 
 class _BufferTimeout(Exception):

@@ -88,3 +88,21 @@ class PacedTransport:
         if bool(unread) != self._is_holding and not transport.is_closing():
             self._is_holding = bool(unread)
             (transport.pause_reading if unread else transport.resume_reading)()
+
+
+class ReadsInPieces(asyncio.Protocol):
+    """Goes before a connection's own base class, which is then given what was read through a `PacedTransport`."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._paced = PacedTransport(transport, self.piece_received)
+        super().connection_made(cast(asyncio.Transport, self._paced))
+
+    def data_received(self, data: bytes) -> None:
+        self._paced.received(data)
+
+    def piece_received(self, data: bytes) -> None:
+        super().data_received(data)
+
+    def eof_received(self) -> None:
+        self._paced.flush()
+        super().eof_received()

@@ -2,14 +2,14 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import CloseCode
 from websockets.server import ServerProtocol
 
 from gateway.http.streams import BUFFER_LIMIT
-from gateway.http.websocket import ClosesMidMessage, JoinsFragments, PacedTransport
+from gateway.http.websocket import ClosesMidMessage, JoinsFragments, ReadsInPieces
 from gateway.server.limits import Limits
 from gateway.server.websocket import CLOSE_TIMEOUT
 
@@ -18,7 +18,7 @@ class _Protocol(ClosesMidMessage, JoinsFragments, ServerProtocol):
     pass
 
 
-class UpgradedConnection(WebSocketsSansIOProtocol):
+class UpgradedConnection(ReadsInPieces, WebSocketsSansIOProtocol):
     """Adds a write timeout, a write buffer limit and a lingering close to uvicorn's WebSocket protocol.
 
     Without them, it waits forever for a client that has stopped reading, buffers a pong for each of its pings, and
@@ -32,21 +32,10 @@ class UpgradedConnection(WebSocketsSansIOProtocol):
         self._limits = limits
         self.conn = _Protocol(max_size=self.config.ws_max_size, logger=self.logger)
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._paced = PacedTransport(transport, self._read)
-        super().connection_made(cast(asyncio.Transport, self._paced))
-
-    def data_received(self, data: bytes) -> None:
-        self._paced.received(data)
-
-    def eof_received(self) -> None:
-        self._paced.flush()
-        super().eof_received()
-
-    def _read(self, data: bytes) -> None:
+    def piece_received(self, data: bytes) -> None:
         if self.disconnected:  # lingering
             return
-        super().data_received(data)
+        super().piece_received(data)
         if self.transport.get_write_buffer_size() > 2 * self._limits.websocket_message + 4 * BUFFER_LIMIT:
             self.transport.abort()
 

@@ -1,8 +1,6 @@
 """Opens a WebSocket to an endpoint. The handshake is an ordinary attempt, under the upstream's policies."""
 
-import asyncio
 from contextlib import suppress
-from typing import cast
 from urllib.parse import urlsplit
 
 from websockets.asyncio.client import ClientConnection
@@ -15,7 +13,7 @@ from websockets.uri import WebSocketURI
 from gateway.http.errors import ConnectionLost
 from gateway.http.messages import Headers, Request, Response, header, without
 from gateway.http.streams import Channel, Closed
-from gateway.http.websocket import ClosesMidMessage, JoinsFragments, PacedTransport
+from gateway.http.websocket import ClosesMidMessage, JoinsFragments, ReadsInPieces
 from gateway.upstream.transport import Address, ConnectionOptions, dial
 
 # Each hop makes its own handshake.
@@ -27,17 +25,8 @@ class _Protocol(ClosesMidMessage, JoinsFragments, ClientProtocol):
     pass
 
 
-class _Connection(ClientConnection):
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._paced = PacedTransport(transport, super().data_received)
-        super().connection_made(cast(asyncio.Transport, self._paced))
-
-    def data_received(self, data: bytes) -> None:
-        self._paced.received(data)
-
-    def eof_received(self) -> None:
-        self._paced.flush()
-        super().eof_received()
+class _Connection(ReadsInPieces, ClientConnection):
+    pass
 
 
 class _Socket(Channel):

@@ -11,7 +11,7 @@ from gateway.http.context import Memory
 from gateway.http.errors import Overloaded
 from gateway.http.messages import Handler, Request, Response, header
 from gateway.http.reasons import OVERLOADED, TOO_LARGE
-from gateway.http.streams import BUFFER_LIMIT, Stream
+from gateway.http.streams import BUFFER_LIMIT, PrefixedStream
 from gateway.model.plan import EdgeLayer, Place, RouteLayer
 from gateway.telemetry.counters import Gauge
 
@@ -96,22 +96,11 @@ class BuffersLayer(EdgeLayer[bool]):
                 else:
                     memory.background.add_done_callback(lambda _: buffers.release(memory, False))
             if type(body := response.body) is bytes and len(body) > BUFFER_LIMIT:
-                response.body = _CountedBody(body, buffers)
+                release = buffers.hold(body)  # a large body counts until its client has read it
+                response.body = PrefixedStream(body)
+                response.when_closed(release)
                 if header(response.headers, b"content-length") is None:
                     response.headers.append((b"content-length", b"%d" % len(body)))
             return response
 
         return counted
-
-
-class _CountedBody(Stream):
-    """A large body, which counts until its client has read it."""
-
-    def __init__(self, body: bytes, buffers: Buffers) -> None:
-        super().__init__(len(body))
-        self.when_closed(buffers.hold(body))
-        self._unread = body
-
-    async def _next(self) -> bytes:
-        chunk, self._unread = self._unread, b""
-        return chunk
