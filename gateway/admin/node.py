@@ -20,7 +20,6 @@ from gateway.admin.incidents import Incidents
 from gateway.admin.report import Report, Reporter, WorkerId
 from gateway.admin.requests import SharedRequests
 from gateway.features.fault.config import FaultConfig
-from gateway.model.live import Upstream
 from gateway.resilience import clock
 from gateway.resilience.breaker import Mode
 from gateway.resilience.tasks import Tasks
@@ -154,19 +153,15 @@ class ClusterNode:
 
     def _apply_to_upstreams(self) -> None:
         for upstream in self.gateway.upstreams.values():
-            self._apply_to_upstream(upstream)
-
-    def _apply_to_upstream(self, upstream: Upstream) -> None:
-        if upstream.breaker and (command := self.commands.get(f"breaker {upstream.name}")):
-            upstream.breaker.force(command.mode)
-        if command := self.commands.get(f"fault {upstream.name}"):
-            with suppress(ValidationError):  # another version of the gateway may have written it
-                fault = (
-                    FaultConfig.model_validate(command.fault) if command.fault and clock.now() < command.until else None
-                )
-                if upstream.fault != (fault or upstream.spec.fault):
-                    upstream.inject(fault)
-                    log.info("the fault injected into %s has %s", upstream.name, "begun" if fault else "ended")
+            if upstream.breaker and (command := self.commands.get(f"breaker {upstream.name}")):
+                upstream.breaker.force(command.mode)
+            if command := self.commands.get(f"fault {upstream.name}"):
+                is_due = command.fault and clock.now() < command.until
+                with suppress(ValidationError):  # another version of the gateway may have written it
+                    fault = FaultConfig.model_validate(command.fault) if is_due else None
+                    if upstream.fault != (fault or upstream.spec.fault):
+                        upstream.inject(fault)
+                        log.info("the fault injected into %s has %s", upstream.name, "begun" if fault else "ended")
 
     async def _publish(self) -> Report:
         report = self.reporter.report(self.draining, self._applied, self._problems)

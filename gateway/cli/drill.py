@@ -30,7 +30,7 @@ from gateway.tools.drill.file import (
 )
 from gateway.tools.drill.record import record
 from gateway.tools.drill.redact import query_without_secrets
-from gateway.tools.drill.variables import comparable, outcomes
+from gateway.tools.drill.replay import comparable, outcomes
 from gateway.values import as_text, decode
 from gateway.values.variables import Variables
 

@@ -7,11 +7,41 @@ import asyncio
 import pickle
 import socket
 from dataclasses import dataclass
+from pathlib import Path
 
-from gateway.process.reading import Loaded, Reading
+from gateway.config.document import Document
+from gateway.model.root import LimitsConfig
+from gateway.resilience import clock
+from gateway.sources import Sources
 
 LOAD_TIMEOUT = 60
 """Seconds that a worker may be silent while it starts or reloads. A large file holds the event loop for a while."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One attempt to load the file. It satisfies every request to reload that was made before `at`."""
+
+    at: float
+    sources: Sources
+    problems: tuple[str, ...] = ()
+
+    @classmethod
+    def begin(cls, file: Path) -> "Reading":
+        """Call this before the file is read, so that a change made meanwhile counts as unread."""
+        sources = Sources()
+        sources.add(file)
+        return cls(clock.now(), sources)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A configuration that is in force, and the time at which its file was read."""
+
+    at: float
+    document: Document
+    sources: Sources
+    limits: LimitsConfig
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ from pathlib import Path
 from gateway.admin.node import Siblings
 from gateway.admin.report import WorkerId
 from gateway.config.loading import validate
-from gateway.process.channel import LOAD_TIMEOUT, Channel, Heartbeat, Start
-from gateway.process.reading import Loaded, Reading
+from gateway.process.channel import LOAD_TIMEOUT, Channel, Heartbeat, Loaded, Reading, Start
 from gateway.process.runtime import exit_after, gc_postponed, on_signal, run_loop
 from gateway.process.worker import Worker
 from gateway.telemetry.logs import LogFormat, configure_logging

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gateway.admin.report import WorkerId
 from gateway.config.loading import read, validate
+from gateway.process.channel import Loaded, Reading
 from gateway.process.child import WorkerOptions
-from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import exit_after, hold_sighup, on_signal, run_loop
 from gateway.process.supervisor import Supervisor
 from gateway.process.worker import Worker

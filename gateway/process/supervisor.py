@@ -19,9 +19,8 @@ from tempfile import TemporaryDirectory
 
 from gateway.admin.node import Siblings
 from gateway.admin.report import WorkerId
-from gateway.process.channel import LOAD_TIMEOUT, Channel, Heartbeat, Reload, Start
+from gateway.process.channel import LOAD_TIMEOUT, Channel, Heartbeat, Loaded, Reading, Reload, Start
 from gateway.process.child import WorkerOptions, run_child
-from gateway.process.reading import Loaded, Reading
 from gateway.process.runtime import EXIT_TIME, hold_sighup, on_signal, release_sighup
 from gateway.resilience import clock
 from gateway.resilience.tasks import Tasks

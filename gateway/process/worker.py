@@ -17,7 +17,7 @@ from gateway.app import GatewayApp
 from gateway.config import Config, ConfigError
 from gateway.config.document import Document
 from gateway.config.loading import read, validate
-from gateway.process.reading import Loaded, Reading
+from gateway.process.channel import Loaded, Reading
 from gateway.process.runtime import gc_postponed, tune_gc
 from gateway.resilience.tasks import Tasks
 from gateway.runtime.gateway import Gateway

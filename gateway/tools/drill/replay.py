@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Container, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from msgspec import UNSET, structs
 
@@ -216,3 +217,30 @@ def _outcome(scenario: str, result: Result, healthy: Outcome | None, unrecorded:
         body=body,
         writes=UNSET if result.writes is None else result.writes,
     )
+
+
+async def outcomes(config: Config, asked: Asked, recordings: Sequence[Recording]) -> list[Outcome]:
+    """A drill has `${NAME}` for each variable's value. An upstream's echo stays so, unless the gateway compares it."""
+    restore, compared = config.variables.restore, config.variables.compared.restore
+    asked = structs.replace(
+        asked,
+        target=restore(asked.target, escape=quote),
+        headers=restore(asked.headers),
+        body=restore(asked.body),
+        claims=restore(asked.claims),
+    )
+    recordings = [
+        structs.replace(each, headers=compared(each.headers), body=compared(each.body), text=compared(each.text))
+        for each in recordings
+    ]
+    return [_changed(outcome, config.variables.hide) for outcome in await replay(config, asked, recordings)]
+
+
+def comparable(outcome: Outcome, variables: Variables) -> Outcome:
+    return _changed(outcome, lambda part: variables.neutral(variables.compared.restore(part)))
+
+
+def _changed(outcome: Outcome, change: Callable[[Any], Any]) -> Outcome:
+    """With `change` applied to each part that can hold a variable's value."""
+    parts = ("body", "unrecorded", "writes", "lost", "changed", "added")
+    return structs.replace(outcome, **{name: change(getattr(outcome, name)) for name in parts})
