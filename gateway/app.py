@@ -51,7 +51,7 @@ class GatewayApp(OfflineDocsApp):
         self._gateway = gateway
         self._under_other_server = reload is not None
         self._published: _Published | None = None
-        own_lifespan = options.pop("lifespan", None) or _no_lifespan
+        own_lifespan = options.pop("lifespan", None) or (lambda app: nullcontext())
 
         @asynccontextmanager
         async def lifespan(app: FastAPI) -> AsyncIterator[Any]:
@@ -162,11 +162,6 @@ def _hosted(send: Send) -> Send:
         return send(message)
 
     return without_servers_own
-
-
-@asynccontextmanager
-async def _no_lifespan(app: FastAPI) -> AsyncIterator[None]:
-    yield
 
 
 def _admin(gateway: Gateway, reload: Reload | None) -> AbstractAsyncContextManager[None]:

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec.json import decode
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema
@@ -53,10 +53,6 @@ def _schema(value: object, info: ValidationInfo) -> JsonSchema:
     return schema
 
 
-def _written(schema: JsonSchema) -> Any:
-    return schema.located.value
-
-
 Document = Annotated[
     ApiDocument,
     PlainValidator(_document),
@@ -66,6 +62,6 @@ Document = Annotated[
 Schema = Annotated[
     JsonSchema,
     PlainValidator(_schema),
-    PlainSerializer(_written),
+    PlainSerializer(lambda schema: schema.located.value),
     WithJsonSchema({"type": "object", "format": "JSON Schema"}),
 ]

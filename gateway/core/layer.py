@@ -10,6 +10,7 @@ from gateway.core.build import Build
 from gateway.core.document import OperationDocument
 from gateway.core.needs import StepNeeds
 from gateway.core.worst_case import Case, Finding, WorstCase
+from gateway.http.conditions import Conditions
 from gateway.http.context import Slot
 from gateway.http.messages import Request
 from gateway.http.reasons import Reason
@@ -51,6 +52,8 @@ class Facts(NamedTuple):
     """The response headers that a page on another origin may read."""
     unique_headers: Collection[str] = ()
     """The request headers that a client gives a new value for each request. A drill makes them up."""
+    conditions: Collection[Conditions] = ()
+    """What a request must have, besides its path, to take the route. A route has one at most."""
 
     @classmethod
     def of_all(cls, parts: Sequence["Facts"]) -> "Facts":

@@ -62,6 +62,21 @@ class PrefixedStream(Stream):
         return start if start or self._rest is None else await self._rest.read()
 
 
+class Tapped(Stream):
+    """Passes a stream on, and shows `tap` each chunk first, the empty last one included."""
+
+    def __init__(self, stream: Stream, tap: Callable[[bytes], None]) -> None:
+        super().__init__(stream.length)
+        self.started = stream.started
+        self._stream = stream
+        self._tap = tap
+        self.when_closed(stream.close)
+
+    async def _next(self) -> bytes:
+        self._tap(chunk := await self._stream.read())
+        return chunk
+
+
 class _BufferTimeout(Exception):
     pass
 

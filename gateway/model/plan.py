@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar, cast
 
 from gateway.core.build import Build
 from gateway.core.layer import Facts, H, Layer, Mode, Node, Problem, S
@@ -34,11 +34,14 @@ class Place:
 
 
 class PlacedLayer(Layer[S, H, Place]):
+    is_always_on: ClassVar[bool] = False
+    """Whether no key turns it on or off. Its settings are then True."""
+
     @classmethod
     def read(cls, place: Place) -> S | None:
         """Its settings at this place. With None it is off, and is left out of the stack."""
-        settings: S | None = getattr(place.section, cls.key)
-        return settings
+        settings = cls.is_always_on or getattr(place.section, cls.key)
+        return None if settings is False or settings in ((), {}) else cast(S, settings)
 
     @property
     def plan(self) -> "Plan":

@@ -176,6 +176,6 @@ def _route(route: RouteConfig, plan: Plan, build: Build) -> Route:
         plan.route(route).build(build),
         guards=plan.facts(route).guards,
         body_limit=route.body_limit or plan.config.limits.body,
-        conditions=route.match.conditions() if route.match else None,
+        conditions=next(iter(plan.facts(route).conditions), None),
         services=plan.once(Destinations).services(route),
     )

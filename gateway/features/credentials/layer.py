@@ -65,10 +65,6 @@ class _CredentialsLayer(UpstreamLayer[object]):
 class HeadersLayer(_CredentialsLayer):
     key = "headers"
 
-    @classmethod
-    def read(cls, place: Place) -> object:
-        return super().read(place) or None
-
     def facts(self) -> Facts:
         secret = {name: value for name, value in self.upstream.headers.items() if name.lower() not in _NOT_SECRET}
         values, supplied = [each.get_secret_value() for each in secret.values()], self.upstream.headers

@@ -8,7 +8,7 @@ from gateway.core.document import OperationDocument
 from gateway.core.layer import DRILL, Facts, Node
 from gateway.features.cache.validation import unless_unmodified
 from gateway.http.messages import Handler, Request, Response, header
-from gateway.model.plan import Place, RouteLayer
+from gateway.model.plan import RouteLayer
 from gateway.telemetry.counters import Counter
 
 TAGGED = Counter("gateway_etag_responses", "Responses with an ETag, by whether the body was sent.", ("route", "result"))
@@ -19,10 +19,6 @@ class EtagLayer(RouteLayer[bool]):
     key = "etag"
     off_in = DRILL  # a drill compares whole responses
     metrics = (TAGGED,)
-
-    @classmethod
-    def read(cls, place: Place) -> bool | None:
-        return place.section.etag or None
 
     def facts(self) -> Facts:
         return Facts(exposed_headers=["ETag"])

@@ -12,7 +12,7 @@ from gateway.http.errors import Overloaded
 from gateway.http.messages import Handler, Request, Response, header
 from gateway.http.reasons import OVERLOADED, TOO_LARGE
 from gateway.http.streams import BUFFER_LIMIT, PrefixedStream
-from gateway.model.plan import EdgeLayer, Place, RouteLayer
+from gateway.model.plan import EdgeLayer, RouteLayer
 from gateway.telemetry.counters import Gauge
 
 BUFFERED = Gauge("gateway_buffered_bytes", "Bodies held for requests in flight, which `limits.buffers` bounds.")
@@ -73,10 +73,7 @@ class BuffersLayer(EdgeLayer[bool]):
     key = "buffers"
     metrics = (BUFFERED,)
     reasons = (OVERLOADED,)
-
-    @classmethod
-    def read(cls, place: Place) -> bool:
-        return True
+    is_always_on = True
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         # The same one across reloads, since requests on the old configuration still hold their share.

@@ -15,7 +15,7 @@ from gateway.http.errors import ClientError, Overloaded, error_response
 from gateway.http.messages import Handler, Request, Response, header
 from gateway.http.reasons import OVERLOADED
 from gateway.http.routing import Router
-from gateway.model.plan import EdgeLayer, Place
+from gateway.model.plan import EdgeLayer
 from gateway.server.admission import Admission, Priority
 from gateway.server.asgi import request_of
 from gateway.telemetry.counters import Counter, Gauge
@@ -31,10 +31,7 @@ class OverloadLayer(EdgeLayer[bool]):
     key = "overload"
     metrics = (SHED, QUEUED, SHEDDING)
     reasons = (OVERLOADED,)
-
-    @classmethod
-    def read(cls, place: Place) -> bool:
-        return True
+    is_always_on = True
 
     def _priorities(self) -> dict[str, Priority]:
         """Those that are not the default, by the route's name."""

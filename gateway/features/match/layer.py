@@ -1,6 +1,7 @@
-"""`match`: routes on a header or a query parameter. The router applies it, and this layer documents it."""
+"""`match`: routes on a header or a query parameter. The router applies it, and this layer declares it."""
 
 from gateway.core.document import OperationDocument
+from gateway.core.layer import Facts
 from gateway.http.routing import pattern
 from gateway.model.plan import Place, Plan, RouteLayer
 from gateway.model.route import RouteConfig
@@ -21,6 +22,9 @@ class MatchLayer(RouteLayer[list[RouteConfig]]):
     @classmethod
     def read(cls, place: Place) -> list[RouteConfig] | None:
         return place.plan.once(_by_path).get(pattern(place.section.path).shape)
+
+    def facts(self) -> Facts:
+        return Facts(conditions=[self.route.match.conditions()] if self.route.match else ())
 
     def document(self, operation: OperationDocument) -> None:
         """The route's own conditions are required, and those of the others are optional."""

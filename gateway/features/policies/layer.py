@@ -19,7 +19,7 @@ from gateway.http.errors import FAILURES, BadStatus, UpstreamTimeout, reason_of
 from gateway.http.messages import Handler, Request, Response, without
 from gateway.http.reasons import REJECTED, TIMED_OUT
 from gateway.http.streams import Stream
-from gateway.model.plan import Place, PlacedLayer, RouteLayer
+from gateway.model.plan import PlacedLayer, RouteLayer
 from gateway.resilience import Policy, Rejected, TimedOut
 from gateway.resilience.timeout import Countdown
 from gateway.telemetry.metrics import REJECTIONS
@@ -27,10 +27,6 @@ from gateway.telemetry.metrics import REJECTIONS
 
 class _PoliciesLayer(PlacedLayer[tuple[PolicyConfig, ...], Handler]):
     key = "policies"
-
-    @classmethod
-    def read(cls, place: Place) -> tuple[PolicyConfig, ...] | None:
-        return super().read(place) or None
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         return _guarded(self._chain(inner, build))

@@ -16,7 +16,7 @@ from gateway.http.bodies import decompress
 from gateway.http.charsets import as_utf8
 from gateway.http.errors import BadStatus, GatewayError
 from gateway.http.messages import SAFE, Handler, Headers, Request, Response, header
-from gateway.http.streams import Stream, buffer
+from gateway.http.streams import Stream, Tapped, buffer
 from gateway.model.plan import UpstreamLayer
 from gateway.model.upstream import UpstreamConfig
 from gateway.resilience import Rejected
@@ -126,26 +126,16 @@ class _Seen:
         """Raises ValueError."""
         return decode(as_utf8(decompress(self.body or b"", self.headers, MAX_COMPARED), self.headers))
 
+    def keeping(self, stream: Stream) -> Stream:
+        """Passes a stream on as it arrives, and keeps a copy if it ends within the limit."""
+        copy = bytearray()
 
-class _Kept(Stream):
-    """Passes a stream on as it arrives, and keeps a copy if it ends within the limit."""
+        def keep(chunk: bytes) -> None:
+            copy.extend(chunk[: MAX_COMPARED + 1 - len(copy)])
+            if len(copy) <= MAX_COMPARED and (not chunk or len(copy) == stream.length):
+                self.body = bytes(copy)
 
-    def __init__(self, stream: Stream, seen: _Seen) -> None:
-        super().__init__(stream.length)
-        self._stream = stream
-        self._seen = seen
-        self._copy: bytearray | None = bytearray()
-        self.when_closed(stream.close)
-
-    async def _next(self) -> bytes:
-        chunk = await self._stream.read()
-        if self._copy is not None:
-            self._copy += chunk
-            if len(self._copy) > MAX_COMPARED:
-                self._copy = None
-            elif not chunk or len(self._copy) == self.length:
-                self._seen.body = bytes(self._copy)
-        return chunk
+        return Tapped(stream, keep)
 
 
 @dataclass
@@ -187,7 +177,7 @@ class Mirror:
         if request.reader is not None and response.status < 300:
             seen.headers = []  # a step has already decompressed its body, and turned it into UTF-8
         if is_worth_keeping and isinstance(response.body, Stream):
-            response.body = _Kept(response.body, seen)
+            response.body = seen.keeping(response.body)
             response.when_closed(lambda: self._start(copy, seen))
         else:
             self._start(copy, seen)

@@ -14,10 +14,7 @@ from gateway.model.plan import Place, PlacedLayer, RouteLayer
 
 class _TelemetryLayer(PlacedLayer[bool, Any]):
     key = "telemetry"
-
-    @classmethod
-    def read(cls, place: Place) -> bool:
-        return True
+    is_always_on = True
 
 
 class RequestSpanLayer(_TelemetryLayer):

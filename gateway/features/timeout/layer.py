@@ -34,10 +34,7 @@ class TimeoutLayer(UpstreamLayer[bool]):
 
     key = "timeout"
     off_in = ()
-
-    @classmethod
-    def read(cls, place: Place) -> bool:
-        return True
+    is_always_on = True
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         # A slow moment must not spoil a recording.

@@ -20,10 +20,7 @@ class WriteKeyLayer(UpstreamLayer[bool]):
     """
 
     key = "writes"
-
-    @classmethod
-    def read(cls, place: Place) -> bool:
-        return True
+    is_always_on = True
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         name, upstream = self.place.name, self.upstream

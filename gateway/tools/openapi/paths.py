@@ -15,6 +15,7 @@ from gateway.model.upstream import UpstreamConfig
 from gateway.openapi.bundle import Bundle, Json
 from gateway.openapi.document import ANY, METHODS, ApiDocument, Operation
 from gateway.openapi.files import BrokenReference, Located
+from gateway.runtime.stack import plan_for
 from gateway.templates.template import split
 
 _PARAMETER = re.compile(r"\{([^}]*)\}")
@@ -46,19 +47,21 @@ def listings(config: Config, taken: Json) -> list[Listing]:
     OpenAPI cannot tell apart paths that differ only in their parameters' names or types, or by host. Such paths share
     the first one's names, and each method is listed for the most specific route, or the one with no `match`.
     """
+    facts = plan_for(config).facts
     routes = [route for route in config.routes if not (route.respond and route.respond.status == 404)]
-    router = _router(route for route in config.routes if not route.match)
+    router = _router(route for route in config.routes if not facts(route).conditions)
     spellings = {_shape(path): path for path in taken}
     found: dict[tuple[str, str], Listing] = {}
     for route in sorted(
-        routes, key=lambda r: (r.path.endswith("**"), -r.path.count(":int}"), bool(r.match), r.methods is None)
+        routes,
+        key=lambda r: (r.path.endswith("**"), -r.path.count(":int}"), bool(facts(r).conditions), r.methods is None),
     ):
         for each in _of_route(route, config):
             path = spellings.get(_shape(each.path), each.path)
             is_own = each.method.lower() in taken.get(path, ()) or (
                 config.openapi and each.method == "GET" and path in _OWN_PATHS
             )
-            if not (is_own and pattern(route.path).wildcard) and (route.match or _reaches(each, router)):
+            if not (is_own and pattern(route.path).wildcard) and (facts(route).conditions or _reaches(each, router)):
                 spellings[_shape(path)] = path
                 found.setdefault((path, each.method), each._replace(path=path))
     return sorted(found.values(), key=lambda each: (each.path, METHODS.index(each.method.lower())))

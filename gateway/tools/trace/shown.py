@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from gateway.http.bodies import decompress
-from gateway.http.charsets import as_utf8
+from gateway.http.charsets import as_utf8, header_texts
 from gateway.model.root import Config
 from gateway.runtime.stack import plan_for
 from gateway.tools.drill.redact import REDACTED, Redactor, text_without_secrets
@@ -34,13 +34,6 @@ def content_of(message: Message) -> Any:
         return data[: error.start].decode() if was_cut else f"({message.size} bytes that are not UTF-8)"
 
 
-def fields_of(message: Message) -> dict[str, str]:
-    fields: dict[str, list[str]] = {}
-    for name, value in message.headers:
-        fields.setdefault(name.decode("latin-1"), []).append(value.decode(errors="replace"))
-    return {name: ", ".join(values) for name, values in fields.items()}
-
-
 class Shown:
     """It learns from every message first, since a secret may be echoed before the place that names it."""
 
@@ -66,7 +59,8 @@ class Shown:
         return cleaned if len(cleaned) <= MAX_TEXT else f"{cleaned[:MAX_TEXT]}... {len(cleaned) - MAX_TEXT} more"
 
     def message(self, message: Message) -> dict[str, Any]:
-        fields = self._redactor.without_secret_headers(fields_of(message))
+        texts = header_texts(message.headers, lambda value: value.decode(errors="replace"))
+        fields = self._redactor.without_secret_headers(texts)
         return {"headers": self.value(fields), "bytes": message.size, "body": self.value(content_of(message))}
 
     def value(self, value: Any) -> Any:

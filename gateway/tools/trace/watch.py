@@ -15,7 +15,7 @@ from gateway.core.steps import StepCall, StepHandler
 from gateway.http.context import Context
 from gateway.http.errors import GatewayError
 from gateway.http.messages import Handler, Headers, Request, Response
-from gateway.http.streams import BUFFER_LIMIT, Stream, buffer
+from gateway.http.streams import BUFFER_LIMIT, Stream, Tapped, buffer
 from gateway.model.plan import Place, Plan, Stack, StepLayer, UpstreamLayer
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
@@ -47,22 +47,9 @@ class Message:
     def watching(self, body: bytes | Stream) -> bytes | Stream:
         """The body to pass on in place of this one."""
         if isinstance(body, Stream):
-            return _Copied(body, self)
+            return Tapped(body, self.add)
         self.add(body)
         return body
-
-
-class _Copied(Stream):
-    def __init__(self, stream: Stream, message: Message) -> None:
-        super().__init__(stream.length)
-        self.started = stream.started
-        self._stream = stream
-        self._message = message
-        self.when_closed(stream.close)
-
-    async def _next(self) -> bytes:
-        self._message.add(chunk := await self._stream.read())
-        return chunk
 
 
 @dataclass
