@@ -12,7 +12,7 @@ from urllib.parse import quote_plus, urlencode, urlsplit
 from msgspec.structs import replace
 
 from gateway.core.build import Build
-from gateway.core.layer import Facts, Mode, Node
+from gateway.core.layer import Facts, Mode, Node, S
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.compose.parts import read_whole
 from gateway.features.credentials.config import OAuth2Config
@@ -57,12 +57,12 @@ def fixed_among(templates: Mapping[str, str | None]) -> Headers:
     return [pair for pair in headers if is_credential(*pair)]
 
 
-class _CredentialsLayer(UpstreamLayer[object]):
+class _CredentialsLayer(UpstreamLayer[S]):
     # Only real calls need credentials. A token server that is down has the effect of an upstream that is.
     off_in = ("record", "replay")
 
 
-class HeadersLayer(_CredentialsLayer):
+class HeadersLayer(_CredentialsLayer[object]):
     key = "headers"
 
     def facts(self) -> Facts:
@@ -107,7 +107,7 @@ async def _send_token(inner: Handler, token: bytes, request: Request) -> Respons
     return response
 
 
-class OAuth2Layer(_CredentialsLayer):
+class OAuth2Layer(_CredentialsLayer[OAuth2Config]):
     key = "oauth2"
     metrics = (TOKEN_FETCHES,)
 
@@ -115,16 +115,12 @@ class OAuth2Layer(_CredentialsLayer):
         return None if self.upstream.mock else super().in_mode(mode)
 
     def facts(self) -> Facts:
-        assert self.upstream.oauth2 is not None
-        return Facts(
-            secrets=[self.upstream.oauth2.client_secret.get_secret_value()], supplied=[("header", "authorization")]
-        )
+        return Facts(secrets=[self.settings.client_secret.get_secret_value()], supplied=[("header", "authorization")])
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         tokens = build.keep((self.key, self.place.name), lambda: self._token_source(build), self.live(build))
 
-        assert self.upstream.oauth2 is not None
-        fixed, secret = self.upstream.fixed_headers()[1], self.upstream.oauth2.client_secret.get_secret_value()
+        fixed, secret = self.upstream.fixed_headers()[1], self.settings.client_secret.get_secret_value()
 
         @lru_cache(maxsize=2)
         def credentials(token: bytes) -> OwnCredentials:
@@ -149,8 +145,7 @@ class OAuth2Layer(_CredentialsLayer):
         return authorized
 
     def _token_source(self, build: Build) -> TokenSource:
-        config = self.upstream.oauth2
-        assert config is not None
+        config = self.settings
         url, timeout = urlsplit(config.token_url), self.upstream.timeout or TOKEN_TIMEOUT
         server = self.live(build).other_server("token server", f"{url.scheme}://{url.netloc}")
         headers, form = _token_request(config)
@@ -165,8 +160,7 @@ class OAuth2Layer(_CredentialsLayer):
         return TokenSource(self.place.name, request_token, build.counter(TOKEN_FETCHES, self.place.name), build.tasks)
 
     def describe(self, parent: Node, request: Request) -> None:
-        config = self.upstream.oauth2
-        assert config is not None
+        config = self.settings
         parent.add(self.key, {"token_url": config.token_url.partition("?")[0], "scope": list(config.scope)})
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
