@@ -8,8 +8,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from gateway.config.document import Keys
-from gateway.core.types import suggestion
 from gateway.model.root import Config
+from gateway.values.spelling import suggestion
 from gateway.values.yaml_nodes import NBSP_HINT
 
 _CALLED_ELSEWHERE = {

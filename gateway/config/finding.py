@@ -4,8 +4,8 @@ import glob
 import re
 from pathlib import Path
 
-from gateway.core.types import suggestion
 from gateway.sources import Glob, depend_on
+from gateway.values.spelling import suggestion
 
 _OTHER_SUFFIX = {".yaml": ".yml", ".yml": ".yaml"}
 _MISTAKES = {

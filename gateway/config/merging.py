@@ -9,9 +9,10 @@ from pydantic import TypeAdapter, ValidationError
 from gateway.config.document import Document, Keys, Origin, texts_in
 from gateway.config.errors import unknown_key
 from gateway.config.includes import Includes, Part
-from gateway.core.types import Many, Method, suggestion
+from gateway.core.types import Many, Method
 from gateway.model.route import COMPOSE_KEYS
 from gateway.model.step import StepConfig
+from gateway.values.spelling import suggestion
 
 _METHODS: TypeAdapter[tuple[str, ...]] = TypeAdapter(Many[Method])
 _STEP_KEYS = [field.alias or name for name, field in StepConfig.model_fields.items() if name != "use"]

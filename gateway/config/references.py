@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from gateway.config.document import Keys
-from gateway.core.types import Section, suggestion
+from gateway.core.types import Section
 from gateway.http.messages import SAFE
 from gateway.http.routing import pattern
 from gateway.model.plan import Plan
 from gateway.model.route import RouteConfig
 from gateway.model.step import SENT_KEYS, StepConfig
-from gateway.templates.expression import Read
+from gateway.templates.functions.times import NOW
+from gateway.templates.needs import Read
+from gateway.values.spelling import suggestion
 
 
 def route_problems(plan: Plan, route: RouteConfig) -> Iterator[tuple[Keys, str]]:
@@ -66,6 +68,8 @@ def _names(route: RouteConfig, keys: tuple[str, ...]) -> list[str]:
 def _read_problem(route: RouteConfig, keys: tuple[str, ...], read: Read) -> str | None:
     if read in ((), ("steps",), ("responses",)):
         return "a step must name each step that it reads, as in steps.NAME" if keys[0] == "compose" else None
+    if read == (NOW,):
+        return None
     names = _names(route, keys)
     if read[0] not in names:
         return f"a template here cannot read {read[0]!r}{suggestion(read[0], names)} (text goes in 'single quotes')"

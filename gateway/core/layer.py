@@ -15,7 +15,7 @@ from gateway.http.context import Slot
 from gateway.http.messages import Request
 from gateway.http.reasons import Reason
 from gateway.telemetry.counters import Counter, Gauge
-from gateway.templates.expression import Read
+from gateway.templates.needs import Read
 from gateway.values.needs import Needs
 
 S = TypeVar("S")

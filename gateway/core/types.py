@@ -1,8 +1,7 @@
 """The kinds of value that the file holds, and the base of its sections."""
 
-import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -26,6 +25,7 @@ from gateway.templates.expression import Expression
 from gateway.templates.template import HeaderTemplates, Template
 from gateway.templates.url import path_template, whole_expression
 from gateway.values import as_text
+from gateway.values.spelling import nearest, suggestion
 
 T = TypeVar("T")
 
@@ -60,20 +60,6 @@ def extensible(schema: dict[str, Any] | None = None) -> ConfigDict:
 
 def default(written: object) -> Any:
     return Field(default=written)
-
-
-def nearest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that this one is probably a slip for."""
-    known = {each.lower(): each for each in known}
-    swapped = [each for each in known if sorted(each) == sorted(name.lower())]
-    close = swapped or difflib.get_close_matches(name.lower(), known, 1, 0.7)
-    return known[close[0]] if close else None
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    known = list(known)
-    meant = nearest(name, known)
-    return f"; did you mean {meant!r}?" if meant else f"; known here: {', '.join(known) or 'none'}"
 
 
 def checked(check: Callable[[T], object]) -> AfterValidator:

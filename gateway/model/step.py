@@ -36,7 +36,7 @@ from gateway.features.python.config import PythonConfig
 from gateway.features.writes.config import UndoConfig
 from gateway.http.messages import SAFE
 from gateway.templates.bodies import BodyTemplate, form_body, json_body, text_body
-from gateway.templates.expression import Read
+from gateway.templates.needs import Read
 from gateway.templates.template import HeaderTemplates, Template, split
 from gateway.templates.url import UrlTemplate, path_template
 

@@ -8,7 +8,8 @@ from typing import Any
 from xml.sax.saxutils import escape as escape_xml
 
 from gateway.http.charsets import wire_bytes
-from gateway.templates.expression import Expression, Read, Scope
+from gateway.templates.expression import Expression, Scope
+from gateway.templates.needs import Read
 from gateway.templates.template import Template, reads_of, split, text_needs
 from gateway.templates.url import UrlTemplate, escape
 from gateway.values import as_text, encode

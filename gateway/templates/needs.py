@@ -1,48 +1,91 @@
-"""What a JMESPath expression needs of its input, given what is needed of its result."""
+"""What an expression needs of its input, given what is needed of its result, and so which fields it reads."""
 
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from typing import TypeAlias
 
-from gateway.values.needs import DECODED, KEPT, OPENED, UNUSED, Needs, of_field, of_items, of_values, union
+from gateway.templates.tree import Node
+from gateway.values.needs import DECODED, OPENED, SIZED, UNUSED, Needs, of_field, of_items, of_values, union
 
-Node: TypeAlias = dict[str, Any]
-
-_TESTED = OPENED | KEPT
-"""To tell whether a value is empty, all of its members must be there."""
+Read: TypeAlias = tuple[str, ...]
+"""A field path that an expression reads, such as ("steps", "user", "id"). An empty path is the whole scope."""
 
 
-def input_needs(node: Node, wanted: Needs) -> Needs:
-    """Any kind of node that is not listed here needs all that it reads to be decoded, which is always right."""
-    kind, children = node["type"], node["children"]
-    match kind:
+def input_needs(tree: Node, wanted: Needs) -> tuple[Needs, Needs]:
+    """What it needs of `@`, and of `$`."""
+    outer = {"$": UNUSED}
+    return _needs(tree, wanted, outer), outer["$"]
+
+
+def reads_in(needs: Needs, path: Read = ()) -> Iterator[Read]:
+    """Each path ends where more than named fields is needed."""
+    if needs.decoded or needs.kept or needs.values or needs.items or (path and not needs.fields):
+        yield path
+    for name, member in needs.fields:
+        yield from reads_in(member, (*path, name))
+
+
+def _needs(node: Node, wanted: Needs, outer: dict[str, Needs]) -> Needs:
+    """It adds what is needed of `$` and of each variable to `outer`."""
+    children = node.children
+    match node.kind:
+        case "current":
+            return wanted
+        case "root" | "variable":
+            outer[node.value or "$"] |= wanted
         case "field":
-            return of_field(node["value"], wanted)
-        case "current" | "identity":
-            return wanted
-        case "literal" | "expref":
-            return UNUSED
-        case "subexpression" | "pipe" | "index_expression":
-            for child in reversed(children):
-                wanted = input_needs(child, wanted)
-            return wanted
+            return of_field(node.value, wanted)
         case "index":
             return of_items(wanted)
         case "slice":
             return of_items(wanted.item)
         case "flatten":
-            return input_needs(children[0], of_items(wanted.item | of_items(wanted.item)))
-        case "projection" | "value_projection" | "filter_projection":
-            member = input_needs(children[1], wanted.item | OPENED)  # a null result is left out
-            if kind == "filter_projection":
-                member |= input_needs(children[2], _TESTED)
-            return input_needs(children[0], of_values(member) if kind == "value_projection" else of_items(member))
-        case "multi_select_dict":
-            return union(OPENED, *(input_needs(pair["children"][0], wanted.field(pair["value"])) for pair in children))
-        case "multi_select_list":
-            return union(OPENED, *(input_needs(child, wanted.item) for child in children))
-        case "or_expression" | "and_expression":
-            return input_needs(children[0], wanted | _TESTED) | input_needs(children[1], wanted)
-        case "function_expression" if node["value"] == "length":
-            return input_needs(children[0], _TESTED)
-        case "function_expression" if node["value"] == "sort_by" and children[1]["type"] == "expref":
-            return input_needs(children[0], of_items(wanted.item | input_needs(children[1]["children"][0], DECODED)))
-    return union(*(input_needs(child, DECODED) for child in children))
+            return of_items(wanted.item | of_items(wanted.item))
+        case "values":
+            return of_values(wanted.item)
+        case "chain":
+            return _needs(children[0], _needs(children[1], wanted, outer), outer)
+        case "projection":
+            item = _needs(children[1], wanted.item | OPENED, outer)  # a null result is left out
+            item = union(item, *(_needs(condition, SIZED, outer) for condition in children[2:]))
+            return _needs(children[0], of_items(item), outer)
+        case "list":
+            return union(OPENED, *(_needs(child, wanted.item, outer) for child in children))
+        case "object":
+            members = zip(children, map(wanted.field, node.value), strict=True)
+            return union(OPENED, *(_needs(child, member, outer) for child, member in members))
+        case "not":
+            return _needs(children[0], SIZED, outer)
+        case "or" | "and":
+            return _needs(children[0], wanted | SIZED, outer) | _needs(children[1], wanted, outer)
+        case "choice":
+            return union(_needs(children[0], SIZED, outer), *(_needs(each, wanted, outer) for each in children[1:]))
+        case "compare":
+            return union(*(_needs(child, OPENED if node.is_null_test else DECODED, outer) for child in children))
+        case "let":
+            return _let_needs(node, wanted, outer)
+        case "call":
+            return _call_needs(node, wanted, outer)
+    return UNUSED
+
+
+def _let_needs(node: Node, wanted: Needs, outer: dict[str, Needs]) -> Needs:
+    inner = outer | dict.fromkeys(node.value, UNUSED)
+    body = _needs(node.children[-1], wanted, inner)
+    outer.update({name: inner[name] for name in outer if name not in node.value})
+    return union(
+        body, *(_needs(child, inner[name], outer) for name, child in zip(node.value, node.children, strict=False))
+    )
+
+
+def _call_needs(node: Node, wanted: Needs, outer: dict[str, Needs]) -> Needs:
+    function, needs, of_each = node.value, UNUSED, UNUSED
+    if function.reads_root:
+        outer["$"] |= of_field(function.reads_root, DECODED)
+    arguments = list(zip(node.children, function.needs_of(len(node.children), wanted), strict=True))
+    for argument, asked in arguments:
+        if argument.kind == "key":
+            of_each = of_items(_needs(argument.children[0], asked, outer))
+    for argument, asked in arguments:
+        if argument.kind != "key":
+            needs |= _needs(argument, asked | of_each, outer)
+    return needs

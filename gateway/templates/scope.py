@@ -8,10 +8,13 @@ from gateway.http.charsets import header_texts
 from gateway.http.context import Slot
 from gateway.http.messages import Request
 from gateway.http.query import parse_query
-from gateway.templates.expression import Read
+from gateway.resilience import clock
+from gateway.templates.functions.times import NOW, from_epoch
+from gateway.templates.needs import Read
 
 QUERY = Slot[dict[str, Any]](is_inherited=True)
 """On a route with a schema for it, the query's converted values and defaults."""
+_TIME = Slot[str](is_inherited=True)
 
 
 def _query(request: Request) -> dict[str, Any]:
@@ -23,11 +26,18 @@ def _headers(request: Request) -> dict[str, str]:
     return {"host": request.context.origin.authority.decode(), **header_texts(request.headers)}
 
 
+def _now(request: Request) -> str:
+    if (time := _TIME.get(request.context)) is None:
+        _TIME.set(request.context, time := from_epoch.run(int(clock.now())))
+    return time
+
+
 SOURCES: dict[str, Callable[[Request], Any]] = {
     "path": attrgetter("context.params"),
     "query": _query,
     "headers": _headers,
     "claims": attrgetter("context.caller.claims"),
+    NOW: _now,
 }
 
 
@@ -36,7 +46,7 @@ def full_scope(request: Request) -> dict[str, Any]:
 
 
 def reads_name(reads: Iterable[Read], name: str) -> bool:
-    return any(read[:1] in ((), (name,)) for read in reads)
+    return any(read[:1] == (name,) or (not read and name != NOW) for read in reads)
 
 
 def scope_builder(reads: Iterable[Read]) -> Callable[[Request], dict[str, Any]]:

@@ -7,12 +7,13 @@ from typing import Any
 
 from gateway.http.charsets import wire_bytes
 from gateway.http.messages import Headers
-from gateway.templates.expression import BadValue, Expression, Read, Scope, expression
+from gateway.templates.expression import BadValue, Expression, Scope, expression
+from gateway.templates.needs import Read
+from gateway.templates.tokens import closing_braces
 from gateway.values import as_text
 from gateway.values.needs import DECODED, KEPT, UNUSED, Needs, union
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_MAX_CLOSINGS = 32
 
 
 @lru_cache(maxsize=8192)
@@ -21,23 +22,10 @@ def split(text: str) -> tuple[str | Expression, ...]:
     parts: list[str | Expression] = []
     while "{{" in text:
         literal, _, text = text.partition("{{")
-        compiled, text = _expression(text)
+        end = closing_braces(text)
+        compiled, text = expression(text[:end]), text[end + 2 :]
         parts += [literal, compiled] if literal else [compiled]
     return (*parts, text) if text else tuple(parts)
-
-
-def _expression(text: str) -> tuple[Expression, str]:
-    """Parse one expression and return the rest of the text.
-
-    An expression may contain `}}`, so it ends at the first `}}` that makes it valid.
-    """
-    error = None
-    for closing in list(re.finditer(r"(?=\}\})", text))[:_MAX_CLOSINGS]:
-        try:
-            return expression(text[: closing.start()]), text[closing.start() + 2 :]
-        except ValueError as invalid:
-            error = error or invalid
-    raise error or ValueError("a {{ is never closed")
 
 
 def text_needs(parts: Iterable[str | Expression]) -> Needs:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from gateway.core.types import suggestion
 from gateway.core.worst_case import Finding, WorstCase
 from gateway.model.plan import Plan
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.runtime.stack import plan_for
 from gateway.tools.types.routes import TypeChecker
+from gateway.values.spelling import suggestion
 
 
 def findings(config: Config, worst_cases: Sequence[WorstCase] | None = None) -> list[Finding]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -25,7 +26,14 @@ class Number(float):
         self.spelling = spelling
 
 
-Number.__name__ = "float"  # jmespath tells a value's type by the name of its class
+NUMBERS = frozenset({int, float, Number})
+
+
+def exact(number: float) -> Any:
+    """The integer or the Decimal that was written. A float cannot tell apart numbers of over 15 digits."""
+    if isinstance(number, Number):
+        return Decimal(number.spelling)
+    return number if type(number) is int else Decimal(repr(number))
 
 
 def _encodable(value: object) -> object:

@@ -1,7 +1,12 @@
 """Keys that are equal for equal JSON values. Python hashes a number by its remainder, so a client could choose many
 that collide."""
 
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context
 from typing import Any
+
+from gateway.values.codec import exact
+
+_UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
 
 class Identities:
@@ -17,10 +22,8 @@ class Identities:
             return value
         if isinstance(value, bool):
             return b"true" if value else b"false"
-        if isinstance(value, int):
-            return b"%x" % value
-        if isinstance(value, float):
-            return b"%x" % int(value) if value.is_integer() else value.hex().encode()
+        if isinstance(value, int | float):
+            return str(_UNROUNDED.normalize(exact(value) or 0)).encode()
         if (seen := self._seen.get(id(value))) is not None:
             return seen[0]
         is_object = isinstance(value, dict)

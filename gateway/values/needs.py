@@ -46,6 +46,8 @@ UNUSED = Needs()
 KEPT = Needs(kept=True)
 OPENED = Needs(opened=True)
 DECODED = Needs(decoded=True)
+SIZED = Needs(opened=True, values=UNUSED)
+"""To count its members, or to tell whether it is empty, all must be there. None need be decoded."""
 
 
 def of_field(name: str, needs: Needs) -> Needs:

@@ -131,11 +131,12 @@ def _plan(needs: Needs) -> _Plan:
 
 
 def _object_plan(needs: Needs) -> _Plan:
-    if needs.values is not None:
+    if needs.values not in (None, UNUSED):
         member = _plan(needs.any_field)
         return _Plan(dict[str, member.type], member.finish and _for_each_value(member.finish))  # type: ignore[name-defined]
-    fields = {name: needs.field(name) for name, _ in needs.fields}
-    if needs.kept or not all(map(str.isascii, fields)):  # msgspec's TypedDict drops a name that is not ASCII
+    fields = {name: needs.field(name) for name, own in needs.fields if own != UNUSED}
+    # msgspec's TypedDict drops a name that is not ASCII.
+    if needs.kept or needs.values or not all(map(str.isascii, fields)):
         decoders = [(name, _decoder(field)) for name, field in fields.items() if field != KEPT]
         return _Plan(dict[str, Raw], _decoding_fields(decoders) if decoders else None)
     plans = {name: _plan(field) for name, field in fields.items()}

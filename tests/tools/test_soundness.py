@@ -6,6 +6,7 @@ import random
 from collections import Counter
 
 import pytest
+from gateway.tools.types.expressions import Inference
 from jsonschema import Draft202012Validator
 
 from gateway.config import load_config
@@ -13,7 +14,6 @@ from gateway.runtime.gateway import Gateway
 from gateway.templates.functions import TemplateFunctions
 from gateway.tools.openapi.document import add_routes
 from gateway.tools.simulation import StandIn, simulate
-from gateway.tools.types.expressions import Inference
 from tests.tools import generated
 from tests.virtual import Service, virtual
 

@@ -22,7 +22,7 @@ from gateway.http.query import parameters
 from gateway.model.destinations import Destinations
 from gateway.model.plan import Place, Plan, RouteLayer
 from gateway.model.route import RouteConfig
-from gateway.templates.expression import Read
+from gateway.templates.needs import Read
 from gateway.templates.scope import reads_name
 from gateway.templates.template import HeaderTemplates
 

@@ -8,7 +8,7 @@ from gateway.http.messages import Handler, Request, Response, header, tokens
 from gateway.http.reuse import PRIVATELY, Reuse, restricted
 from gateway.model.plan import Place, RouteLayer
 from gateway.model.route import RouteConfig
-from gateway.templates.expression import Read
+from gateway.templates.needs import Read
 from gateway.templates.template import Template
 
 _DO_NOT_SHAPE_IT = (("require",), ("proxy", "request_headers"))

@@ -15,7 +15,8 @@ from gateway.http.context import StepTime
 from gateway.http.errors import BadBody, GatewayError, reason_of
 from gateway.http.messages import TRACING, Request, Response, whole, without
 from gateway.http.reuse import REUSE, restricted
-from gateway.templates.expression import BadValue, Read
+from gateway.templates.expression import BadValue
+from gateway.templates.needs import Read
 from gateway.templates.scope import reads_name, scope_builder
 from gateway.templates.template import HeaderTemplates, Template
 from gateway.values import encode

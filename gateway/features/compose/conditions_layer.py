@@ -13,9 +13,10 @@ from gateway.features.fallback.layer import recovery_for
 from gateway.http.errors import BadBody
 from gateway.http.messages import Request
 from gateway.model.plan import Place, StepLayer
-from gateway.templates.expression import BadValue, Scope, is_true
+from gateway.templates.comparing import is_true
+from gateway.templates.expression import BadValue, Scope
 from gateway.templates.url import whole_expression
-from gateway.values.needs import KEPT, OPENED, Needs
+from gateway.values.needs import SIZED, Needs
 
 
 class WhenLayer(StepLayer[bool]):
@@ -58,7 +59,7 @@ class WhenLayer(StepLayer[bool]):
 
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
         when = self.step.when
-        return inner(wanted).reading(whole_expression(when).needs(OPENED | KEPT)) if when else inner(wanted)
+        return inner(wanted).reading(whole_expression(when).needs(SIZED)) if when else inner(wanted)
 
     def describe(self, parent: Node, request: Request) -> None:
         if self.step.when:
@@ -92,7 +93,7 @@ class FailWhenLayer(StepLayer[str]):
         return checked
 
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
-        return inner(wanted).reading(whole_expression(self.settings).needs(OPENED | KEPT))
+        return inner(wanted).reading(whole_expression(self.settings).needs(SIZED))
 
     def describe(self, parent: Node, request: Request) -> None:
         parent.add(self.key, {"condition": self.settings})

@@ -16,7 +16,7 @@ from gateway.http.reasons import BAD_BODY
 from gateway.model.plan import Plan, RouteLayer
 from gateway.model.route import RouteConfig
 from gateway.model.step import StepConfig
-from gateway.templates.expression import Read
+from gateway.templates.needs import Read
 from gateway.templates.template import HeaderTemplates, Template
 from gateway.values.needs import DECODED, KEPT, OPENED
 from gateway.values.partial import LazyDecoder

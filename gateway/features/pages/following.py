@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.http.links import next_link
 from gateway.http.messages import Response, header
-from gateway.templates.expression import is_true
+from gateway.templates.comparing import is_true
 from gateway.values import encode
 from gateway.values.needs import DECODED, KEPT, OPENED, of_field, union
 

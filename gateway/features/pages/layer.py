@@ -23,7 +23,9 @@ from gateway.http.messages import Request, Response
 from gateway.http.paths import has_dot_segment
 from gateway.http.query import parameters
 from gateway.model.plan import StepLayer
-from gateway.templates.expression import BadValue, Read, is_true
+from gateway.templates.comparing import is_true
+from gateway.templates.expression import BadValue
+from gateway.templates.needs import Read
 from gateway.templates.url import escape, scalar, whole_expression
 from gateway.upstream.transport import Address
 from gateway.values.needs import DECODED, UNUSED, Needs, of_items

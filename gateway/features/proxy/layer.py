@@ -18,7 +18,8 @@ from gateway.http.query import parse_query
 from gateway.http.streams import BUFFER_LIMIT, Stream, buffer
 from gateway.model.destinations import Destinations
 from gateway.model.plan import RouteLayer
-from gateway.templates.expression import BadValue, Read, Scope
+from gateway.templates.expression import BadValue, Scope
+from gateway.templates.needs import Read
 from gateway.templates.scope import full_scope, scope_builder
 from gateway.templates.template import HeaderTemplates
 

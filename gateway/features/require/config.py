@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from gateway.core.types import JsonTemplate, Section, WholeTemplate
-from gateway.templates.expression import Read
+from gateway.templates.needs import Read
 from gateway.templates.template import Template
 
 

@@ -2,7 +2,7 @@
 
 from gateway.core.types import HeaderName, HeaderValue, JsonTemplate, Section, Status, default
 from gateway.http.messages import Handler, Request, Response, whole, without
-from gateway.templates.expression import Read
+from gateway.templates.needs import Read
 from gateway.templates.scope import scope_builder
 from gateway.templates.template import HeaderTemplates, Template
 from gateway.values import encode

@@ -22,7 +22,7 @@ from gateway.core.types import (
 )
 from gateway.http.messages import SAFE
 from gateway.templates.bodies import BodyTemplate, form_body, json_body
-from gateway.templates.expression import Read
+from gateway.templates.needs import Read
 from gateway.templates.template import HeaderTemplates, Template
 from gateway.templates.url import UrlTemplate
 

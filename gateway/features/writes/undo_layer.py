@@ -26,7 +26,8 @@ from gateway.model.plan import Place, StepLayer
 from gateway.model.step import StepConfig
 from gateway.resilience import Retry, discard
 from gateway.resilience.deadline import ignore_deadline
-from gateway.templates.expression import BadValue, Expression, Scope, is_true
+from gateway.templates.comparing import is_true
+from gateway.templates.expression import BadValue, Expression, Scope
 from gateway.templates.template import Template, split
 from gateway.templates.url import whole_expression
 from gateway.values.needs import DECODED, Needs, union

@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from gateway.core.types import suggestion
 from gateway.features.compose.parts import read_whole
 from gateway.features.credentials.tokens import TokenSource
 from gateway.http.charsets import as_utf8, charset_of
@@ -24,6 +23,7 @@ from gateway.tools.drill.redact import Redactor, query_without_secrets
 from gateway.tools.drill.replay import ask, find, headers_of, rehearsal, response_of, route_for, sent_by
 from gateway.tools.drill.writes import is_undo
 from gateway.values import decode
+from gateway.values.spelling import suggestion
 
 Saved = TypeVar("Saved", Asked, Recording)
 

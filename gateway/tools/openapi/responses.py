@@ -18,9 +18,9 @@ from gateway.openapi.bundle import Bundle, Json
 from gateway.openapi.document import Operation
 from gateway.openapi.files import BrokenReference
 from gateway.runtime.stack import declared_reasons
+from gateway.templates.types import NEVER, STRING, Type
 from gateway.tools.types.publish import schema_of
 from gateway.tools.types.routes import RouteTypes
-from gateway.tools.types.types import NEVER, STRING, Type
 
 Source: TypeAlias = Mapping[str, Json | None]
 """Responses by status, range or `default`. None is for a status within a range that never reaches the client."""

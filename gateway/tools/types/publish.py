@@ -3,10 +3,11 @@
 from typing import Any
 
 from gateway.openapi.bundle import Bundle, Json
-from gateway.tools.types.types import Alternative, Field, Kind, Type, as_one_object, items_of, of
+from gateway.templates.types import Alternative, Field, Kind, Type, as_one_object, items_of, of
 
 _MERGED_DEPTH = 2
 """Below this, objects that all have schemas are listed and not merged, since merging recursive ones never ends."""
+_FALSE = {"boolean": False, "string": "", "array": [], "object": {}}
 
 
 def schema_of(value: Type, bundle: Bundle, depth: int = 0) -> Any:
@@ -30,6 +31,8 @@ def schema_of(value: Type, bundle: Bundle, depth: int = 0) -> Any:
 
 def _options(kind: Kind, same: list[Alternative], bundle: Bundle, depth: int) -> list[Any]:
     """The schemas for the alternatives of one kind."""
+    if all(each.is_false for each in same):
+        return [{"const": _FALSE[kind]}]
     if all(each.schema for each in same):
         copies = [bundle.add(schema) for schema in {id(each.schema): each.schema for each in same}.values() if schema]
         distinct = [copy for at, copy in enumerate(copies) if copy not in copies[:at]]

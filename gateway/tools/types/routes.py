@@ -12,10 +12,8 @@ from gateway.http.routing import pattern
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.openapi.document import Operation
-from gateway.tools.types.expressions import Inference, Report
-from gateway.tools.types.schemas import SchemaTypes, return_schema
-from gateway.tools.types.steps import STATUS_AND_HEADERS, StepTyping
-from gateway.tools.types.types import (
+from gateway.templates.inference import Inference, Report
+from gateway.templates.types import (
     INTEGER,
     NEVER,
     NULL,
@@ -30,6 +28,8 @@ from gateway.tools.types.types import (
     object_of,
     of,
 )
+from gateway.tools.types.schemas import SchemaTypes, return_schema
+from gateway.tools.types.steps import STATUS_AND_HEADERS, StepTyping
 from gateway.tools.types.upstreams import UpstreamTypes
 
 
@@ -120,7 +120,9 @@ class TypeChecker:
     def _reporter(self, route: RouteConfig, types: RouteTypes, *keys: str) -> Report:
         def report(code: str, subject: str, message: str, remedy: str, *below: str | int) -> None:
             # A route that declares no type may work as it is, so only a sure mistake in it is a warning.
-            is_note = code == "defaulted_field" or (code != "unpicked_field" and not self._declares_types(route))
+            is_note = code == "defaulted_field" or (
+                code not in ("unpicked_field", "wrong_type") and not self._declares_types(route)
+            )
             place = (*keys[:-1], "method") if code == "undocumented_method" else (*keys, *below)
             types.findings[Finding(code, place, message, remedy, subject, is_note)] = None
 

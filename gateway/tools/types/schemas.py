@@ -12,7 +12,7 @@ import msgspec
 from pydantic import TypeAdapter
 
 from gateway.openapi.files import BrokenReference, Located, inline
-from gateway.tools.types.types import (
+from gateway.templates.types import (
     NUMBER,
     UNKNOWN,
     Alternative,

@@ -10,10 +10,9 @@ from gateway.model.route import RouteConfig
 from gateway.model.step import StepConfig
 from gateway.openapi.document import Operation
 from gateway.templates.expression import Expression, expression
+from gateway.templates.inference import Inference, Report, kinds_in_words
 from gateway.templates.template import split
-from gateway.tools.types.expressions import Inference, Report, kinds_in_words
-from gateway.tools.types.schemas import SchemaTypes, return_schema
-from gateway.tools.types.types import (
+from gateway.templates.types import (
     INTEGER,
     MAYBE_NULL,
     NEVER,
@@ -31,6 +30,7 @@ from gateway.tools.types.types import (
     union,
     values_of,
 )
+from gateway.tools.types.schemas import SchemaTypes, return_schema
 from gateway.tools.types.upstreams import UpstreamTypes
 
 STATUS_AND_HEADERS = {"status": INTEGER, "headers": object_of({}, UNKNOWN)}

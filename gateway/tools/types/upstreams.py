@@ -11,10 +11,10 @@ from gateway.model.step import StepConfig
 from gateway.model.upstream import UpstreamConfig
 from gateway.openapi.document import ANY, PARAMETER, Operation, is_certain, json_content
 from gateway.openapi.files import BrokenReference, Located, read_file
+from gateway.templates.inference import Report
 from gateway.templates.template import split
-from gateway.tools.types.expressions import Report
+from gateway.templates.types import NULL, UNKNOWN, Type, union
 from gateway.tools.types.schemas import SchemaTypes, type_of_samples
-from gateway.tools.types.types import NULL, UNKNOWN, Type, union
 
 _ALWAYS_SENT = {"accept", "content-type", "authorization", "x-request-id", "host", "content-length"}
 """The gateway sends these, or OpenAPI says to ignore a parameter of that name."""

@@ -33,6 +33,8 @@ class Alternative:
     """The step whose `pick` chose its fields. If its kind is unknown, any object that it is or holds has those."""
     is_unproven: bool = False
     """Only a lack of knowledge allows it. It is published, and raises no alarm."""
+    is_false: bool = False
+    """It is the one value of its kind that is false, such as the empty text."""
 
 
 class Type:
@@ -102,6 +104,27 @@ def type_of_literal(value: Any) -> Type:
         if isinstance(value, float)
         else {type(None): NULL, bool: BOOLEAN, int: INTEGER, str: STRING}.get(type(value), UNKNOWN)
     )
+
+
+def when_false(value: Type) -> Type:
+    """What is left of it on the left of `&&`."""
+
+    def false(each: Alternative) -> Type:
+        if each.kind in ("null", "unknown"):
+            return of(each)
+        never = each.kind in ("integer", "number") or any(member.required for member in each.fields.values())
+        if never or (each.schema and _excludes_false(each.schema.value)):
+            return NEVER
+        return of(Alternative(each.kind, is_unproven=each.kind != "boolean", is_false=True))
+
+    return value.map(false)
+
+
+def _excludes_false(schema: Any) -> bool:
+    if "enum" in schema or "const" in schema:
+        return all(schema.get("enum") or [schema.get("const")])
+    is_formatted = schema.get("format") in ("uri", "date", "date-time", "uuid", "email")
+    return is_formatted or any(schema.get(key) for key in ("minLength", "minItems", "minProperties"))
 
 
 def items_of(value: Type) -> Type:

@@ -1,0 +1,293 @@
+"""Turns a tree into a Python function.
+
+The source is made of fixed text and numbered names alone. Every field name and literal reaches it as a constant, so
+nothing that a user wrote is ever code, and expressions of one shape share one compiled source.
+"""
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, Protocol
+
+from gateway.templates import comparing, work
+from gateway.templates.functions import Function
+from gateway.templates.tree import NULL_LITERAL, Node
+from gateway.values.codec import NUMBERS
+
+_ORDERS = {"<": ("<", "lt"), "<=": ("<=", "le"), ">": (">", "gt"), ">=": (">=", "ge")}
+_TESTS = ("compare", "not", "and", "or", "call")
+_MAX_BLOCKS = 18
+_NAMES = {
+    **{name: getattr(operator, name) for _, name in _ORDERS.values()},
+    **{name: getattr(comparing, name) for name in ("same", "ordered", "check_comparable", "check_orderable")},
+    "Undecided": comparing.Undecided,
+    "TooMuchWork": work.TooMuchWork,
+    "weigh": work.weigh,
+    "NUMBERS": NUMBERS,
+}
+
+
+class Evaluate(Protocol):
+    def __call__(self, value: Any, root: Any = None, /) -> Any:
+        """`value` is `@`. It is `$` too, unless a `root` is given."""
+
+
+def compile_tree(tree: Node, fail: Callable[[Exception], Exception], *, is_guard: bool = False) -> Evaluate:
+    """`fail` gives what to raise when a value cannot be used. In a guard, what is unclear raises Undecided."""
+    writer = _Writer(is_guard, work.may_repeat(tree))
+    result = writer.value(tree, "value")
+    source = "\n".join(
+        [
+            f"def make(fail, {', '.join(f'k{at}' for at in range(len(writer.constants)))}):",
+            " def evaluate(value, root=None):",
+            *(f"  {line}" for line in writer.setup),
+            "  try:",
+            *writer.lines,
+            f"   return {result}",
+            "  except (ValueError, ArithmeticError) as error:",
+            "   raise fail(error) from None",
+            " return evaluate",
+        ]
+    )
+    return _maker(source)(fail, *writer.constants)
+
+
+@lru_cache(maxsize=4096)
+def _maker(source: str) -> Callable[..., Evaluate]:
+    names = dict(_NAMES)
+    exec(compile(source, "<template>", "exec"), names)
+    make: Callable[..., Evaluate] = names["make"]
+    return make
+
+
+class _Writer:
+    """Each method writes the statements for a node, and returns the name that then holds its result."""
+
+    def __init__(self, is_guard: bool, may_repeat: bool) -> None:
+        self.constants: list[Any] = []
+        self.setup: dict[str, None] = {}
+        self.lines: list[str] = []
+        self._is_guard, self._may_repeat = is_guard, may_repeat
+        self._indent, self._blocks, self._count = 3, 0, 0
+        self._variables: dict[str, str] = {}
+
+    def value(self, node: Node, current: str) -> str:
+        children = node.children
+        match node.kind:
+            case "current":
+                return current
+            case "root":
+                self.setup["if root is None: root = value"] = None
+                return "root"
+            case "variable":
+                return self._variables[node.value]
+            case "literal":
+                return self._constant(node.value)
+            case "chain":
+                return self.value(children[1], self.value(children[0], current))
+            case "field":
+                return self._of("dict", current, f"{current}.get({self._constant(node.value)})")
+            case "values":
+                return self._charged(self._of("dict", current, f"list({current}.values())"))
+            case "index":
+                at = self._constant(node.value)
+                return self._of(
+                    "list", current, f"({current}[{at}] if -len({current}) <= {at} < len({current}) else None)"
+                )
+            case "slice":
+                return self._of("list", current, f"{current}[{self._constant(node.value)}]")
+            case "flatten":
+                return self._of("list", current, f"[y for x in {current} for y in (x if type(x) is list else (x,))]")
+            case "projection":
+                return self._projection(node, current)
+            case "list" | "object":
+                return self._selection(node, current)
+            case "not":
+                return self._new(f"not {self._truth(children[0], current)}")
+            case "or" | "and":
+                return self._either(node, current)
+            case "choice":
+                return self._choice(node, current)
+            case "compare":
+                return self._compare(node, current)
+            case "let":
+                return self._let(node, current)
+        return self._call(node.value, children, current)
+
+    def _line(self, line: str) -> None:
+        self.lines.append(" " * self._indent + line)
+
+    @contextmanager
+    def _block(self, line: str) -> Iterator[None]:
+        counts = line.startswith(("for", "try"))
+        self._line(line)
+        self._indent, self._blocks = self._indent + 1, self._blocks + counts
+        if self._blocks > _MAX_BLOCKS:
+            raise ValueError("this condition is nested too deep; split it into several rules")
+        yield
+        self._indent, self._blocks = self._indent - 1, self._blocks - counts
+
+    def _constant(self, value: Any) -> str:
+        self.constants.append(value)
+        return f"k{len(self.constants) - 1}"
+
+    def _name(self) -> str:
+        self._count += 1
+        return f"v{self._count}"
+
+    def _new(self, code: str) -> str:
+        self._line(f"{(name := self._name())} = {code}")
+        return name
+
+    def _of(self, kind: str, value: str, code: str) -> str:
+        """Null for any other kind. A guard cannot tell: an upstream that takes a list of objects reads each."""
+        if self._is_guard:
+            self._line(f"if {value} is not None and type({value}) is not {kind}: raise Undecided")
+        return self._new(f"{code} if type({value}) is {kind} else None")
+
+    def _charge(self, steps: str) -> None:
+        self.setup[f"steps = {work.MAX_STEPS}"] = None
+        self._line(f"if (steps := steps - {steps}) < 0: raise TooMuchWork")
+
+    def _charged(self, items: str) -> str:
+        self._charge(f"len({items} or ())")
+        return items
+
+    def _weigh(self, value: str) -> str:
+        self.setup["sizes = {}"] = None
+        return f"weigh({value}, sizes)"
+
+    def _member(self, node: Node, current: str) -> str:
+        """A value that goes into a list, an object or a function. If it can be there many times, its size is work."""
+        value = self.value(node, current)
+        if self._may_repeat and node.kind not in ("list", "object", "projection", "compare", "not"):
+            self._charge(self._weigh(value))
+        return value
+
+    def _truth(self, node: Node, current: str) -> str:
+        value = self.value(node, current)
+        return value if node.kind in ("compare", "not") else _is_true(value)
+
+    @contextmanager
+    def _loop(self, items: str, *body: Node) -> Iterator[str]:
+        self._charge(f"len({items}) * {sum(map(work.steps_of, body))}")
+        with self._block(f"for {(item := self._name())} in {items}:"):
+            yield item
+
+    def _projection(self, node: Node, current: str) -> str:
+        base, each, *condition = node.children
+        items = self.value(base, current)
+        result = self._of("list", items, "[]")
+        with self._block(f"if {result} is not None:"), self._loop(items, each, *condition) as item:
+            if condition:
+                self._line(f"if not {self._truth(condition[0], item)}: continue")
+            value = self._member(each, item)
+            self._line(f"if {value} is not None: {result}.append({value})")
+        return result
+
+    def _selection(self, node: Node, current: str) -> str:
+        result = self._new("None")
+        with self._block(f"if {current} is not None:"):
+            values = [self._member(child, current) for child in node.children]
+            if node.kind == "list":
+                self._line(f"{result} = [{', '.join(values)}]")
+            else:
+                pairs = (f"{self._constant(name)}: {value}" for name, value in zip(node.value, values, strict=True))
+                self._line(f"{result} = {{{', '.join(pairs)}}}")
+        return result
+
+    def _either(self, node: Node, current: str) -> str:
+        first, second = node.children
+        goes_on = "not " if node.kind == "or" else ""
+        # Any other left side of `||` is a value, and its default must not stand in for one that is undecided.
+        may_recover = self._is_guard and first.kind in _TESTS and not (first.kind == "call" and first.value.converts)
+        if not may_recover:
+            result = self._new(self.value(first, current))
+            with self._block(f"if {goes_on}{_is_true(result)}:"):
+                self._line(f"{result} = {self.value(second, current)}")
+            return result
+        result, is_undecided = self._name(), self._new("False")
+        with self._block("try:"):
+            self._line(f"{result} = {self.value(first, current)}")
+        self._line(f"except Undecided: {is_undecided} = True")
+        with self._block(f"if {is_undecided} or {goes_on}{_is_true(result)}:"):
+            self._line(f"{result} = {self.value(second, current)}")
+            self._line(f"if {is_undecided} and {goes_on}{_is_true(result)}: raise Undecided")
+            self._line(f"if {is_undecided}: {result} = {node.kind == 'or'}")
+        return result
+
+    def _choice(self, node: Node, current: str) -> str:
+        condition, *branches = node.children
+        result = self._name()
+        for line, branch in zip((f"if {self._truth(condition, current)}:", "else:"), branches, strict=True):
+            with self._block(line):
+                self._line(f"{result} = {self.value(branch, current)}")
+        return result
+
+    def _compare(self, node: Node, current: str) -> str:
+        left, right = (self.value(child, current) for child in node.children)
+        if node.is_null_test:
+            other = right if node.children[0] == NULL_LITERAL else left
+            return self._new(f"{other} is {'' if node.value == '==' else 'not '}None")
+        if self._is_guard:
+            self._line(f"check_{'orderable' if node.value in _ORDERS else 'comparable'}({left}, {right})")
+        if node.value in _ORDERS:
+            sign, name = _ORDERS[node.value]
+            plain = f"type({left}) is int is type({right})"
+            return self._new(f"{left} {sign} {right} if {plain} else ordered({name}, {left}, {right})")
+        if self._may_repeat:
+            with self._block(f"if type({left}) in (list, dict):"):
+                self._charge(f"{self._weigh(left)} * {work.COMPARING}")
+        plain = f"type({left}) is str or type({left}) is int is type({right})"
+        if node.value == "!=":
+            return self._new(f"{left} != {right} if {plain} else not same({left}, {right})")
+        return self._new(f"{left} == {right} if {plain} else {left} is not None and same({left}, {right})")
+
+    def _let(self, node: Node, current: str) -> str:
+        *bindings, body = node.children
+        outer = self._variables
+        self._variables = outer | {
+            name: self.value(each, current) for name, each in zip(node.value, bindings, strict=True)
+        }
+        result, self._variables = self.value(body, current), outer
+        return result
+
+    def _call(self, function: Function, arguments: tuple[Node, ...], current: str) -> str:
+        values = {}
+        for at, argument in enumerate(arguments):
+            if argument.kind != "key":
+                values[at] = (self._member if function.item_steps else self.value)(argument, current)
+        for at, value in values.items():
+            self._check(function, at, value)
+        for at, argument in enumerate(arguments):
+            if argument.kind == "key":
+                items, values[at] = values[1 - at], self._new("[]")
+                with self._loop(items, argument) as item:
+                    self._line(f"{values[at]}.append({self._member(argument.children[0], item)})")
+        given = [values[at] for at in range(len(arguments))]
+        if function.reads_root:
+            given.append(self.value(Node("root"), current))
+        run = function.in_guard if self._is_guard and function.in_guard else function.run
+        result = self._new(f"{self._constant(run)}({', '.join(given)})")
+        if function.item_steps:
+            self._charge_size(result, 1)
+        return result
+
+    def _check(self, function: Function, at: int, value: str) -> None:
+        parameter = function.parameter(at)
+        if parameter.types is not None:
+            is_wrong = f"type({value}) not in {self._constant(parameter.types)}"
+            if parameter.item_types is not None:
+                is_wrong += f" or not {self._constant(parameter.item_types)}.issuperset(map(type, {value}))"
+            self._line(f"if {is_wrong}: raise {self._constant(function.wrong_type)}({at}, {value})")
+        if function.item_steps and parameter.types != NUMBERS:
+            self._charge_size(value, function.item_steps)
+
+    def _charge_size(self, value: str, item_steps: int) -> None:
+        of_items = f"len({value}) * {item_steps} if type({value}) in (list, dict) else 0"
+        self._charge(f"(len({value}) // {work.BYTES_PER_STEP} if type({value}) is str else {of_items})")
+
+
+def _is_true(value: str) -> str:
+    return f"({value} or type({value}) in NUMBERS)"
