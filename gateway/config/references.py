@@ -14,6 +14,8 @@ from gateway.templates.functions.times import NOW
 from gateway.templates.needs import Read
 from gateway.values.spelling import suggestion
 
+_OF_A_FILE = ("filename", "content_type", "size")
+
 
 def route_problems(plan: Plan, route: RouteConfig) -> Iterator[tuple[Keys, str]]:
     for keys, reads in plan.facts(route).templates.items():
@@ -45,12 +47,12 @@ def _write_problems(route: RouteConfig) -> Iterator[tuple[Keys, str]]:
 
 def _names(route: RouteConfig, keys: tuple[str, ...]) -> list[str]:
     """What a template at `keys` may read."""
-    names = ["path", "query", "headers", "claims"]
+    names = ["path", "query", "headers", "cookies", "claims"]
     if keys[0] == "require":
-        return [*names, "body"]
+        return [*names, "body", "files"]
     if route.compose is None or keys[0] == "fallback":
         return names
-    names += ["body", "steps", "responses"]
+    names += ["body", "files", "steps", "responses"]
     if keys[0] != "compose":
         return names
     step, key = route.compose[keys[1]], keys[2]
@@ -82,6 +84,8 @@ def _read_problem(route: RouteConfig, keys: tuple[str, ...], read: Read) -> str 
         return f"the route's path has no parameter {read[1]!r}{suggestion(read[1], params)}"
     if read[0] in ("steps", "responses") and read[1] not in (route.compose or {}):
         return f"no step is named {read[1]!r}{suggestion(read[1], route.compose or {})}"
+    if read[0] == "files" and read[2:] and read[2] not in _OF_A_FILE:
+        return f"a file has no {read[2]!r}{suggestion(read[2], _OF_A_FILE)}"
     return _message_problem({"responses": read[2:], "response": read[1:], "headers": read}.get(read[0], ()), read[0])
 
 

@@ -62,21 +62,21 @@ def decompress(data: bytes, headers: Headers, limit: int) -> bytes:
             continue
         if coding not in (b"gzip", b"x-gzip", b"deflate"):
             raise UnknownCoding("its content coding is not gzip or deflate")
-        rest, inflated = data, bytearray()
+        rest, plain = data, bytearray()
         while rest:  # gzip may have several members
             if (members := members + 1) > MAX_MEMBERS:  # each one copies what is left
                 raise ValueError("it is compressed in too many pieces")
             inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
             try:
-                inflated += inflater.decompress(rest, limit + 1 - len(inflated))
+                plain += inflater.decompress(rest, limit + 1 - len(plain))
             except zlib.error:
                 raise ValueError("its compression is corrupt") from None
-            if len(inflated) > limit:
+            if len(plain) > limit:
                 raise TooLarge(f"it is larger than {limit} bytes")
             if not inflater.eof:
                 raise ValueError("its compression is cut short")
             rest = inflater.unused_data
-        data = bytes(inflated)
+        data = bytes(plain)
     return data
 
 
@@ -94,9 +94,7 @@ async def read_json_text(request: Request, limit: int, *, is_guarded: bool = Fal
             request.headers = [*request.headers, (b"content-type", b"application/json")]
     elif content_type != b"application/json":
         _check_type(content_type.lower(), is_guarded)
-    if header(request.headers, b"content-encoding") is None:
-        return body
-    return _inflated(request, body, min(limit, BODY_LIMIT.get(request.context) or limit))
+    return inflated(request, body, limit)
 
 
 def unreadable(error: Exception) -> ClientError:
@@ -110,7 +108,10 @@ def _check_type(content_type: bytes, is_guarded: bool) -> None:
         raise ClientError(UNSUPPORTED_MEDIA_TYPE, "JSON must be sent as UTF-8.")
 
 
-def _inflated(request: Request, body: bytes, limit: int) -> bytes:
+def inflated(request: Request, body: bytes, limit: int) -> bytes:
+    if header(request.headers, b"content-encoding") is None:
+        return body
+    limit = min(limit, BODY_LIMIT.get(request.context) or limit)
     sent = max(len(body), SMALL_BODY)
     too_dense = ClientError(TOO_LARGE, "The body holds too much for its compressed size. Send it uncompressed.")
     try:

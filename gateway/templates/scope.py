@@ -1,11 +1,12 @@
 """Builds the template scope from a request. Each name is computed only for routes that read it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from operator import attrgetter
 from typing import Any
 
 from gateway.http.charsets import header_texts
 from gateway.http.context import Slot
+from gateway.http.cookies import cookie_texts
 from gateway.http.messages import Request
 from gateway.http.query import parse_query
 from gateway.resilience import clock
@@ -36,6 +37,7 @@ SOURCES: dict[str, Callable[[Request], Any]] = {
     "path": attrgetter("context.params"),
     "query": _query,
     "headers": _headers,
+    "cookies": lambda request: cookie_texts(request.headers),
     "claims": attrgetter("context.caller.claims"),
     NOW: _now,
 }
@@ -47,6 +49,15 @@ def full_scope(request: Request) -> dict[str, Any]:
 
 def reads_name(reads: Iterable[Read], name: str) -> bool:
     return any(read[:1] == (name,) or (not read and name != NOW) for read in reads)
+
+
+def reads_content(reads: Collection[Read]) -> bool:
+    return reads_name(reads, "body") or reads_name(reads, "files")
+
+
+def as_headers(reads: Iterable[Read]) -> set[Read]:
+    """To read a cookie is to read the Cookie header, for all that keeps callers and their credentials apart."""
+    return {("headers", "cookie") if read[:1] == ("cookies",) else read for read in reads}
 
 
 def scope_builder(reads: Iterable[Read]) -> Callable[[Request], dict[str, Any]]:

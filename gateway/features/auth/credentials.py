@@ -13,6 +13,7 @@ from gateway.http.charsets import wire_bytes
 from gateway.http.cookies import cookie, without_cookies
 from gateway.http.errors import ClientError
 from gateway.http.messages import SAFE, Headers, Request, header, tokens, without
+from gateway.http.origins import foreign_origin
 from gateway.http.query import query_values, without_parameter
 from gateway.http.reasons import FORBIDDEN, UNAUTHORIZED, Reason
 
@@ -74,11 +75,8 @@ class TokenSources:
 
     def _is_cross_origin(self, request: Request) -> bool:
         """A browser attaches a cookie whichever page asks, and the upstream sees a header and so suspects no CSRF."""
-        origin = header(request.headers, b"origin")
-        if origin is None or header(request.headers, b"sec-fetch-site") == b"same-origin":
-            return False
-        is_own = origin.partition(b"://")[2] == request.context.origin.authority.lower()
-        return not (is_own or (self.trusted_origins and self.trusted_origins.fullmatch(origin)))
+        origin = foreign_origin(request)
+        return origin is not None and not (self.trusted_origins and self.trusted_origins.fullmatch(origin))
 
 
 def cache_headers(request: Request, response: Headers, vary: Headers) -> Headers:

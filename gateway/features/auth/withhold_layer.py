@@ -23,7 +23,7 @@ from gateway.model.destinations import Destinations
 from gateway.model.plan import Place, Plan, RouteLayer
 from gateway.model.route import RouteConfig
 from gateway.templates.needs import Read
-from gateway.templates.scope import reads_name
+from gateway.templates.scope import as_headers, reads_name
 from gateway.templates.template import HeaderTemplates
 
 _NO_IDENTITY = re.compile(
@@ -103,7 +103,7 @@ class Sensitive:
 
 
 def _reads_cookies(reads: Iterable[Read]) -> bool:
-    return any(read[:2] in (("headers",), ("headers", "cookie")) for read in reads)
+    return any(read[:2] in (("headers",), ("headers", "cookie")) for read in as_headers(reads))
 
 
 def _name(name: str) -> bytes:

@@ -17,6 +17,7 @@ from gateway.http.messages import ANONYMOUS, SAFE, Handler, Request, Response, d
 from gateway.model.plan import RouteLayer
 from gateway.resilience.deadline import start_deadline
 from gateway.telemetry.counters import Counter
+from gateway.templates.scope import as_headers
 
 CACHE_REQUESTS = Counter(
     "gateway_cache_requests", "Requests to a route's cache, by result.", ("route", "result"), "cache"
@@ -54,7 +55,7 @@ class CacheLayer(RouteLayer[CacheConfig]):
         """The request headers to leave out of the key. One that the route reads or forwards stays in it."""
         route = self.route
         ignored = ANONYMOUS | {name.lower().encode() for name in self.settings.ignore_headers}
-        reads = {read[:2] for read in self.plan.facts(route).reads}
+        reads = {read[:2] for read in as_headers(self.plan.facts(route).reads)}
         if reads & {(), ("headers",)} or route.uses_python:
             ignored -= ANONYMOUS - {b"x-request-id"}
         ignored -= {read[1].encode() for read in reads if read[:1] == ("headers",) and len(read) == 2}

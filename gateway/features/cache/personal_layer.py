@@ -9,6 +9,7 @@ from gateway.http.reuse import PRIVATELY, Reuse, restricted
 from gateway.model.plan import Place, RouteLayer
 from gateway.model.route import RouteConfig
 from gateway.templates.needs import Read
+from gateway.templates.scope import as_headers
 from gateway.templates.template import Template
 
 _DO_NOT_SHAPE_IT = (("require",), ("proxy", "request_headers"))
@@ -36,7 +37,7 @@ class PersonalLayer(RouteLayer[_Inputs]):
             read
             for keys, reads in place.plan.facts(route).templates.items()
             if keys not in _DO_NOT_SHAPE_IT
-            for read in reads
+            for read in as_headers(reads)
         }
         reads |= {("headers", name.lower()) for name in route.forward_headers}
         if route.uses_python:
@@ -78,5 +79,5 @@ def _derived_headers(route: RouteConfig) -> frozenset[bytes]:
     return frozenset(
         name.lower().encode()
         for name, source in (rules.set.items() if rules else ())
-        if any(read[:1] in ((), ("claims",), ("headers",)) for read in Template(source).reads)
+        if any(read[:1] in ((), ("claims",), ("headers",)) for read in as_headers(Template(source).reads))
     )

@@ -8,7 +8,7 @@ from typing import Any
 from gateway.core.steps import CompositionState, StepCall
 from gateway.features.compose.call import Answered
 from gateway.features.compose.graph import Failed, Graph, Run
-from gateway.features.compose.parts import NOTHING, read_json, status_and_headers
+from gateway.features.compose.parts import NOTHING, read_content, status_and_headers
 from gateway.features.compose.step import SKIPPED, Builder, Step
 from gateway.features.python.client import UpstreamFailure
 from gateway.http.context import StepTime
@@ -17,7 +17,7 @@ from gateway.http.messages import TRACING, Request, Response, whole, without
 from gateway.http.reuse import REUSE, restricted
 from gateway.templates.expression import BadValue
 from gateway.templates.needs import Read
-from gateway.templates.scope import reads_name, scope_builder
+from gateway.templates.scope import reads_content, reads_name, scope_builder
 from gateway.templates.template import HeaderTemplates, Template
 from gateway.values import encode
 from gateway.values.partial import PartialDecoder
@@ -64,7 +64,7 @@ class Composition:
         ranks = {step.name: number for number, step in enumerate(self._ranked)}
         self._graph = Graph([[ranks[name] for name in step.inputs] for step in self._ranked])
         self._scope = scope_builder(self.reads)
-        self._reads_body = reads_name(self.reads, "body")
+        self._reads_body = reads_content(self.reads)
         self._reads_responses = reads_name(self.reads, "responses")
         self._forwarded = ALWAYS_FORWARDED | {name.lower().encode() for name in self.forward_headers}
 
@@ -72,7 +72,7 @@ class Composition:
         forwarded = [pair for pair in request.headers if pair[0] in self._forwarded]
         state = CompositionState(request, self._scope(request), forwarded)
         if self._reads_body:
-            state.scope["body"] = await read_json(request, self.body_limit, self.body_decoder)
+            state.scope.update(await read_content(request, self.body_limit, self.body_decoder))
         visible = state.scope["steps"] = {}
         responses = state.scope["responses"] = {}
         values: dict[str, Any] = {}

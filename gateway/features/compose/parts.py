@@ -11,6 +11,7 @@ from gateway.http.bodies import decompress, read_body, read_json_text, unreadabl
 from gateway.http.charsets import as_utf8, client_text, header_texts
 from gateway.http.context import Context
 from gateway.http.errors import BadBody
+from gateway.http.forms import read_form
 from gateway.http.messages import Headers, Request, Response, header, without
 from gateway.http.streams import BUFFER_LIMIT
 from gateway.resilience.deadline import enforce_deadline
@@ -70,10 +71,12 @@ def decode_json(text: bytes, decoder: Decoder, context: Context) -> Any:
 
 
 @enforce_deadline
-async def read_json(request: Request, limit: int, decoder: Decoder) -> Any:
-    """A client's body, or None if it has none. The request keeps the body as it was sent."""
+async def read_content(request: Request, limit: int, decoder: Decoder) -> dict[str, Any]:
+    """`body` and `files`, from a client's form or JSON. The request keeps the body as it was sent."""
+    if (form := await read_form(request, limit)) is not None:
+        return form.values()
     text = await read_json_text(request, limit)
-    return None if text is None else decode_json(text, decoder, request.context)
+    return {"body": None if text is None else decode_json(text, decoder, request.context), "files": {}}
 
 
 @dataclass(frozen=True, slots=True)

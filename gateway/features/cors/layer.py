@@ -4,6 +4,7 @@ from gateway.core.build import Build
 from gateway.features.cors.config import CorsConfig
 from gateway.http.errors import ClientLeft, error_response
 from gateway.http.messages import Handler, Headers, Request, Response, header
+from gateway.http.origins import IS_INVITED
 from gateway.model.plan import EdgeLayer
 
 _ALWAYS_EXPOSED = ("Gateway-Degraded", "X-Request-Id", "Retry-After", "Location")
@@ -17,6 +18,8 @@ class CorsLayer(EdgeLayer[CorsConfig]):
 
         async def shared(request: Request) -> Response:
             preflight = is_preflight(request)
+            if request.body and rules.invites(request):
+                IS_INVITED.set(request.context, True)
             try:
                 # A preflight needs no credentials, and calls no upstream.
                 response = Response(204, []) if preflight else await inner(request)
@@ -52,6 +55,15 @@ class _CorsRules:
         self._expose = ", ".join((*_ALWAYS_EXPOSED, *also_exposed, *config.expose)).encode()
         self._credentials = config.credentials
         self._max_age = b"%d" % config.max_age
+
+    def invites(self, request: Request) -> bool:
+        """A browser adds cookies by itself, and Authorization unless it is a bearer token."""
+        if not self._any_origin and not self._origins.fullmatch(header(request.headers, b"origin") or b""):
+            return False
+        scheme = (header(request.headers, b"authorization") or b"bearer").partition(b" ")[
+            0
+        ]
+        return self._credentials or (header(request.headers, b"cookie") is None and scheme.lower() == b"bearer")
 
     def headers(self, request: Request, response: Headers, preflight: bool) -> Headers:
         origin = header(request.headers, b"origin") or b""

@@ -57,9 +57,9 @@ class QueryCheck:
         for name, _, sent in parameters(query):
             if b";" in sent:
                 names = (name, *query_values(sent.replace(b";", b"&")))
-                if self._names.reads_all or any(self._meant(each) is not None for each in names):
+                if self._names.reads_all or any(self.meant(each) is not None for each in names):
                     raise ClientError(BAD_REQUEST, "The query has a `;`. Write `&` to separate, or else `%3B`.")
-            elif name not in self._names.named and (meant := self._meant(name)) is not None:
+            elif name not in self._names.named and (meant := self.meant(name)) is not None:
                 raise ClientError(BAD_REQUEST, f"The query spells {meant!r} in another way.")
 
     def check_repeats(self, query: dict[str, Any], schema: QuerySchema | None) -> None:
@@ -69,7 +69,8 @@ class QueryCheck:
             if type(value) is list and (is_named or self._names.reads_all) and not (schema and schema.is_list(name)):
                 raise ClientError(BAD_REQUEST, f"The query has {repr(name) if is_named else 'a parameter'} twice.")
 
-    def _meant(self, name: str) -> str | None:
+    def meant(self, name: str) -> str | None:
+        """The name that is read, if some server would take this one for it."""
         for path in (_path(name), _path(name.replace("[", "_", 1))) if "[" in name else (_path(name),):
             for depth in self._depths:
                 if path[:depth] in self._paths:

@@ -1,22 +1,30 @@
 """`require`: refuses a request, before any upstream is called, unless some conditions hold."""
 
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any
+from urllib.parse import unquote
+
 from gateway.core.build import Build
 from gateway.core.layer import Facts, Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.request.ambiguity import HeaderCheck, QueryCheck, read_guarded_json
 from gateway.features.require.config import RequirementConfig
+from gateway.features.require.forms import CookieCheck, FormCheck, check_framing
 from gateway.http.errors import refusal
+from gateway.http.forms import read_form
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.reasons import TOO_LARGE, UNSUPPORTED_MEDIA_TYPE
 from gateway.model.plan import Place, RouteLayer
+from gateway.resilience.deadline import enforce_deadline
 from gateway.templates.conditions import Condition
 from gateway.templates.expression import BadValue, Scope
-from gateway.templates.scope import reads_name, scope_builder
+from gateway.templates.scope import reads_content, scope_builder
 from gateway.templates.template import Template
 from gateway.templates.url import whole_expression
 from gateway.values import as_text
 from gateway.values.needs import DECODED, union
-from gateway.values.partial import LazyDecoder
+from gateway.values.partial import Decoder, LazyDecoder
 
 
 class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
@@ -34,7 +42,7 @@ class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
         rules = [(Condition(whole_expression(each.that)), each.status, Template(each.detail)) for each in self.settings]
         conditions = [condition for condition, _, _ in rules]
         reads = {read for each in self.settings for read in each.reads}
-        make_scope, reads_body, limit = scope_builder(reads), reads_name(reads, "body"), self.config.limits.part
+        make_scope, reads_body, limit = scope_builder(reads), reads_content(reads), self.config.limits.part
         decoder = LazyDecoder(
             lambda: union(*(that.expression.needs(DECODED) | detail.needs(DECODED) for that, _, detail in rules)).field(
                 "body"
@@ -42,6 +50,8 @@ class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
         )
         queries = [QueryCheck(each.names_in("query")) for each in conditions if each.reads("query")]
         headers = [HeaderCheck(each.names_in("headers")) for each in conditions if each.reads("headers")]
+        cookies = [CookieCheck(each.names_in("cookies")) for each in conditions if each.reads("cookies")]
+        read_content = _content_reader(conditions, limit, decoder)
         schema = self.route.request.query_schema if self.route.request else None
 
         async def required(request: Request) -> Response:
@@ -49,12 +59,14 @@ class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
                 query.check_spelling(request.query)
             for fields in headers:
                 fields.check(request)
+            for jar in cookies:
+                jar.check(request)
             scope = make_scope(request)
             if reads_body:
-                names = (condition.body_names for condition in conditions)
-                scope["body"] = await read_guarded_json(request, limit, decoder, names)
+                scope |= await read_content(request)
+            decoded = _with_decoded_cookies(scope) if cookies else None
             for condition, status, detail in rules:
-                if not condition.holds(scope):
+                if not condition.holds(scope) or (decoded and not condition.holds(decoded)):
                     raise refusal(status, _worded(detail, scope))
             for query in queries:
                 query.check_repeats(scope["query"], schema)
@@ -67,9 +79,36 @@ class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
             parent.add_section(self.key, requirement)
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
-        if any(reads_name(each.reads, "body") for each in self.settings):
+        if any(reads_content(each.reads) for each in self.settings):
             inner = inner.failing_with(TOO_LARGE, UNSUPPORTED_MEDIA_TYPE)
         return inner._replace(refusals=inner.refusals | {each.status for each in self.settings})
+
+
+def _content_reader(
+    conditions: list[Condition], limit: int, decoder: Decoder
+) -> Callable[[Request], Awaitable[dict[str, Any]]]:
+    @cache
+    def form_checks() -> list[FormCheck]:
+        read = [(each, part) for each in conditions for part in ("body", "files") if each.reads(part)]
+        return [FormCheck(each.names_in(part), of_files=part == "files") for each, part in read]
+
+    @enforce_deadline
+    async def read(request: Request) -> dict[str, Any]:
+        if (form := await read_form(request, limit)) is None:
+            names = (condition.body_names for condition in conditions)
+            return {"body": await read_guarded_json(request, limit, decoder, names), "files": {}}
+        check_framing(request, form)
+        for each in form_checks():
+            each.check(request, form)
+        return form.values()
+
+    return read
+
+
+def _with_decoded_cookies(scope: Scope) -> Scope | None:
+    """Some servers undo a cookie's % escapes and some do not, so a condition must hold for both."""
+    decoded = {name: unquote(value) for name, value in scope["cookies"].items()}
+    return None if decoded == scope["cookies"] else {**scope, "cookies": decoded}
 
 
 def _worded(detail: Template, scope: Scope) -> str:

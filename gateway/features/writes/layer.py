@@ -24,6 +24,7 @@ from gateway.features.writes.sequence import BODY_TIMEOUT, SETTLE_WAIT, Sequence
 from gateway.http.bodies import read_body
 from gateway.http.caller import CREDENTIAL, RENEWED_CLAIMS, Caller, claim
 from gateway.http.errors import BadStatus, ClientError
+from gateway.http.forms import boundary_of
 from gateway.http.messages import ANONYMOUS, SAFE, Handler, Request, Response, digest, header
 from gateway.http.reasons import BAD_REQUEST, Reason
 from gateway.model.plan import Place, Plan, RouteLayer
@@ -220,9 +221,9 @@ class _Keys:
         own, *elsewhere = dict.fromkeys(
             digest(*scope, who, key)[:16].hex() for scope in scopes for who in (caller.account, _first_owner(request))
         )
-        # `digest` works on a `repr`, which is slow for a large body. A small one is the same to a replica of version 1.
-        content = [body] if len(body) <= _SMALL_BODY else ["sha256", sha256(body).digest()]
-        fingerprint, proof = digest(request.method, request.target, *content), self._proof(request, caller)
+        boundary = boundary_of(request.headers)  # a client picks a new one each time that it sends a form
+        content = body.replace(b"--" + boundary, b"--\0") if boundary else body
+        fingerprint, proof = _fingerprint(request, content), self._proof(request, caller)
         record = Record(own, self._name, request.request_id, fingerprint, self._ttl, proof=proof, version=2)
         for id in elsewhere:
             earlier = await self._journal.find(id)
@@ -255,8 +256,14 @@ def _first_owner(request: Request) -> Any:
     return claims or credentials or header(request.headers, b"cookie")
 
 
+def _fingerprint(request: Request, body: bytes) -> bytes:
+    """`digest` works on a `repr`, which is slow for a large body. A small one is the same to a replica of version 1."""
+    content = [body] if len(body) <= _SMALL_BODY else ["sha256", sha256(body).digest()]
+    return digest(request.method, request.target, *content)
+
+
 def _is_same_request(first: Record, second: Record, request: Request, body: bytes) -> bool:
-    if first.fingerprint == second.fingerprint:
+    if first.fingerprint == second.fingerprint or first.fingerprint == _fingerprint(request, body):
         return True
     return first.version == 1 and first.fingerprint == digest(request.method, request.target, body)
 

@@ -80,7 +80,7 @@ class Redactor:
             for each in value:
                 self.learn(each, name)
         elif isinstance(value, str) and _is_secret(name, value):
-            pieces = [piece for piece in (value, *re.split(r"[\s;=]+", value)) if len(piece) >= SHORTEST]
+            pieces = [piece for piece in (value, *re.split(r'[\s;="]+', value)) if len(piece) >= SHORTEST]
             self._secrets.update(pieces, (quote(piece, safe="") for piece in pieces))
 
     def learn_query(self, query: str) -> None:

@@ -73,14 +73,18 @@ def _operation(route: RouteConfig, facts: Facts, parameters: list[Json]) -> Json
     reads = {read[:2] for read in facts.reads}
     reads |= {("headers", name.lower()) for name in route.forward_headers}
     named = sorted(read for read in reads if len(read) == 2)
-    places = {"query": "query", "headers": "header"}
+    places = {"query": "query", "headers": "header", "cookies": "cookie"}
     operation: Json = {
         "summary": route.summary or _summary(route),
         "parameters": parameters
         + [{"name": n, "in": places[kind], "schema": TEXT_SCHEMA} for kind, n in named if kind in places],
     }
-    if any(read[:1] == ("body",) for read in reads):
-        fields: Json = {name: {} for kind, name in named if kind == "body"}
+    fields: Json = {name: {} for kind, name in named if kind == "body"}
+    if any(read[:1] == ("files",) for read in reads):
+        fields |= {name: {"type": "string", "format": "binary"} for kind, name in named if kind == "files"}
+        form = {"schema": {"type": "object", "properties": fields}}
+        operation["requestBody"] = {"content": {"multipart/form-data": form}}
+    elif any(read[:1] == ("body",) for read in reads):
         schema = {"type": "object", "properties": fields} if fields else {}
         operation["requestBody"] = {"content": {"application/json": {"schema": schema}}}
     return operation

@@ -32,6 +32,8 @@ from gateway.tools.types.schemas import SchemaTypes, return_schema
 from gateway.tools.types.steps import STATUS_AND_HEADERS, StepTyping
 from gateway.tools.types.upstreams import UpstreamTypes
 
+_FILE = object_of({"filename": STRING, "content_type": STRING, "size": INTEGER})
+
 
 @dataclass
 class RouteTypes:
@@ -71,6 +73,8 @@ class TypeChecker:
             "path": object_of(params),
             "query": self._query(route.request),
             "headers": object_of({}, STRING),
+            "cookies": object_of({}, STRING),
+            "files": object_of({}, _FILE | array_of(_FILE)),
             "claims": UNKNOWN,
             "body": self._body(route),
         }
