@@ -6,7 +6,7 @@ routes:
         upstream: carts
         path: /carts/{{ path.user }}/lines
         pages: {next: link, max: 5}
-        pick: {name: name, quantity: quantity, amount: "multiply(price, quantity)"}
+        pick: {name: name, quantity: quantity, amount: "price * quantity"}
       offer:                            # GraphQL
         upstream: offers
         method: POST
@@ -39,5 +39,5 @@ routes:
       lines: "{{ steps.lines }}"
       offer: "{{ steps.offer }}"
       shipping: "{{ steps.shipping.price }}"
-      total: "{{ round(subtract(add(sum(steps.lines[].amount), steps.shipping.price), steps.offer.discount || `0`), `2`) }}"
+      total: "{{ round(sum(steps.lines[].amount) + steps.shipping.price - (steps.offer.discount || 0), 2) }}"
       euro_rate: "{{ steps.euro.rate }}"
