@@ -36,8 +36,11 @@ from gateway.features.python.config import PythonConfig
 from gateway.features.writes.config import UndoConfig
 from gateway.http.messages import SAFE
 from gateway.templates.bodies import BodyTemplate, form_body, json_body, text_body
+from gateway.templates.expression import Expression, expression
 from gateway.templates.needs import Read
-from gateway.templates.template import HeaderTemplates, Template, split
+from gateway.templates.scope import reads_name
+from gateway.templates.selectors import scope_reads
+from gateway.templates.template import HeaderTemplates, Template, expressions_in, split
 from gateway.templates.url import UrlTemplate, path_template
 
 
@@ -90,6 +93,7 @@ Pick = Annotated[dict[str, Selector], BeforeValidator(_picked, json_schema_input
 
 
 SENT_KEYS = ("path", "query", "headers", "body", "form", "content")
+SELECTOR_KEYS = ("pick", "batch.match", "batch.records")
 _CALL_KEYS = (
     *SENT_KEYS,
     "upstream",
@@ -147,7 +151,7 @@ class StepConfig(Section):
     timeout: Duration | None = None
     """Replaces the upstream's timeout."""
     when: WholeTemplate | None = None
-    """The step is skipped when this is false, null or empty."""
+    """The step is skipped when this is false, null or empty. If it reads `item`, only that item is."""
     needs: Many[str] = ()
     """Steps to wait for, beside those that its templates name."""
     each: WholeTemplate | None = None
@@ -160,7 +164,7 @@ class StepConfig(Section):
     join: KeyOrBoolean = False
     """With `each`, gives the items back with the response under this key, or merged in for `true`."""
     pick: Pick | None = None
-    """The fields to keep: a list of names, or new names with a JMESPath expression each."""
+    """The fields to keep: a list of names, or new names with an expression each, in which `$` is the scope."""
     into: KeyOrBoolean = True
     """The key to nest the value under. `true` merges it into the response, and `false` leaves it out."""
     tolerate: Tolerated = ()
@@ -204,11 +208,38 @@ class StepConfig(Section):
             "pages": self.pages and Template([self.pages.next, self.pages.items]).reads,
             "undo": self.undo and self.undo.reads,
             "needs": {("steps", name) for name in self.needs},
+            **{key: scope_reads(sources) for key, sources in self._selectors.items()},
         }
         for key in ("body", "content", "fail_when", "when", "each", "fallback"):
             if source := getattr(self, key):
                 found[key] = Template(source).reads
         return {key: reads for key, reads in found.items() if reads}
+
+    @property
+    def _selectors(self) -> dict[str, list[str]]:
+        batch = self.batch
+        of_batch = ([batch.match], [batch.records] if batch.records else []) if batch else ([], [])
+        return dict(zip(SELECTOR_KEYS, ([*(self.pick or {}).values()], *of_batch), strict=True))
+
+    @cached_property
+    def expressions(self) -> dict[str, list[Expression]]:
+        """By the same keys as `reads`."""
+        sources = {key: getattr(self, key) for key in (*SENT_KEYS, "fail_when", "when", "each", "fallback")}
+        sources["batch"] = self.batch and self.batch.key
+        sources["pages"] = self.pages and [self.pages.next, self.pages.items]
+        sources["undo"] = self.undo and dict(self.undo)
+        found = {key: [*expressions_in(source)] for key, source in sources.items()}
+        return found | {key: [*map(expression, sources)] for key, sources in self._selectors.items()}
+
+    @property
+    def item_condition(self) -> str | None:
+        """`when`, if it skips single items."""
+        return self.when if self.each and reads_name(self.reads.get("when", ()), "item") else None
+
+    @property
+    def condition(self) -> str | None:
+        """`when`, if it skips the whole step."""
+        return None if self.item_condition else self.when
 
     def sends(self, name: str) -> bool:
         """Whether a template of its request reads this name."""

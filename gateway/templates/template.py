@@ -1,7 +1,7 @@
 """Templates that render JSON values and headers."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -26,6 +26,15 @@ def split(text: str) -> tuple[str | Expression, ...]:
         compiled, text = expression(text[:end]), text[end + 2 :]
         parts += [literal, compiled] if literal else [compiled]
     return (*parts, text) if text else tuple(parts)
+
+
+def expressions_in(source: Any) -> Iterator[Expression]:
+    """Those in all the strings of a JSON value."""
+    if isinstance(source, str):
+        yield from (part for part in split(source) if isinstance(part, Expression))
+    elif isinstance(source, dict | list):
+        for member in source.values() if isinstance(source, dict) else source:
+            yield from expressions_in(member)
 
 
 def text_needs(parts: Iterable[str | Expression]) -> Needs:

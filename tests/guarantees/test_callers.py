@@ -193,6 +193,11 @@ class System:
             return step | {"method": "POST"}
         each = {"each": "{{ `[1, 2]` }}"}
         step |= self.random.choice([{}, each, each | {"batch": {"key": "{{ item }}", "param": "ids"}}, {"pages": True}])
+        if self.maybe():  # a mark that is never sent, so only `pick` can bring it into a store
+            who = "$.claims.sub" if self.kind.startswith("token") else "$.headers.baggage"
+            step["pick"] = {"seen": "seen", "who": who}
+        elif "batch" in step and self.maybe():
+            step["batch"] |= {"records": "[].{id: id, seen: seen, who: $.headers.baggage}"}
         return step | self.some(cache={"ttl": "10s"}, stale="1h", secondary="spare", fallback=None)
 
     async def exchanges(self):

@@ -28,6 +28,13 @@ from gateway.http.caller import Claims
 from gateway.http.errors import ClientError
 from gateway.http.messages import TOKEN, Request, header, spellings, without
 from gateway.http.reasons import UNAUTHORIZED
+from gateway.templates.expression import expression
+from gateway.templates.functions.times import NOW
+
+
+def _only_claims(source: str) -> None:
+    if (NOW,) in expression(source).reads:
+        raise ValueError("this reads only the claims, and not now(); put a condition on the time in `require`")
 
 
 class ApiKeysConfig(Section):
@@ -131,7 +138,7 @@ class IssuerConfig(Section):
     """`aud` must name one of these. Without it, a token that names any audience is refused."""
     claims: dict[str, Values] = default({})
     """Each of these claims must have one of its values, as in `{client_id: app1}`, or the response is 403."""
-    roles_claim: Selector = "roles"
+    roles_claim: Annotated[Selector, checked(_only_claims)] = "roles"
     """Where the roles are, as a JMESPath expression over the claims, such as `realm_access.roles` or `scope`."""
     leeway: Wait = default("5s")
     """How far the issuer's clock may differ."""

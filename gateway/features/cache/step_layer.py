@@ -25,6 +25,7 @@ from gateway.http.errors import FAILURES, UpstreamError, reason_of
 from gateway.http.messages import TRANSIENT, Request
 from gateway.model.plan import StepLayer
 from gateway.model.root import Config
+from gateway.model.step import SELECTOR_KEYS
 from gateway.resilience import Fallback
 from gateway.resilience.cache import Entry, Lookup, Store
 from gateway.telemetry.counters import Counter
@@ -67,7 +68,8 @@ class _StoringLayer(StepLayer[S]):
             return repr((source, keeps_headers, step.format, step.fail_when, "pages" in step.model_fields_set, shape))
 
         has_policies = any(side.policies for side in self.config.side_configs(step.upstream))
-        reads = {read for key in ("pages", "fail_when") for read in step.reads.get(key, ()) if read[0] != "response"}
+        deciding = ("pages", "fail_when", *(SELECTOR_KEYS if stores_values else ()))
+        reads = {read for key in deciding for read in step.reads.get(key, ()) if read[0] != "response"}
         return StoredResults(
             kept_store(self.config, build, store),
             request_template(self),

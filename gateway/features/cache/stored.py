@@ -17,7 +17,7 @@ from gateway.features.compose.parts import decode_within_limits
 from gateway.http.messages import TRACING, Headers, Request, Response, digest, without
 from gateway.http.reuse import FREELY, Reuse, note_part, reuse_of
 from gateway.resilience.cache import Entry, Store
-from gateway.templates.expression import Expression
+from gateway.templates.expression import Expression, Scope
 from gateway.values import encode
 from gateway.values.partial import PartialDecoder
 
@@ -47,9 +47,9 @@ class StoredResults:
     sides: Callable[[Request], object] | None
     """The caller's side, if the upstream is a split with `sticky`."""
     also_keyed_by: Sequence[Expression]
-    """What `pages` and `fail_when` read beside the response, since it decides the result without being sent."""
+    """What decides an entry without being sent: what `pages` and `fail_when` read, and a stored value's `$`."""
     keeps_headers: bool
-    shape: Callable[[Any], Any]
+    shape: Callable[[Any, Scope], Any]
     value_decoder: PartialDecoder | None
     """With this, an entry is the step's value. Otherwise it is the response's body, which other steps can use too."""
 
@@ -93,7 +93,7 @@ class StoredResults:
         context = call.state.request.context
         context.reserve(len(saved.body))  # the value refers to it, even once the store has evicted it
         if self.value_decoder is None:
-            value = self.shape(self.template.reader.parse(saved.body, [], context))
+            value = self.shape(self.template.reader.parse(saved.body, [], context), call.scope)
         else:
             value = decode_within_limits(self.value_decoder, saved.body, context)
         call.response = Response(saved.status, saved.headers, is_stored=True)

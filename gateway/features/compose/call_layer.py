@@ -74,11 +74,11 @@ class CallLayer(StepLayer[str]):
         if step.pages:  # they are shaped together
             return lambda call, response: response.value
         if not self._minds_next_page:
-            return lambda call, response: shape(response.value)
+            return lambda call, response: shape(response.value, call.scope)
         batch, has_envelope = step.batch, bool(step.batch and step.batch.records)
 
         def value_of(call: StepCall, response: Response) -> Any:
-            value, call.is_truncated = shape(response.value), False
+            value, call.is_truncated = shape(response.value, call.scope), False
             if has_more(response) or (has_envelope and body_has_next(response.value)):
                 if batch is None or batch.many:
                     call.truncate()
@@ -94,7 +94,8 @@ class CallLayer(StepLayer[str]):
         scope = union(*(template.needs() for template in sent if template))
         if step.pages:
             return StepNeeds(scope, wanted)
-        response = shape_of(self).needs(wanted)
+        shape = shape_of(self)
+        scope, response = scope | shape.scope_needs(wanted), shape.needs(wanted)
         return StepNeeds(scope, response | NEXT_IN_BODY if step.batch and step.batch.records else response)
 
     def describe(self, parent: Node, request: Request) -> None:

@@ -24,14 +24,14 @@ class WhenLayer(StepLayer[bool]):
 
     @classmethod
     def read(cls, place: Place) -> bool | None:
-        return bool(place.section.when or place.section.inputs) or None
+        return bool(place.section.condition or place.section.inputs) or None
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         step, recovery = self.step, recovery_for(self, build)
         run = self._minding(step.inputs, inner, recovery) if step.inputs else inner
-        if step.when is None:
+        if step.condition is None:
             return run
-        condition = whole_expression(step.when)
+        condition = whole_expression(step.condition)
 
         async def conditional(call: StepCall) -> Any:
             try:
@@ -58,12 +58,12 @@ class WhenLayer(StepLayer[bool]):
         return minding
 
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
-        when = self.step.when
+        when = self.step.condition
         return inner(wanted).reading(whole_expression(when).needs(SIZED)) if when else inner(wanted)
 
     def describe(self, parent: Node, request: Request) -> None:
-        if self.step.when:
-            parent.values["when"] = self.step.when
+        if self.step.condition:
+            parent.values["when"] = self.step.condition
 
 
 def scope_with_response(call: StepCall) -> Scope:

@@ -50,7 +50,7 @@ class ComposeLayer(RouteLayer[dict[str, StepConfig]]):
         if route.headers:
             templates["headers",] = HeaderTemplates(route.headers).reads
         for name, step in self.settings.items():
-            templates |= {("compose", name, key): reads for key, reads in step.reads.items()}
+            templates |= {("compose", name, *key.split(".")): reads for key, reads in step.reads.items()}
         called = [name for step in self.settings.values() for name in (step.upstream, step.secondary) if name]
         return Facts(templates, upstreams=called)
 
@@ -69,7 +69,7 @@ class ComposeLayer(RouteLayer[dict[str, StepConfig]]):
         ]
         return Composition(
             steps,
-            reads={()} if route.uses_python else self.plan.facts(route).reads,
+            reads=self.plan.facts(route).reads | ({()} if route.uses_python else set()),
             response=None if route.merges else builder_for(route.response, self.settings, self.config, build),
             status=Template(route.status),
             headers=HeaderTemplates(route.headers) if route.headers else None,

@@ -14,8 +14,9 @@ from gateway.features.fallback.layer import recovery_for
 from gateway.http.messages import Request
 from gateway.http.reasons import BAD_BODY
 from gateway.model.plan import StepLayer
+from gateway.templates.scope import reads_name
 from gateway.templates.url import whole_expression
-from gateway.values.needs import DECODED, OPENED, UNUSED, Needs, of_items
+from gateway.values.needs import DECODED, OPENED, SIZED, UNUSED, Needs, of_items
 
 
 class EachLayer(StepLayer[str]):
@@ -25,7 +26,9 @@ class EachLayer(StepLayer[str]):
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         step, batch = self.step, self.step.batch
         parts = (whole_expression(self.settings), request_template(self), inner, recovery_for(self, build))
-        each = (*parts, step.concurrency, step.max_items, step.join, step.writes)
+        when = whole_expression(step.item_condition) if step.item_condition else None
+        picks_by_item = reads_name(step.reads.get("pick", ()), "item")
+        each = (*parts, step.concurrency, step.max_items, step.join, step.writes, when, picks_by_item)
         if batch is None:
             return Each(*each).run
         return Batch(*each, whole_expression(batch.key), batch.size, batch.many, may_lack=404 in step.tolerate).run
@@ -35,12 +38,16 @@ class EachLayer(StepLayer[str]):
         value = item | OPENED if step.join is True else item.field(step.join) if step.join else item
         needs = inner(value | value.item if step.batch else value)  # a list of keys gives a list of records
         scope = needs.scope | whole_expression(step.batch.key).needs(DECODED) if step.batch else needs.scope
+        if step.item_condition:
+            scope |= whole_expression(step.item_condition).needs(SIZED)
         items = of_items(scope.field("item") | (item | OPENED if step.join else UNUSED))
         return needs._replace(scope=scope.without("item") | whole_expression(self.settings).needs(items))
 
     def describe(self, parent: Node, request: Request) -> None:
         keys = {"each", "concurrency", "max_items", "batch", "join"}
         parent.values |= self.step.model_dump(mode="json", include=keys, exclude_none=True)
+        if self.step.item_condition:
+            parent.values["for items where"] = self.step.item_condition
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         step = self.step

@@ -5,6 +5,7 @@ An outcome is a call's value, or the error that it ended in if the step's fallba
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from gateway.core.steps import StepCall, StepHandler
@@ -14,9 +15,11 @@ from gateway.features.compose.parts import NOTHING, Shape
 from gateway.features.compose.step import Recovery
 from gateway.http.context import Degraded
 from gateway.http.errors import BadBody, reason_of
-from gateway.templates.expression import BadValue, Expression
+from gateway.templates.comparing import is_true
+from gateway.templates.expression import BadValue, Expression, Scope
+from gateway.templates.selectors import failure_of, record_needs, scope_needs
 from gateway.templates.url import scalar
-from gateway.values import as_text
+from gateway.values import as_text, encode
 from gateway.values.needs import DECODED, Needs, of_items, of_values
 
 EXCESS = 10
@@ -38,6 +41,10 @@ class Each:
     max_items: int
     join: str | bool
     writes: bool
+    when: Expression | None
+    """Chooses the items that are called for."""
+    picks_by_item: bool
+    """Whether equal requests may give each item another value."""
 
     async def run(self, call: StepCall) -> Any:
         try:
@@ -45,10 +52,42 @@ class Each:
         except BadValue as error:
             return await self.recovery.whole_step(call, error)
         self._refuse_excess(len(items))
+        verdicts = [self._verdict(self.when, call, item) for item in items] if self.when else None
+        chosen = items if verdicts is None else list(compress(items, verdicts))
+        if self.join and not {dict}.issuperset(map(type, chosen)):
+            problem = "has an item that is not an object, so nothing can be joined to it"
+            return await self.recovery.whole_step(call, BadValue(self.items, problem))
         try:
-            values = await self._values(call, items)
+            values = await (self._values(call, items) if verdicts is None else self._some(call, items, verdicts))
         except _CutShort:
             return await self.recovery.whole_step(call, self._too_many())
+        results = self._joined(chosen, values)
+        if verdicts is None:
+            return results
+        rest = iter(results)
+        return [
+            next(rest) if verdict else item if self.join else None
+            for item, verdict in zip(items, verdicts, strict=True)
+        ]
+
+    def _verdict(self, when: Expression, step: StepCall, item: Any) -> bool | Exception:
+        try:
+            return is_true(when.evaluate({**step.scope, "item": item}))
+        except BadValue as error:
+            return self._covered(error)
+
+    async def _some(self, step: StepCall, items: list[Any], verdicts: list[bool | Exception]) -> list[Any]:
+        """The values of the items that are not skipped. One whose `when` failed has its fallback."""
+        pairs = [(item, verdict) for item, verdict in zip(items, verdicts, strict=True) if verdict]
+        called = iter(await self._values(step, [item for item, verdict in pairs if verdict is True]))
+        return [
+            next(called)
+            if verdict is True
+            else await self._value(StepCall(step.state, {**step.scope, "item": item}, step.step), verdict)
+            for item, verdict in pairs
+        ]
+
+    def _joined(self, items: list[Any], values: list[Any]) -> list[Any]:
         if self.join is True:
             if not all(isinstance(value, dict | None) for value in values):
                 raise BadBody("A response is not an object, so it cannot be merged into its item.")
@@ -63,8 +102,6 @@ class Each:
             items = [items]
         if not isinstance(items, list):
             raise BadValue(self.items, "is not a list", items)
-        if self.join and not {dict}.issuperset(map(type, items)):
-            raise BadValue(self.items, "has an item that is not an object, so nothing can be joined to it")
         return items
 
     async def _values(self, step: StepCall, items: list[Any]) -> list[Any]:
@@ -79,7 +116,8 @@ class Each:
             except BadValue as error:
                 slots.append(self._covered(error))
             else:
-                key = (request.target, tuple(request.headers), request.body) if request.is_safe else number
+                item = self.picks_by_item and encode(items[number])
+                key = (request.target, tuple(request.headers), request.body, item) if request.is_safe else number
                 slots.append(distinct.setdefault(key, (len(distinct), call))[0])
         if len(calls) > self.max_items:
             slots += [self._cut_short(step)] * (len(calls) - self.max_items)
@@ -127,6 +165,13 @@ class Each:
         return None if value is NOTHING else value
 
 
+def _selected(selector: Expression, records: list[Any], scope: Scope) -> list[Any]:
+    try:
+        return [selector.evaluate(record, scope) for record in records]
+    except BadValue as error:
+        raise failure_of(selector, error) from None
+
+
 @dataclass(frozen=True)
 class Index:
     """Reads a batch's response as records by key. It is a list of records, or an object with a record for each key."""
@@ -141,21 +186,23 @@ class Index:
         """What is needed of the response, given what is needed of each key's value."""
         value = self.shape.needs(wanted)
         record = self.shape.needs(wanted.item) if self.many else value
-        records = of_items(record | self.match.needs(DECODED)) | of_values(value)
-        return records if self.records is None else self.records.needs(records)
+        records = of_items(record | record_needs(self.match, DECODED)) | of_values(value)
+        return records if self.records is None else record_needs(self.records, records)
 
-    def apply(self, body: Any) -> dict[str, Any]:
+    def scope_needs(self, wanted: Needs) -> Needs:
+        """What is needed of `$`."""
+        needs = self.shape.scope_needs(wanted | wanted.item) | scope_needs(self.match, DECODED)
+        return needs if self.records is None else needs | scope_needs(self.records, DECODED)
+
+    def apply(self, body: Any, scope: Scope) -> dict[str, Any]:
         if body is NOTHING:
             return {}
-        try:
-            records = body if self.records is None else self.records.evaluate(body)
-            if isinstance(records, list):
-                return self._by_key(list(map(self.match.evaluate, records)), self.shape.apply_each(records))
-        except BadValue as error:
-            raise error.as_upstream_failure() from None
+        records = body if self.records is None else _selected(self.records, [body], scope)[0]
+        if isinstance(records, list):
+            return self._by_key(_selected(self.match, records, scope), self.shape.apply_each(records, scope))
         if not isinstance(records, dict):
             raise BadBody("The response to a batch is neither a list nor an object.")
-        return {key: self.shape.apply(record) for key, record in records.items()}
+        return {key: self.shape.apply(record, scope) for key, record in records.items()}
 
     def _by_key(self, keys: list[Any], records: list[Any]) -> dict[str, Any]:
         pairs = zip(keys, records, strict=True)

@@ -41,8 +41,9 @@ class PagesLayer(StepLayer[PagesConfig]):
         return _Pages(self, inner).fetch
 
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
-        config = self.settings
-        items = whole_expression(config.items).needs(of_items(shape_of(self).needs(wanted).item | Repeats.ITEM))
+        config, shape = self.settings, shape_of(self)
+        items = whole_expression(config.items).needs(of_items(shape.needs(wanted).item | Repeats.ITEM))
+        items |= shape.scope_needs(wanted)
         return inner(UNUSED).reading(
             items | (UNUSED if config.next == "link" else whole_expression(config.next).needs(DECODED))
         )
@@ -67,7 +68,7 @@ class _Pages:
 
     async def fetch(self, call: StepCall) -> Any:
         pages, items, is_whole = await self._follow(call)
-        value = self.shape(items)
+        value = self.shape(items, call.scope)
         # Only now, since after a `wait` the call has meanwhile been given a stale response.
         call.response, call.later_pages, call.is_truncated = pages[0], pages[1:], False
         if not is_whole:

@@ -84,12 +84,12 @@ class PythonLayer(StepLayer[Callable[..., Any]]):
         async def compute(call: StepCall) -> Any:
             with Countdown(timeout, _timed_out):
                 value = await function(call.state, call.scope, None)
-            return NOTHING if value is None else shape.apply(value)
+            return NOTHING if value is None else shape.apply(value, call.scope)
 
         return compute
 
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
-        return StepNeeds(_function_needs(self.step.inputs))
+        return StepNeeds(_function_needs(self.step.inputs) | Shape(self.step.pick, merged=False).scope_needs(wanted))
 
     def describe(self, parent: Node, request: Request) -> None:
         parent.add("python", {"function": reference_to(self.settings), "timeout": duration_text(self._timeout)})

@@ -1,5 +1,8 @@
 """The settings of respond."""
 
+from collections.abc import Awaitable, Callable
+from typing import Any
+
 from gateway.core.types import HeaderName, HeaderValue, JsonTemplate, Section, Status, default
 from gateway.http.messages import Handler, Request, Response, whole, without
 from gateway.templates.needs import Read
@@ -18,12 +21,14 @@ class RespondConfig(Section):
     body: JsonTemplate = None
     """A string is sent as text, and any other value as JSON."""
 
-    def handler(self) -> Handler:
+    def handler(self, read_body: Callable[[Request], Awaitable[Any]] | None = None) -> Handler:
         status, headers, template = self.status, HeaderTemplates(self.headers), Template(self.body)
         scope_of = scope_builder(headers.reads | template.reads)
 
         async def respond(request: Request) -> Response:
             scope = scope_of(request)
+            if read_body is not None:
+                scope["body"] = await read_body(request)
             body = template.render(scope)
             if body is None or isinstance(body, str):
                 response = whole(status, (body or "").encode(), b"text/plain; charset=utf-8")

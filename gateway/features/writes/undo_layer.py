@@ -6,7 +6,7 @@ timeout when the step is cancelled, by the deadline or another step's failure, s
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -27,8 +27,8 @@ from gateway.model.step import StepConfig
 from gateway.resilience import Retry, discard
 from gateway.resilience.deadline import ignore_deadline
 from gateway.templates.comparing import is_true
-from gateway.templates.expression import BadValue, Expression, Scope
-from gateway.templates.template import Template, split
+from gateway.templates.expression import BadValue, Scope
+from gateway.templates.template import Template, expressions_in
 from gateway.templates.url import whole_expression
 from gateway.values.needs import DECODED, Needs, union
 from gateway.values.partial import partial_decoder
@@ -97,13 +97,6 @@ def _ignore_outcome(task: asyncio.Future[Any]) -> None:
         task.exception()
 
 
-def _expressions(source: Any) -> Iterator[Expression]:
-    if isinstance(source, str):
-        yield from (part for part in split(source) if isinstance(part, Expression))
-    for member in source.values() if isinstance(source, dict) else source if isinstance(source, list) else ():
-        yield from _expressions(member)
-
-
 class _Undo:
     def __init__(self, step: StepConfig, name: str, upstream: Handler, reader: PartReader) -> None:
         assert step.undo is not None
@@ -114,7 +107,7 @@ class _Undo:
         self._fail_when = whole_expression(condition) if condition else None
         self._reader = reader
         own = {("steps", name), ("responses", name), ("response", "body"), ("response", "headers")}
-        written = _expressions([config.path, config.query, config.headers, config.body, config.form])
+        written = expressions_in([config.path, config.query, config.headers, config.body, config.form])
         self._references = [each for each in written if any(read[:2] in own for read in each.reads)]
         """What names the write to the upstream."""
         retry = Retry(on_result=lambda outcome: outcome is None, attempts=config.attempts, delay=0.5, budget=False)

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 from uuid import uuid4
 
@@ -49,9 +50,13 @@ def base64(text: str) -> str:
     return b64encode(wire_bytes(text)).decode()
 
 
+FIXED_UUID = ContextVar[str | None]("fixed_uuid", default=None)
+"""A drill sets this, so that its calls fit their recordings."""
+
+
 @function("", STRING, steps=60)
 def uuid() -> str:
-    return str(uuid4())
+    return FIXED_UUID.get() or str(uuid4())
 
 
 @function("string", STRING)

@@ -63,6 +63,8 @@ class Asked(_Strict, kw_only=True, omit_defaults=False):
     headers: dict[str, str]
     body: Any = None
     claims: dict[str, Any] | None = None
+    time: str | msgspec.UnsetType = msgspec.UNSET
+    """On a route that reads `now()`: when it was recorded, which is the time in every replay."""
     outcomes: list[Outcome] = []
 
     @property

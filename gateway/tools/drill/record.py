@@ -20,7 +20,7 @@ from gateway.runtime.gateway import Gateway
 from gateway.runtime.stack import plan_for
 from gateway.tools.drill.file import Asked, DrillError, Recording
 from gateway.tools.drill.redact import Redactor, query_without_secrets
-from gateway.tools.drill.replay import ask, find, headers_of, rehearsal, response_of, route_for, sent_by
+from gateway.tools.drill.replay import ask, find, headers_of, rehearsal, response_of, route_for, sent_by, with_time
 from gateway.tools.drill.writes import is_undo
 from gateway.values import decode
 from gateway.values.spelling import suggestion
@@ -154,7 +154,7 @@ async def record(
     redactor.learn_headers(
         (name.encode(), value.encode()) for asked in requests for name, value in asked.headers.items()
     )
-    requests = [_with_claims(config, asked) for asked in requests]
+    requests = [with_time(config, _with_claims(config, asked)) for asked in requests]
     try:
         handlers = {name: partial(recorder.respond, name) for name in config.upstreams}
         for asked in requests:

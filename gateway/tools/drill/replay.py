@@ -21,6 +21,9 @@ from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.runtime.gateway import Gateway
 from gateway.runtime.stack import plan_for
+from gateway.templates.functions.texts import FIXED_UUID
+from gateway.templates.functions.times import NOW
+from gateway.templates.scope import SOURCES, TIME
 from gateway.tools.drill.fields import compare
 from gateway.tools.drill.file import Asked, DrillError, Outcome, Recording
 from gateway.tools.drill.redact import Redactor, query_without_secrets
@@ -31,6 +34,7 @@ from gateway.values.variables import Variables
 
 FOREVER = 86400
 _SETTLE_TIMEOUT = 3600
+_UUID = "00000000-0000-4000-8000-000000000000"
 
 
 def rehearsal(config: Config, handlers: Mapping[str, Handler], mode: Mode) -> Gateway:
@@ -54,6 +58,9 @@ async def ask(
         request.context.caller.claims = asked.claims
         FAILING_STEP.set(request.context, failing_step)
         FAILING_UPSTREAMS.set(request.context, failing_upstreams)
+        FIXED_UUID.set(_UUID)
+        if asked.time is not UNSET:
+            TIME.set(request.context, asked.time)
         contexts.append(request.context)
         return asgi.handler(request)
 
@@ -75,6 +82,13 @@ def route_for(config: Config, asked: Asked) -> tuple[RouteConfig, Request]:
         return routed(Gateway(config, mode="test"), asked.method, asked.target, asked.headers)
     except ClientError as refusal:
         raise DrillError(f"{asked.line}: {detail_of(refusal)}") from None
+
+
+def with_time(config: Config, asked: Asked) -> Asked:
+    route, request = route_for(config, asked)
+    if asked.time is not UNSET or (NOW,) not in plan_for(config).facts(route).reads:
+        return asked
+    return structs.replace(asked, time=SOURCES[NOW](request))
 
 
 def sent_by(request: Request) -> Any:

@@ -11,7 +11,7 @@ from gateway.model.step import StepConfig
 from gateway.openapi.document import Operation
 from gateway.templates.expression import Expression, expression
 from gateway.templates.inference import Inference, Report, kinds_in_words
-from gateway.templates.template import split
+from gateway.templates.template import expressions_in
 from gateway.templates.types import (
     INTEGER,
     MAYBE_NULL,
@@ -51,18 +51,23 @@ class StepTyping:
     def value(self) -> Type:
         """When it runs. An empty response, or a tolerated status with no fallback, is null."""
         step = self.step
-        self._template("when", step.when)
+        self._template("when", step.condition)
         if step.each is None:
             return self._call(self._picked)
         item = items_of(items := self._template("each", step.each)) | items.only("string")
         self.scope["item"] = item
+        self._template("when", step.item_condition)
         value = self._batch() if step.batch else self._call(self._picked)
         if step.join is False:
-            return array_of(value)
+            return array_of(value | NULL if step.item_condition else value)
         added = as_one_object(
             value.only("object", "unknown", "null") if step.join is True else object_of({step.join: value})
         )
-        return array_of(of(merged(as_one_object(item.only("object", "unknown")), added)))
+        joined = of(merged(as_one_object(item.only("object", "unknown")), added))
+        if not step.item_condition:
+            return array_of(joined)
+        # A skipped item lacks what would have been joined to it.
+        return array_of(joined | item)
 
     def _batch(self) -> Type:
         batch = self.step.batch
@@ -72,9 +77,9 @@ class StepTyping:
         self.scope["keys"] = array_of(key)
 
         def record(body: Type) -> Type:
-            inference = Inference(self.reporter("batch"))
-            records = inference.expression(expression(batch.records), body) if batch.records else body
-            inference.expression(expression(batch.match), items_of(records))
+            inference, root = Inference(self.reporter("batch")), object_of(self.scope)
+            records = inference.expression(expression(batch.records), body, root) if batch.records else body
+            inference.expression(expression(batch.match), items_of(records), root)
             if batch.many:
                 return array_of(self._picked(items_of(records))) | self._picked(values_of(records))
             return self._picked(items_of(records) | values_of(records)) | (NEVER if self.step.optional else NULL)
@@ -136,8 +141,11 @@ class StepTyping:
             return value
         inference, records = Inference(self.reporter("pick")), (value | items_of(value)).only("object", "unknown")
         fields = {
-            name: Field(inference.at(name).expression(expression(source), records)) for name, source in pick.items()
+            name: Field(inference.at(name).expression(expression(source), records, object_of(self.scope)))
+            for name, source in pick.items()
         }
+        if "unknown" in records.kinds:
+            self._check_scope_names(pick)
 
         def picked(each: Alternative) -> Type:
             if each.kind == "unknown" and self.route.merges and self.step.into is True:
@@ -150,6 +158,16 @@ class StepTyping:
             lambda each: array_of(items_of(of(each)).map(picked)) if each.kind == "array" else picked(each)
         )
 
+    def _check_scope_names(self, pick: dict[str, str]) -> None:
+        """With no type to say that the record has such a field, `path.id` was probably meant as `$.path.id`."""
+        for name, source in pick.items():
+            part, field, *_ = (*(expression(source).fields or ()), "", "")
+            is_named = part in ("path", "steps") and field in as_one_object(self.scope[part]).fields
+            if is_named and source.startswith(part):
+                message = f"{source} is a field of the response here"
+                remedy = f"write $.{source} for the template's `{part}`, or @.{source} for the response's own field"
+                self.reporter("pick")("unknown_field", part, message, remedy, name)
+
     def _check_request(self) -> None:
         step = self.step
         self.scope["cursor"] = UNKNOWN
@@ -157,7 +175,7 @@ class StepTyping:
             if source := getattr(step, key):
                 self._template(key, source)
         for key in ("path", "query", "form"):
-            for part in _expressions(getattr(step, key)):
+            for part in expressions_in(getattr(step, key)):
                 value = Inference(self.reporter(key)).expression(part, object_of(self.scope))
                 nulls = [each for each in value.alternatives if each.kind == "null" and not each.is_unproven]
                 if nulls and not (step.optional or part.from_client or self._is_guarded(part)):
@@ -186,20 +204,12 @@ class StepTyping:
         step, steps = self.step, self.route.compose or {}
         if any(read[:1] in ((), ("steps",), ("responses",)) for read in step.reads.get("when", ())):
             return True
-        if any(read[:1] == ("item",) for read in part.reads) and "[?" in (step.each or ""):
+        if any(read[:1] == ("item",) for read in part.reads) and (step.item_condition or "[?" in (step.each or "")):
             return True
-        return any(steps[name].fail_when or (step.when and steps[name].when) for name in step.inputs)
+        return any(steps[name].fail_when or (step.when and steps[name].condition) for name in step.inputs)
 
     def _template(self, key: str, source: Any) -> Type:
         return NULL if source is None else Inference(self.reporter(key)).template(source, object_of(self.scope))
-
-
-def _expressions(source: Any) -> Iterator[Expression]:
-    if isinstance(source, str):
-        yield from (part for part in split(source) if isinstance(part, Expression))
-    elif isinstance(source, dict | list):
-        for member in source.values() if isinstance(source, dict) else source:
-            yield from _expressions(member)
 
 
 def _mismatches(live: Type, fallback: Type, path: str) -> Iterator[tuple[str, Type, Type]]:
