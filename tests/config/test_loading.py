@@ -206,7 +206,7 @@ def test_a_missing_file_is_one_line(tmp_path):
         ("path: /, cache: true, respond: {}", "give `cache` a `ttl`"),
         ("path: /, rate_limit: 10/s, respond: {}", "such as limit, per, burst"),
         ("path: /, auth: {secret: '${NOT_SET_ANYWHERE}'}, respond: {}", "is not set"),
-        ("path: /, respond: {body: '{{ query.page || 1 }}'}", "backticks"),
+        ("path: /, respond: {body: '{{ query.page = 1 }}'}", "=="),
         ("path: /, compose: {s: {upstream: a, path: /, pick: [a.b]}}", "{b: a.b}"),
         ("path: /, compose: {s: {upstream: a, path: /, into: no}}", "true or false"),
         ("path: /, compose: {s: {upstream: a, path: /, method: PUT, stale: 1h}}", "never happened"),

@@ -82,7 +82,7 @@ def second(path, more=""):
         ("a: {upstream: shop, path: /user/1}", "undocumented_path:path", "did you mean '/users/{id}'?"),
         (USER % ", method: POST", "undocumented_method:method", "it has GET"),
         ("a: {upstream: shop, path: '/users?id=1', into: a}", "missing_parameter:ids", "the step sends 'id'"),
-        (USER % ", pick: [name]" + second("[steps.user][0].id"), "unpicked_field:id", "leaves out 'id'"),
+        (USER % ", pick: [name]" + second("merge(steps.user).id"), "unpicked_field:id", "leaves out 'id'"),
         (USER % "" + second("steps.user.city"), "null_in_url:steps.user.city", "may be null"),
         (USER % ", fallback: {}" + second("steps.user.id"), "null_in_url:steps.user.id", "lost while shop is failing"),
         (USER % ", fallback: {id: unknown}", "fallback_type:id", "is text, where a response has a number"),
@@ -143,12 +143,32 @@ def test_a_negation_covers_the_whole_path(typed):
     assert finding.name == "unknown_field:ctiy"
 
 
+def test_types_follow_the_scope_into_a_pick(typed):
+    (finding,) = findings(typed(USER % ", into: false" + second("`1`", "pick: {x: $.steps.user.nmae}")))
+    assert finding.name == "unknown_field:nmae"
+
+
+def test_an_untyped_pick_that_seems_to_mean_the_scope_is_a_finding(typed):
+    steps = USER % ", into: false" + second("`1`", "pick: {x: '%s'}")
+    (finding,) = findings(typed(steps % "steps.user.id", upstream=""))
+    assert finding.name == "unknown_field:steps"
+    assert findings(typed(steps % "@.steps.user.id", upstream="")) == []
+
+
+def test_an_item_that_may_be_skipped_may_be_null_and_its_list_may_not(typed):
+    step = "a: {upstream: shop, path: /users/1, each: '{{ `[1]` }}', pick: [name], into: a, when: '{{ item }}'}"
+    schema = published(typed(step))
+    assert schema["required"] == ["a"]
+    assert schema["properties"]["a"]["type"] == "array"
+    assert schema["properties"]["a"]["items"]["type"] == ["object", "null"]
+
+
 def test_without_types_only_a_sure_mistake_fails_a_strict_check(typed):
     assert (
         findings(typed(USER % ", fallback: {}" + second("steps.user.anything.at.all", "fallback: 0"), upstream=""))
         == []
     )
-    (removed,) = findings(typed(USER % ", into: u, pick: [name]" + second("[steps.user][0].id"), upstream=""))
+    (removed,) = findings(typed(USER % ", into: u, pick: [name]" + second("merge(steps.user).id"), upstream=""))
     assert not removed.is_note
     (lost,) = findings(typed(USER % ", fallback: {}" + second("steps.user.id"), upstream=""))
     assert lost.is_note

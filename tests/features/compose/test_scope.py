@@ -15,6 +15,10 @@ ROWS = "each: '{{ body }}', upstream: up, into: a"
 JSON = {"content-type": "application/json"}
 
 
+def posted(steps, **services):
+    return composed(steps, "methods: POST", **services)
+
+
 def post(gateway, body):
     return gateway.get("/", "POST", JSON, json.dumps(body).encode())
 
@@ -61,14 +65,14 @@ async def test_a_routes_cache_is_keyed_by_a_header_that_only_a_pick_reads():
 
 @virtual
 async def test_items_with_equal_requests_are_each_picked_with_their_own_item():
-    gateway = composed(f"a: {{{ROWS}, path: /, pick: {{n: $.item.n}}}}", up=Service({}))
+    gateway = posted(f"a: {{{ROWS}, path: /, pick: {{n: $.item.n}}}}", up=Service({}))
     assert (await post(gateway, [{"n": 1}, {"n": 2}])).json() == {"a": [{"n": 1}, {"n": 2}]}
 
 
 @virtual
 async def test_a_batch_finds_and_matches_its_records_with_the_scope():
     batch = BATCH % ", records: 'lookup(@, $.body.list)', match: 'lookup(@, $.body.by)'"
-    gateway = composed(f"a: {{{CALL}, {batch}}}", up=Service({"rows": [{"code": 1}]}))
+    gateway = posted(f"a: {{{CALL}, {batch}}}", up=Service({"rows": [{"code": 1}]}))
     assert (await post(gateway, {"list": "rows", "by": "code"})).json() == {"a": [{"code": 1}]}
 
 
@@ -88,9 +92,8 @@ async def test_a_pick_blames_whoever_gave_the_bad_value(source, status):
         (BATCH % ", match: $.item", "cannot read 'item'"),
         ("each: '{{ body }}', body: '{{ body[?id == item.id] }}'", r"\$\.item\.id.*@\.item\.id"),
         ("each: '{{ body }}', pick: {x: 'rows[?id == item.id]'}", r"\$\.item\.id"),
-        ("each: '{{ body }}', body: '{{ body[?id == item] }}'", r"\$\.item"),
         ("fail_when: '{{ body[?id == response.status] }}'", r"\$\.response\.status"),
-        (BATCH % "" + ", fallback: '{{ body[?id == key] }}'", r"\$\.key"),
+        (BATCH % "" + ", fallback: '{{ body[?id == key.id] }}'", r"\$\.key\.id"),
         ("cache: {ttl: 1s}, headers: {x: '{{ uuid() }}'}", "could reuse nothing"),
         ("stale: 1h, pages: true, pick: {x: uuid()}", "could reuse nothing"),
     ],
@@ -114,7 +117,7 @@ async def test_item_is_a_plain_field_where_the_scope_has_none():
 @virtual
 async def test_when_skips_single_items_and_the_list_keeps_its_positions(call, join, expected):
     up = Service([{"id": 1}] if "batch" in call else {"id": 1})
-    gateway = composed(f"a: {{{ROWS}, {call}, join: {join}, when: '{{{{ item.on }}}}', fallback: lost}}", up=up)
+    gateway = posted(f"a: {{{ROWS}, {call}, join: {join}, when: '{{{{ item.on }}}}', fallback: lost}}", up=up)
     response = await post(gateway, [{"id": 2}, {"id": 1, "on": True}, None])
     assert (response.json(), response.header("gateway-degraded")) == ({"a": expected}, None)
     assert up.targets in (["/1"], ["/?ids=1"])
@@ -122,7 +125,7 @@ async def test_when_skips_single_items_and_the_list_keeps_its_positions(call, jo
 
 @virtual
 async def test_an_item_whose_condition_fails_gets_the_fallback():
-    gateway = composed(f"a: {{{ROWS}, path: /, when: '{{{{ abs(item) > 1 }}}}', fallback: lost}}", up=Service("got"))
+    gateway = posted(f"a: {{{ROWS}, path: /, when: '{{{{ abs(item) > 1 }}}}', fallback: lost}}", up=Service("got"))
     response = await post(gateway, [1, "x", 2])
     assert response.json() == {"a": [None, "lost", "got"]}
     assert response.header("gateway-degraded")
@@ -131,8 +134,9 @@ async def test_an_item_whose_condition_fails_gets_the_fallback():
 @virtual
 async def test_a_skipped_item_is_neither_written_nor_undone():
     write = f"{ROWS}, method: POST, path: '/{{{{ item }}}}', when: '{{{{ item > 1 }}}}'"
-    steps = f"a: {{{write}, undo: {{method: DELETE, path: '/undo/{{{{ item }}}}'}}}}, b: {{upstream: down, path: /, needs: a}}"
-    gateway = composed(steps, "methods: POST", up=(up := Service({})), down=Service(status=500))
+    undo = "{method: DELETE, path: '/undo/{{ item }}'}"
+    steps = f"a: {{{write}, undo: {undo}}}, b: {{upstream: down, path: /, needs: a}}"
+    gateway = posted(steps, up=(up := Service({})), down=Service(status=500))
     assert (await post(gateway, [1, 2])).status == 502
     await asyncio.sleep(60)
     assert up.targets == ["/2", "/undo/2"]
