@@ -82,7 +82,7 @@ def second(path, more=""):
         ("a: {upstream: shop, path: /user/1}", "undocumented_path:path", "did you mean '/users/{id}'?"),
         (USER % ", method: POST", "undocumented_method:method", "it has GET"),
         ("a: {upstream: shop, path: '/users?id=1', into: a}", "missing_parameter:ids", "the step sends 'id'"),
-        (USER % ", pick: [name]" + second("merge(steps.user).id"), "unpicked_field:id", "leaves out 'id'"),
+        (USER % ", pick: [name]" + second("[steps.user][?@ != `1`] | [0].id"), "unpicked_field:id", "leaves out 'id'"),
         (USER % "" + second("steps.user.city"), "null_in_url:steps.user.city", "may be null"),
         (USER % ", fallback: {}" + second("steps.user.id"), "null_in_url:steps.user.id", "lost while shop is failing"),
         (USER % ", fallback: {id: unknown}", "fallback_type:id", "is text, where a response has a number"),
@@ -160,7 +160,7 @@ def test_an_item_that_may_be_skipped_may_be_null_and_its_list_may_not(typed):
     schema = published(typed(step))
     assert schema["required"] == ["a"]
     assert schema["properties"]["a"]["type"] == "array"
-    assert schema["properties"]["a"]["items"]["type"] == ["object", "null"]
+    assert {"type": "null"} in schema["properties"]["a"]["items"]["anyOf"]
 
 
 def test_without_types_only_a_sure_mistake_fails_a_strict_check(typed):
@@ -168,7 +168,9 @@ def test_without_types_only_a_sure_mistake_fails_a_strict_check(typed):
         findings(typed(USER % ", fallback: {}" + second("steps.user.anything.at.all", "fallback: 0"), upstream=""))
         == []
     )
-    (removed,) = findings(typed(USER % ", into: u, pick: [name]" + second("merge(steps.user).id"), upstream=""))
+    (removed,) = findings(
+        typed(USER % ", into: u, pick: [name]" + second("[steps.user][?@ != `1`] | [0].id"), upstream="")
+    )
     assert not removed.is_note
     (lost,) = findings(typed(USER % ", fallback: {}" + second("steps.user.id"), upstream=""))
     assert lost.is_note
