@@ -9,7 +9,8 @@ from gateway.http.messages import SAFE
 from gateway.http.routing import pattern
 from gateway.model.plan import Plan
 from gateway.model.route import RouteConfig
-from gateway.model.step import SENT_KEYS, StepConfig
+from gateway.model.step import SELECTOR_KEYS, SENT_KEYS, StepConfig
+from gateway.templates.expression import Expression
 from gateway.templates.functions.times import NOW
 from gateway.templates.needs import Read
 from gateway.values.spelling import suggestion
@@ -28,6 +29,7 @@ def route_problems(plan: Plan, route: RouteConfig) -> Iterator[tuple[Keys, str]]
     for name, step in steps.items():
         for key, problem in _step_problems(route, name, step):
             yield ("compose", name, key), problem
+        yield from _expression_problems(route, name, step)
     if not any(step.inputs for step in steps.values()):
         return
     try:
@@ -48,23 +50,25 @@ def _write_problems(route: RouteConfig) -> Iterator[tuple[Keys, str]]:
 def _names(route: RouteConfig, keys: tuple[str, ...]) -> list[str]:
     """What a template at `keys` may read."""
     names = ["path", "query", "headers", "cookies", "claims"]
-    if keys[0] == "require":
+    if keys[0] in ("require", "respond"):
         return [*names, "body", "files"]
     if route.compose is None or keys[0] == "fallback":
         return names
     names += ["body", "files", "steps", "responses"]
     if keys[0] != "compose":
         return names
-    step, key = route.compose[keys[1]], keys[2]
+    step, key = route.compose[keys[1]], ".".join(keys[2:])
     if key in ("fail_when", "pages", "undo"):
         names.append("response")
     if step.pages and key in SENT_KEYS:
         names.append("cursor")
     if step.batch is not None:
         return names + (
-            ["keys"] if key in (*SENT_KEYS, "undo") else {"batch": ["item"], "fallback": ["item", "key"]}.get(key, [])
+            ["keys"]
+            if key in (*SENT_KEYS, "undo")
+            else {"batch": ["item"], "when": ["item"], "fallback": ["item", "key"]}.get(key, [])
         )
-    return [*names, "item"] if step.each is not None and key not in ("when", "each") else names
+    return [*names, "item"] if step.each is not None and key != "each" else names
 
 
 def _read_problem(route: RouteConfig, keys: tuple[str, ...], read: Read) -> str | None:
@@ -97,6 +101,24 @@ def _message_problem(fields: Read, name: str) -> str | None:
     if fields[:1] == ("headers",) and fields[1:] and fields[1] != fields[1].lower():
         return f"header names are in lower case here: {fields[1].lower()!r}"
     return None
+
+
+def _expression_problems(route: RouteConfig, name: str, step: StepConfig) -> Iterator[tuple[Keys, str]]:
+    store = "cache" if step.cache else "stale" if step.stale else None
+    stored_by = (*SENT_KEYS, *(SELECTOR_KEYS if step.batch or step.pages else ()))
+    for key, expressions in step.expressions.items():
+        keys = ("compose", name, *key.split("."))
+        for each in expressions:
+            try:
+                each.refuse_unclear(_names(route, keys))
+            except ValueError as error:
+                yield keys, str(error)
+            if store and key in stored_by and _calls(each, "uuid"):
+                yield keys, f"uuid() is new for each call, so `{store}` could reuse nothing; remove one of the two"
+
+
+def _calls(expression: Expression, function: str) -> bool:
+    return any(node.kind == "call" and node.value.name == function for node in expression.tree.walk())
 
 
 def _step_problems(route: RouteConfig, name: str, step: StepConfig) -> Iterator[tuple[str, str]]:

@@ -54,7 +54,9 @@ class Expression:
         self.tree, self._inner_paths = parser.tree, parser.inner_paths
         self.refuse_unclear(_FROM_CLIENT | {"steps", "responses"})
         current, root = input_needs(self.tree, DECODED)
-        self.root_reads = frozenset(reads_in(root))
+        # A function's own read is named even where all of `$` is needed, since `$` alone does not bring the time.
+        by_functions = (node.value.reads_root for node in self.tree.walk() if node.kind == "call")
+        self.root_reads = frozenset([*reads_in(root), *((name,) for name in by_functions if name)])
         """What it reads through `$`. In `pick`, that is all that it reads of the scope."""
         self.reads: frozenset[Read] = self.root_reads.union(reads_in(current))
         names = {read[0] if read else "" for read in self.reads} - {NOW}

@@ -15,7 +15,8 @@ from gateway.templates.needs import Read
 
 QUERY = Slot[dict[str, Any]](is_inherited=True)
 """On a route with a schema for it, the query's converted values and defaults."""
-_TIME = Slot[str](is_inherited=True)
+TIME = Slot[str](is_inherited=True)
+"""What `now()` gives for this request."""
 
 
 def _query(request: Request) -> dict[str, Any]:
@@ -28,8 +29,8 @@ def _headers(request: Request) -> dict[str, str]:
 
 
 def _now(request: Request) -> str:
-    if (time := _TIME.get(request.context)) is None:
-        _TIME.set(request.context, time := from_epoch.run(int(clock.now())))
+    if (time := TIME.get(request.context)) is None:
+        TIME.set(request.context, time := from_epoch.run(int(clock.now())))
     return time
 
 

@@ -15,7 +15,8 @@ from gateway.http.forms import read_form
 from gateway.http.messages import Headers, Request, Response, header, without
 from gateway.http.streams import BUFFER_LIMIT
 from gateway.resilience.deadline import enforce_deadline
-from gateway.templates.expression import BadValue, expression
+from gateway.templates.expression import BadValue, Scope, expression
+from gateway.templates.selectors import failure_of, record_needs, scope_needs
 from gateway.values.needs import OPENED, Needs, of_items, union
 from gateway.values.partial import Decoder, PartialDecoder
 
@@ -138,32 +139,40 @@ class Shape:
         if self._pick is None:
             return wanted | OPENED if self._merged else wanted
         picked = wanted | wanted.item
-        record = union(OPENED, *(source.needs(picked.field(name)) for name, source in self._pick))
+        record = union(OPENED, *(record_needs(source, picked.field(name)) for name, source in self._pick))
         return record | of_items(record | of_items(wanted.item.item))  # a list inside the list is left as it is
 
-    def apply(self, value: Any) -> Any:
+    def scope_needs(self, wanted: Needs) -> Needs:
+        """What is needed of `$`."""
+        picked = wanted | wanted.item
+        return union(*(scope_needs(source, picked.field(name)) for name, source in self._pick or ()))
+
+    def apply(self, value: Any, scope: Scope) -> Any:
         if self._merged and type(value) is not dict and value is not NOTHING:
             raise BadBody("The response is not an object, so it cannot be merged. `into` keeps any value.")
         if self._pick is None:
             return value
-        return self._all_picked(value, self._picked) if type(value) is list else self._picked(value)
+        return self._all_picked(value, scope, self._picked) if type(value) is list else self._picked(value, scope)
 
-    def apply_each(self, values: list[Any]) -> list[Any]:
+    def apply_each(self, values: list[Any], scope: Scope) -> list[Any]:
         """`apply` for each of a batch's records."""
-        return values if self._pick is None else self._all_picked(values, self.apply)
+        return values if self._pick is None else self._all_picked(values, scope, self.apply)
 
-    def _all_picked(self, values: list[Any], pick_one: Callable[[Any], Any]) -> list[Any]:
+    def _all_picked(self, values: list[Any], scope: Scope, pick_one: Callable[[Any, Scope], Any]) -> list[Any]:
         if (nulls := self._nulls) is not None and {dict}.issuperset(map(type, values)):
             # The decoder has usually dropped the other fields, so only the order and the missing ones are left to do.
             records = list(map(nulls.__or__, values))
             if sum(map(len, records)) == len(nulls) * len(records):
                 return records
-        return list(map(pick_one, values))
+        return [pick_one(value, scope) for value in values]
 
-    def _picked(self, value: Any) -> Any:
+    def _picked(self, value: Any, scope: Scope) -> Any:
         if type(value) is not dict:
             return value
-        try:
-            return {name: source.evaluate(value) for name, source in self._pick or ()}
-        except BadValue as error:
-            raise error.as_upstream_failure() from None
+        picked = {}
+        for name, source in self._pick or ():
+            try:
+                picked[name] = source.evaluate(value, scope)
+            except BadValue as error:
+                raise failure_of(source, error) from None
+        return picked

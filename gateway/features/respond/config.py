@@ -21,14 +21,14 @@ class RespondConfig(Section):
     body: JsonTemplate = None
     """A string is sent as text, and any other value as JSON."""
 
-    def handler(self, read_body: Callable[[Request], Awaitable[Any]] | None = None) -> Handler:
+    def handler(self, read_content: Callable[[Request], Awaitable[dict[str, Any]]] | None = None) -> Handler:
         status, headers, template = self.status, HeaderTemplates(self.headers), Template(self.body)
         scope_of = scope_builder(headers.reads | template.reads)
 
         async def respond(request: Request) -> Response:
             scope = scope_of(request)
-            if read_body is not None:
-                scope["body"] = await read_body(request)
+            if read_content is not None:
+                scope |= await read_content(request)
             body = template.render(scope)
             if body is None or isinstance(body, str):
                 response = whole(status, (body or "").encode(), b"text/plain; charset=utf-8")

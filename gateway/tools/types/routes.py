@@ -110,8 +110,8 @@ class TypeChecker:
                 name, step, route, full_scope(), self.schemas, self._upstreams, partial(reporter, "compose", name)
             )
             values[name], types.operations[name] = typing.value(), typing.operations
-            visible[name] = values[name] | (NULL if step.when else NEVER)
-            may_have_none = step.when or step.optional or step.each or step.python
+            visible[name] = values[name] | (NULL if step.condition else NEVER)
+            may_have_none = step.condition or step.optional or step.each or step.python
             responses[name] = object_of(STATUS_AND_HEADERS) | (NULL if may_have_none else NEVER)
         for key in ("status", "headers"):
             Inference(reporter(key)).template(getattr(route, key), object_of(full_scope()))
@@ -152,11 +152,13 @@ def _merge(route: RouteConfig, values: dict[str, Type], reporter: Callable[..., 
         if step.into is False:
             continue
         if step.into is True:
-            part = as_one_object(values[name].only("object", "unknown", "null") | (NULL if step.when else NEVER))
+            part = as_one_object(values[name].only("object", "unknown", "null") | (NULL if step.condition else NEVER))
         else:
-            part = Alternative("object", {step.into: Field(values[name], required=not step.when)})
+            part = Alternative("object", {step.into: Field(values[name], required=not step.condition)})
         for key in (key for key in part.fields if key in owners):
-            if not (step.when and (route.compose or {})[owners[key]].when):  # such steps are usually alternatives
+            if not (
+                step.condition and (route.compose or {})[owners[key]].condition
+            ):  # such steps are usually alternatives
                 is_fallbacks = step.optional and _is_from_fallback(part.fields[key].type)
                 whose, place = (f"the fallback of {name}", ("fallback",)) if is_fallbacks else (name, ())
                 message = f"{whose} overwrites the field {key!r} of {owners[key]}"

@@ -147,6 +147,9 @@ async def test_a_fixed_response_reads_the_body():
     gateway = Simulated("routes: [{path: /, respond: {body: '{{ body.a }}', headers: {x-n: '{{ body.n + 1 }}'}}}]")
     response = await post(gateway, {"a": "text", "n": 1})
     assert (response.body, response.header("x-n")) == (b"text", "2")
+    form = {"content-type": "application/x-www-form-urlencoded"}
+    echo = Simulated("routes: [{path: /, respond: {body: '{{ body.a }}'}}]")
+    assert (await echo.get("/", "POST", form, b"a=b")).body == b"b"
     assert (await gateway.get("/", "POST", JSON, b"{")).status == 400
 
 
@@ -157,7 +160,7 @@ STAMP = "'{{ now() }} {{ uuid() }}'"
     "route",
     [
         f"respond: {{body: {STAMP}, headers: {{x: {STAMP}}}}}",
-        "respond: {body: '{{ [length($), now()] }}'}",
+        "respond: {body: '{{ [$ == `1`, now()] }}'}",
         "respond: {body: '{{ [to_json($), now()] }}'}",
         f"proxy: {{upstream: up, rewrite: '/{{{{ now() }}}}', request_headers: {{set: {{x: {STAMP}}}}}}}",
         f"proxy: {{upstream: up, response_headers: {{set: {{x: {STAMP}}}}}}}, cache: {{ttl: 1s}}",
