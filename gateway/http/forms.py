@@ -10,6 +10,7 @@ from python_multipart.multipart import parse_options_header
 
 from gateway.http.bodies import inflated, read_body
 from gateway.http.charsets import charset_of, client_text
+from gateway.http.context import Context, Slot
 from gateway.http.errors import ClientError
 from gateway.http.messages import Headers, Request, header
 from gateway.http.origins import may_send_forms
@@ -28,16 +29,22 @@ class Part(NamedTuple):
     data: bytes
 
 
+UPLOADS = Slot[dict[int, tuple[dict[str, Any], Part]]](is_inherited=True)
+"""Each value in `files` and its part, by the value's id, so that no JSON can pass for a file."""
+
+
 class Form(NamedTuple):
     text: bytes
     boundary: bytes | None
     """None if it is urlencoded."""
     parts: list[Part]
 
-    def values(self) -> dict[str, Any]:
+    def values(self, context: Context) -> dict[str, Any]:
         """`body` and `files`, as templates see them. A browser sends a file with no name if none was chosen."""
         fields = ((part.name, client_text(part.data)) for part in self.parts if part.filename is None)
-        files = ((part.name, _described(part)) for part in self.parts if part.filename)
+        uploads = [(_described(part), part) for part in self.parts if part.filename]
+        UPLOADS.set(context, {id(each[0]): each for each in uploads})
+        files = ((part.name, value) for value, part in uploads)
         return {"body": _by_name(fields), "files": _by_name(files)}
 
 

@@ -1,6 +1,7 @@
 import gzip
 
 import pytest
+from werkzeug import Request as WerkzeugRequest
 
 from tests.virtual import Service, Simulated, virtual
 
@@ -107,3 +108,20 @@ async def test_a_cache_keys_on_a_cookie_that_is_read_though_it_is_told_to_ignore
         response = await gateway.get(headers={"cookie": cookie})
         assert response.json() == value
         assert "private" in response.header("cache-control")
+
+
+@virtual
+async def test_a_step_sends_a_file_on_with_its_bytes():
+    fields = "{file: '{{ files.photo }}', tag: '{{ body.tag }}', none: '{{ body.none }}', meta: {n: 1}}"
+    step = f"{{upstream: up, method: POST, path: /, multipart: {fields}}}"
+    gateway = Simulated(f"routes: [{{path: /, methods: POST, compose: {{a: {step}}}}}]", up=(up := Service({})))
+    data = bytes(range(256)) + b"\r\n--\r\n"
+    photo = ('name="photo"; filename="a\\"b.png"\r\nContent-Type: image/png', "DATA")
+    sent = multipart(photo, ('name="tag"', "é"), ('name="tag"', "b")).replace(b"DATA", data)
+    assert (await gateway.get("/", "POST", MULTIPART, sent)).status == 200
+    [got] = up.requests
+    form = WerkzeugRequest.from_values(method="POST", data=got.body, content_type=got.header("content-type"))
+    with form:
+        file = form.files["file"]
+        assert (file.filename, file.content_type, file.read()) == ('a"b.png', "image/png", data)
+        assert form.form.to_dict(flat=False) == {"tag": ["é", "b"], "meta": ['{"n":1}']}

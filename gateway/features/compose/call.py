@@ -6,11 +6,13 @@ from typing import Any
 
 from gateway.core.steps import StepCall, StepHandler
 from gateway.features.compose.parts import PartReader
+from gateway.http import forms
 from gateway.http.errors import FAILURES, UpstreamError
 from gateway.http.messages import TRANSIENT, Handler, Headers, Request, Response, without
 from gateway.http.reasons import BAD_STATUS
 from gateway.resilience import discard
 from gateway.templates.bodies import BodyTemplate
+from gateway.templates.multipart import UPLOADS, content_type_of
 from gateway.templates.template import HeaderTemplates
 from gateway.templates.url import UrlTemplate, escape
 
@@ -74,13 +76,17 @@ class RequestTemplate:
         path, query = self.url.render(scope)
         if self.keys_parameter is not None and call.keys is not None:
             query = b"&".join(filter(None, (query, _keys_pair(self.keys_parameter, call.keys))))
-        headers = call_headers(call.state.forwarded, self.reader.format, self.body.content_type if self.body else None)
-        if self.headers is not None:
-            headers = without(headers, self.headers.names) + self.headers.render(scope)
         if self.body is None:
-            body = b"" if self.method in ("POST", "PUT", "PATCH") else None
+            content_type, body = None, b"" if self.method in ("POST", "PUT", "PATCH") else None
+        elif self.body.content_type is forms.MULTIPART:
+            context.reserve(len(body := self.body.render({**scope, UPLOADS: forms.UPLOADS.get(context) or {}})))
+            content_type = content_type_of(body)
         else:
             context.reserve(len(body := self.body.render(scope)))
+            content_type = self.body.content_type
+        headers = call_headers(call.state.forwarded, self.reader.format, content_type)
+        if self.headers is not None:
+            headers = without(headers, self.headers.names) + self.headers.render(scope)
         call.request = Request(
             method=self.method,
             path=path,

@@ -1,0 +1,60 @@
+"""A multipart form that a step sends, with the client's files in it."""
+
+import re
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any
+
+from gateway.http.charsets import wire_bytes
+from gateway.http.forms import MULTIPART, Part
+from gateway.templates.bodies import BodyTemplate
+from gateway.templates.expression import Scope
+from gateway.templates.template import Template
+from gateway.values import as_text, encode
+from gateway.values.needs import DECODED
+
+UPLOADS = "uploads()"
+"""The name under which it is given the request's `forms.UPLOADS`."""
+
+_UNQUOTABLE = re.compile(rb'["\\\x00-\x1f\x7f]')
+
+
+def multipart_body(source: Mapping[str, Any]) -> BodyTemplate:
+    template = Template(source)
+
+    def render(scope: Scope) -> bytes:
+        parts = [
+            _part(name, each, scope[UPLOADS])
+            for name, value in template.render(scope).items()
+            for each in (value if type(value) is list else [value])
+            if each is not None
+        ]
+        # No part can hold its own digest, and equal forms stay equal for a cache or a retry.
+        digest = sha256()
+        for head, data in parts:
+            digest.update(head)
+            digest.update(data)
+        delimiter = b"--" + digest.hexdigest()[:40].encode()
+        pieces = [piece for head, data in parts for piece in (delimiter, head, data, b"\r\n")]
+        return b"".join([*pieces, delimiter, b"--\r\n"])
+
+    return BodyTemplate(MULTIPART, render, template.reads, lambda: template.needs(DECODED))
+
+
+def content_type_of(body: bytes) -> bytes:
+    return MULTIPART + b"; boundary=" + body[2:42]
+
+
+def _part(name: str, value: Any, uploads: Mapping[int, tuple[Any, Part]]) -> tuple[bytes, bytes]:
+    head = b"\r\nContent-Disposition: form-data; name=" + _quoted(name)
+    if id(value) in uploads:
+        kind = re.sub(rb"[\x00-\x1f\x7f]", b"", wire_bytes(value["content_type"]))
+        head += b"; filename=" + _quoted(value["filename"]) + b"\r\nContent-Type: " + kind
+        return head + b"\r\n\r\n", uploads[id(value)][1].data
+    if type(value) in (dict, list):
+        return head + b"\r\nContent-Type: application/json\r\n\r\n", encode(value)
+    return head + b"\r\n\r\n", wire_bytes(as_text(value))
+
+
+def _quoted(text: str) -> bytes:
+    return b'"' + _UNQUOTABLE.sub(lambda found: b"%%%02X" % found[0][0], wire_bytes(text)) + b'"'
