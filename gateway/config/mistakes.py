@@ -16,7 +16,7 @@ Mistakes: TypeAlias = Iterator[tuple[Keys, str]]
 _NGINX_VARIABLE = r"\$(host|scheme|uri|args|(remote|request|server|http|proxy|arg|cookie|upstream)_\w+)\b"
 _VARIABLE = re.compile(rf"{_NGINX_VARIABLE}|{BARE_VARIABLE}\b|/\$\d\b")
 _TEMPLATE = re.compile(r"\{\{.*?\}\}", re.DOTALL)
-_SENT_AS_TEXT = frozenset({"headers", "set", "rewrite", "path", "query", "form", "params"})
+_SENT_AS_TEXT = frozenset({"headers", "set", "rewrite", "path", "query", "form", "multipart", "params"})
 _NOT_SENT_AS_TEXT = frozenset({"body", "response", "request", "schema", "with", "pick"})
 
 

@@ -37,6 +37,7 @@ from gateway.features.writes.config import UndoConfig
 from gateway.http.messages import SAFE
 from gateway.templates.bodies import BodyTemplate, form_body, json_body, text_body
 from gateway.templates.expression import Expression, expression
+from gateway.templates.multipart import multipart_body
 from gateway.templates.needs import Read
 from gateway.templates.scope import reads_name
 from gateway.templates.selectors import scope_reads
@@ -92,7 +93,7 @@ KeyOrBoolean = Annotated[str | bool, PlainValidator(_key_or_boolean, json_schema
 Pick = Annotated[dict[str, Selector], BeforeValidator(_picked, json_schema_input_type=str | list[str] | dict[str, str])]
 
 
-SENT_KEYS = ("path", "query", "headers", "body", "form", "content")
+SENT_KEYS = ("path", "query", "headers", "body", "form", "multipart", "content")
 SELECTOR_KEYS = ("pick", "batch.match", "batch.records")
 _CALL_KEYS = (
     *SENT_KEYS,
@@ -136,6 +137,8 @@ class StepConfig(Section):
     """A JSON body to send."""
     form: Annotated[Any, checked(_form), WithJsonSchema({"type": ["object", "string"]})] = None
     """A form to send, written as `query` is."""
+    multipart: Annotated[dict[str, Any], checked(Template)] | None = None
+    """A multipart form to send. A field whose value is `files.NAME` carries that file."""
     content: Annotated[str, checked(Template)] | None = None
     """Text to send. A value inside it is escaped if the Content-Type header is XML, JSON or a form."""
     format: Literal["json", "xml"] = "json"
@@ -210,7 +213,7 @@ class StepConfig(Section):
             "needs": {("steps", name) for name in self.needs},
             **{key: scope_reads(sources) for key, sources in self._selectors.items()},
         }
-        for key in ("body", "content", "fail_when", "when", "each", "fallback"):
+        for key in ("body", "multipart", "content", "fail_when", "when", "each", "fallback"):
             if source := getattr(self, key):
                 found[key] = Template(source).reads
         return {key: reads for key, reads in found.items() if reads}
@@ -253,6 +256,8 @@ class StepConfig(Section):
     def body_template(self) -> BodyTemplate | None:
         if self.content is not None:
             return text_body(self.content, self.content_type)
+        if self.multipart is not None:
+            return multipart_body(self.multipart)
         return form_body(self.form) if self.form is not None else None if self.body is None else json_body(self.body)
 
     @cached_property
@@ -294,8 +299,10 @@ class StepConfig(Section):
             )
 
     def _check_body(self) -> None:
-        if sum(body is not None for body in (self.body, self.form, self.content)) > 1:
-            raise ValueError("a step sends only one of `body` (JSON), `form` and `content` (text)")
+        if sum(body is not None for body in (self.body, self.form, self.multipart, self.content)) > 1:
+            raise ValueError("a step sends only one of `body` (JSON), `form`, `multipart` and `content` (text)")
+        if self.multipart is not None and any(name.lower() == "content-type" for name in self.headers):
+            raise ValueError("`multipart` sets Content-Type, with its boundary; remove the header")
         kind = self.content_type.lower()
         is_text = isinstance(self.body, str) and any(isinstance(part, str) for part in split(self.body))
         if (

@@ -173,6 +173,8 @@ class System:
 
     def _headers(self):
         user = {"X-User": "{{ claims.sub }}"} if self.kind.startswith("token") and self.maybe(0.7) else {}
+        if "cookie" in self.named and self.kind.endswith("cookie") and self.maybe():
+            user["X-User"] = "{{ cookies.id || cookies.jwt || 'guest' }}"
         return user | self.own_credential
 
     def _proxy(self):
@@ -185,7 +187,10 @@ class System:
         if self.maybe(0.2):
             steps["c"] = {"python": f"{__name__}:from_python"}
         forwarded = self.named + ["idempotency-key"] * (self.method == "POST" and self.maybe())
-        return {"compose": steps, "forward_headers": forwarded} | self.some(headers={"Cache-Control": "public"})
+        route = {"compose": steps, "forward_headers": forwarded}
+        if self.kind.endswith("cookie") and self.maybe():
+            route["response"] = {"steps": "{{ steps }}", "cookie": "{{ cookies.id }}"}
+        return route | self.some(headers={"Cache-Control": "public"})
 
     def _step(self, name):
         step = {"upstream": self.random.choice(["main", "both"]), "path": "/", "into": name, "headers": self._headers()}

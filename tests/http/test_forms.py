@@ -1,4 +1,5 @@
 import gzip
+from uuid import uuid4
 
 import pytest
 from werkzeug import Request as WerkzeugRequest
@@ -94,8 +95,9 @@ async def test_a_condition_judges_a_file(parts, status):
 @virtual
 async def test_a_form_sent_again_with_another_boundary_is_written_once():
     gateway, statuses = serving("idempotency: true", up=(up := Service({}))), []
+    key = str(uuid4())  # the journal outlives a test run
     for boundary, part in (("one", PHOTO), ("two", PHOTO), ("two", (PHOTO[0], "other"))):
-        headers = {"content-type": f"multipart/form-data; boundary={boundary}", "idempotency-key": "k"}
+        headers = {"content-type": f"multipart/form-data; boundary={boundary}", "idempotency-key": key}
         statuses.append((await gateway.get("/", "POST", headers, multipart(part, boundary=boundary))).status)
     assert (statuses, len(up.requests)) == ([200, 200, 422], 1)
 

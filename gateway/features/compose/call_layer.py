@@ -151,7 +151,7 @@ class PartLayer(StepLayer[str]):
     def _secret_variables(self, build: Build) -> list[bytes]:
         """Some APIs take their key in the URL or the body, and quote it in an error."""
         step = self.step
-        sent = str((step.path, step.query, step.headers, step.body, step.form))
+        sent = str((step.path, step.query, step.headers, step.body, step.form, step.multipart))
         used = [(use.name.lower().encode(), use.value) for use in self.config.variables.uses]
         return [value.encode() for name, value in used if value in sent and is_credential(name, value.encode())]
 

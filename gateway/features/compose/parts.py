@@ -75,7 +75,7 @@ def decode_json(text: bytes, decoder: Decoder, context: Context) -> Any:
 async def read_content(request: Request, limit: int, decoder: Decoder) -> dict[str, Any]:
     """`body` and `files`, from a client's form or JSON. The request keeps the body as it was sent."""
     if (form := await read_form(request, limit)) is not None:
-        return form.values()
+        return form.values(request.context)
     text = await read_json_text(request, limit)
     return {"body": None if text is None else decode_json(text, decoder, request.context), "files": {}}
 

@@ -100,7 +100,7 @@ def _content_reader(
         check_framing(request, form)
         for each in form_checks():
             each.check(request, form)
-        return form.values()
+        return form.values(request.context)
 
     return read
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from gateway.features.compose.parts import read_whole
 from gateway.features.credentials.tokens import TokenSource
 from gateway.http.charsets import as_utf8, charset_of
+from gateway.http.cookies import cookie_texts
 from gateway.http.errors import FAILURES, ClientError, reason_of
 from gateway.http.messages import HOP_BY_HOP, SAFE, Request, Response, without
 from gateway.model.root import Config
@@ -19,7 +20,7 @@ from gateway.resilience.policy import discard
 from gateway.runtime.gateway import Gateway
 from gateway.runtime.stack import plan_for
 from gateway.tools.drill.file import Asked, DrillError, Recording
-from gateway.tools.drill.redact import Redactor, query_without_secrets
+from gateway.tools.drill.redact import REDACTED, Redactor, query_without_secrets
 from gateway.tools.drill.replay import ask, find, headers_of, rehearsal, response_of, route_for, sent_by, with_time
 from gateway.tools.drill.writes import is_undo
 from gateway.values import decode
@@ -176,4 +177,17 @@ async def record(
     requests = [replace(asked, target=query_without_secrets(asked.target)) for asked in requests]
     recordings = [cleaned(each, "path", "query", "sent", "headers", "body", "text") for each in recorder.recordings]
     recordings.sort(key=lambda each: (each.upstream, each.path, each.query or ""))
-    return [cleaned(asked, "target", "headers", "body", "claims") for asked in requests], recordings
+    saved = [cleaned(asked, "target", "headers", "body", "claims") for asked in requests]
+    return [_with_cookie_names(config, *pair) for pair in zip(requests, saved, strict=True)], recordings
+
+
+def _with_cookie_names(config: Config, asked: Asked, saved: Asked) -> Asked:
+    """A cookie that a template reads must be there in a replay, though its value is not kept."""
+    route, request = route_for(config, asked)
+    reads = plan_for(config).facts(route).reads
+    names = [name for name in cookie_texts(request.headers) if ("cookies", name) in reads]
+    if not names:
+        return saved
+    cookies = "; ".join(f"{name}={REDACTED}" for name in names)
+    headers = {name: cookies if name.lower() == "cookie" else value for name, value in saved.headers.items()}
+    return replace(saved, headers=headers)

@@ -18,7 +18,7 @@ _SECRET_NAME = re.compile(
 _CURSOR_NAME = re.compile(r"((next|prev|previous)[-_]?)?(next|page|pagination|continuation)[-_]?token", re.IGNORECASE)
 _PARAMETER = re.compile(r"(?<![^?&])([^=&?]+)=([^&]*)")
 _NAMED_IN_TEXT = re.compile(
-    r"""(?<![\w.-])(?P<name>[\w.-]{1,64})(?:"\s{0,8}:\s{0,8}"|=["']|(?P<bare>=)|>)"""
+    r"""(?<![\w.-])(?P<name>[\w.-]{1,64})(?:"\s{0,8}:\s{0,8}"|"\r\n\r\n|=["']|(?P<bare>=)|>)"""
     r"""(?=(?P<value>(?(bare)[^\s&"'<>;]|[^"<\r\n]){1,4096}))"""
 )
 """A name and its value in a URL, a form, XML, or JSON that was cut short."""

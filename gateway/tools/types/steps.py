@@ -171,7 +171,7 @@ class StepTyping:
     def _check_request(self) -> None:
         step = self.step
         self.scope["cursor"] = UNKNOWN
-        for key in ("headers", "body", "content"):
+        for key in ("headers", "body", "multipart", "content"):
             if source := getattr(step, key):
                 self._template(key, source)
         for key in ("path", "query", "form"):
