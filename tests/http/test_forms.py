@@ -1,5 +1,4 @@
 import gzip
-from uuid import uuid4
 
 import pytest
 from werkzeug import Request as WerkzeugRequest
@@ -93,11 +92,10 @@ async def test_a_condition_judges_a_file(parts, status):
 
 
 @virtual
-async def test_a_form_sent_again_with_another_boundary_is_written_once():
-    gateway, statuses = serving("idempotency: true", up=(up := Service({}))), []
-    key = str(uuid4())  # the journal outlives a test run
+async def test_a_form_sent_again_with_another_boundary_is_written_once(tmp_path):
+    gateway, statuses = serving("idempotency: true", f"store: {tmp_path}/state", up=(up := Service({}))), []
     for boundary, part in (("one", PHOTO), ("two", PHOTO), ("two", (PHOTO[0], "other"))):
-        headers = {"content-type": f"multipart/form-data; boundary={boundary}", "idempotency-key": key}
+        headers = {"content-type": f"multipart/form-data; boundary={boundary}", "idempotency-key": "k"}
         statuses.append((await gateway.get("/", "POST", headers, multipart(part, boundary=boundary))).status)
     assert (statuses, len(up.requests)) == ([200, 200, 422], 1)
 
