@@ -3,7 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from gateway.values.codec import NUMBERS, exact
+from gateway.values import codec
+from gateway.values.codec import NUMBERS, Number
+
+MAX_DIGITS = 500
+_TOO_LONG = 10**MAX_DIGITS
 
 JSON_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
 JSON_TYPES |= dict.fromkeys(NUMBERS, "number")
@@ -15,6 +19,13 @@ class Unusable(ValueError):
 
 class Undecided(ValueError):
     """In a guard, neither true nor false. As in SQL, a true side of `||` or a false side of `&&` makes up for it."""
+
+
+def exact(number: float) -> Any:
+    """The integer or the Decimal that was written. A long one would make each step that reads it slow."""
+    if len(number.spelling) > MAX_DIGITS if type(number) is Number else abs(number) >= _TOO_LONG:
+        raise Unusable(f"met a number of over {MAX_DIGITS} digits")
+    return codec.exact(number)
 
 
 def is_true(value: Any) -> bool:

@@ -18,7 +18,16 @@ from gateway.values.codec import NUMBERS
 _ORDERS = {"<": ("<", "lt"), "<=": ("<=", "le"), ">": (">", "gt"), ">=": (">=", "ge")}
 _TESTS = ("compare", "not", "and", "or", "call")
 _MAX_BLOCKS = 18
+
+
+def _flattened(items: list[Any]) -> list[Any]:
+    if list not in set(map(type, items)):
+        return items
+    return [each for item in items for each in (item if type(item) is list else (item,))]
+
+
 _NAMES = {
+    "flattened": _flattened,
     **{name: getattr(operator, name) for _, name in _ORDERS.values()},
     **{name: getattr(comparing, name) for name in ("same", "ordered", "check_comparable", "check_orderable")},
     "Undecided": comparing.Undecided,
@@ -89,7 +98,7 @@ class _Writer:
             case "field":
                 return self._of("dict", current, f"{current}.get({self._constant(node.value)})")
             case "values":
-                return self._charged(self._of("dict", current, f"list({current}.values())"))
+                return self._charged(self._of("dict", current, f"list({current}.values())", "ValueError"))
             case "index":
                 at = self._constant(node.value)
                 return self._of(
@@ -98,7 +107,8 @@ class _Writer:
             case "slice":
                 return self._of("list", current, f"{current}[{self._constant(node.value)}]")
             case "flatten":
-                return self._of("list", current, f"[y for x in {current} for y in (x if type(x) is list else (x,))]")
+                self._charge(f"(len({current}) if type({current}) is list else 0)")
+                return self._of("list", current, f"flattened({current})")
             case "projection":
                 return self._projection(node, current)
             case "list" | "object":
@@ -140,10 +150,10 @@ class _Writer:
         self._line(f"{(name := self._name())} = {code}")
         return name
 
-    def _of(self, kind: str, value: str, code: str) -> str:
+    def _of(self, kind: str, value: str, code: str, refusal: str = "Undecided") -> str:
         """Null for any other kind. A guard cannot tell: an upstream that takes a list of objects reads each."""
         if self._is_guard:
-            self._line(f"if {value} is not None and type({value}) is not {kind}: raise Undecided")
+            self._line(f"if {value} is not None and type({value}) is not {kind}: raise {refusal}")
         return self._new(f"{code} if type({value}) is {kind} else None")
 
     def _charge(self, steps: str) -> None:
@@ -187,35 +197,49 @@ class _Writer:
         return result
 
     def _selection(self, node: Node, current: str) -> str:
-        result = self._new("None")
-        with self._block(f"if {current} is not None:"):
-            values = [self._member(child, current) for child in node.children]
-            if node.kind == "list":
-                self._line(f"{result} = [{', '.join(values)}]")
-            else:
-                pairs = (f"{self._constant(name)}: {value}" for name, value in zip(node.value, values, strict=True))
-                self._line(f"{result} = {{{', '.join(pairs)}}}")
+        children, result = node.children, self._name()
+        is_plain = not self._may_repeat and all(child.kind == "field" for child in children)
+        if is_plain:  # one test of the type then does for all the fields
+            fields = [f"{current}.get({self._constant(child.value)})" for child in children]
+            self._line(f"if type({current}) is dict: {result} = {self._display(node, fields)}")
+        with self._block(f"{'elif' if is_plain else 'if'} {current} is not None:"):
+            self._line(f"{result} = {self._display(node, [self._member(child, current) for child in children])}")
+        self._line(f"else: {result} = None")
         return result
 
+    def _display(self, node: Node, values: list[str]) -> str:
+        if node.kind == "list":
+            return f"[{', '.join(values)}]"
+        pairs = (f"{self._constant(name)}: {value}" for name, value in zip(node.value, values, strict=True))
+        return f"{{{', '.join(pairs)}}}"
+
     def _either(self, node: Node, current: str) -> str:
-        first, second = node.children
-        goes_on = "not " if node.kind == "or" else ""
-        # Any other left side of `||` is a value, and its default must not stand in for one that is undecided.
-        may_recover = self._is_guard and first.kind in _TESTS and not (first.kind == "call" and first.value.converts)
-        if not may_recover:
-            result = self._new(self.value(first, current))
-            with self._block(f"if {goes_on}{_is_true(result)}:"):
-                self._line(f"{result} = {self.value(second, current)}")
+        if self._is_guard:
+            result, is_undecided = self._tried(node, current)
+            self._line(f"if {is_undecided}: raise Undecided")
             return result
-        result, is_undecided = self._name(), self._new("False")
-        with self._block("try:"):
-            self._line(f"{result} = {self.value(first, current)}")
-        self._line(f"except Undecided: {is_undecided} = True")
-        with self._block(f"if {is_undecided} or {goes_on}{_is_true(result)}:"):
-            self._line(f"{result} = {self.value(second, current)}")
-            self._line(f"if {is_undecided} and {goes_on}{_is_true(result)}: raise Undecided")
-            self._line(f"if {is_undecided}: {result} = {node.kind == 'or'}")
+        result = self._new(self.value(node.children[0], current))
+        with self._block(f"if {_goes_on(node, result)}:"):
+            self._line(f"{result} = {self.value(node.children[1], current)}")
         return result
+
+    def _tried(self, node: Node, current: str) -> tuple[str, str]:
+        """A guard's value, and whether it is undecided. A row of `||` stays flat, however long it is."""
+        if node.kind not in ("or", "and"):
+            result, is_undecided = self._new("None"), self._new("False")
+            with self._block("try:"):
+                self._line(f"{result} = {self.value(node, current)}")
+            self._line(f"except Undecided: {is_undecided} = True")
+            return result, is_undecided
+        first, second = node.children
+        result, is_undecided = self._tried(first, current)
+        # Any other left side of `||` is a value, and its default must not stand in for one that is undecided.
+        may_recover = first.kind in _TESTS and not (first.kind == "call" and first.value.converts)
+        with self._block(f"if {may_recover} if {is_undecided} else {_goes_on(node, result)}:"):
+            other, is_other_undecided = self._tried(second, current)
+            self._line(f"{result} = {node.kind == 'or'} if {is_undecided} else {other}")
+            self._line(f"{is_undecided} = {is_other_undecided} or {is_undecided} and {_goes_on(node, other)}")
+        return result, is_undecided
 
     def _choice(self, node: Node, current: str) -> str:
         condition, *branches = node.children
@@ -230,15 +254,17 @@ class _Writer:
         if node.is_null_test:
             other = right if node.children[0] == NULL_LITERAL else left
             return self._new(f"{other} is {'' if node.value == '==' else 'not '}None")
+        if self._may_repeat:
+            with self._block(f"if type({left}) is str:"):
+                self._charge(f"len({left}) // {work.COMPARED_BYTES_PER_STEP}")
+            with self._block(f"elif type({left}) in (list, dict):"):
+                self._charge(f"{self._weigh(left)} * {work.COMPARING}")
         if self._is_guard:
             self._line(f"check_{'orderable' if node.value in _ORDERS else 'comparable'}({left}, {right})")
         if node.value in _ORDERS:
             sign, name = _ORDERS[node.value]
             plain = f"type({left}) is int is type({right})"
             return self._new(f"{left} {sign} {right} if {plain} else ordered({name}, {left}, {right})")
-        if self._may_repeat:
-            with self._block(f"if type({left}) in (list, dict):"):
-                self._charge(f"{self._weigh(left)} * {work.COMPARING}")
         plain = f"type({left}) is str or type({left}) is int is type({right})"
         if node.value == "!=":
             return self._new(f"{left} != {right} if {plain} else not same({left}, {right})")
@@ -268,7 +294,8 @@ class _Writer:
         given = [values[at] for at in range(len(arguments))]
         if function.reads_root:
             given.append(self.value(Node("root"), current))
-        run = function.in_guard if self._is_guard and function.in_guard else function.run
+        is_strict = self._is_guard and NULL_LITERAL not in arguments  # a null that is written out is no missing value
+        run = function.in_guard if is_strict and function.in_guard else function.run
         result = self._new(f"{self._constant(run)}({', '.join(given)})")
         if function.item_steps:
             self._charge_size(result, 1)
@@ -282,11 +309,16 @@ class _Writer:
                 is_wrong += f" or not {self._constant(parameter.item_types)}.issuperset(map(type, {value}))"
             self._line(f"if {is_wrong}: raise {self._constant(function.wrong_type)}({at}, {value})")
         if function.item_steps and parameter.types != NUMBERS:
-            self._charge_size(value, function.item_steps)
+            self._charge_size(value, function.item_steps, function.text_bytes)
 
-    def _charge_size(self, value: str, item_steps: int) -> None:
+    def _charge_size(self, value: str, item_steps: int, text_bytes: int = work.BYTES_PER_STEP) -> None:
         of_items = f"len({value}) * {item_steps} if type({value}) in (list, dict) else 0"
-        self._charge(f"(len({value}) // {work.BYTES_PER_STEP} if type({value}) is str else {of_items})")
+        self._charge(f"(len({value}) // {text_bytes} if type({value}) is str else {of_items})")
+
+
+def _goes_on(node: Node, left: str) -> str:
+    """Whether `||` or `&&` needs its right side."""
+    return f"{'not ' if node.kind == 'or' else ''}{_is_true(left)}"
 
 
 def _is_true(value: str) -> str:

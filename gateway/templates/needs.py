@@ -6,6 +6,8 @@ from typing import TypeAlias
 from gateway.templates.tree import Node
 from gateway.values.needs import DECODED, OPENED, SIZED, UNUSED, Needs, of_field, of_items, of_values, union
 
+MAX_PATHS = 2048
+
 Read: TypeAlias = tuple[str, ...]
 """A field path that an expression reads, such as ("steps", "user", "id"). An empty path is the whole scope."""
 
@@ -22,6 +24,16 @@ def reads_in(needs: Needs, path: Read = ()) -> Iterator[Read]:
         yield path
     for name, member in needs.fields:
         yield from reads_in(member, (*path, name))
+
+
+def _bounded(needs: Needs) -> Needs:
+    """Each link of a chain such as `[a, b][0] | [a, b][0]` doubles the paths."""
+    parts = [needs]
+    for part in parts:
+        parts += filter(None, (part.values, part.items, *(member for _, member in part.fields)))
+        if len(parts) > MAX_PATHS:
+            raise ValueError(f"this expression reads too many different paths; the limit is {MAX_PATHS}")
+    return needs
 
 
 def _needs(node: Node, wanted: Needs, outer: dict[str, Needs]) -> Needs:
@@ -43,7 +55,7 @@ def _needs(node: Node, wanted: Needs, outer: dict[str, Needs]) -> Needs:
         case "values":
             return of_values(wanted.item)
         case "chain":
-            return _needs(children[0], _needs(children[1], wanted, outer), outer)
+            return _needs(children[0], _bounded(_needs(children[1], wanted, outer)), outer)
         case "projection":
             item = _needs(children[1], wanted.item | OPENED, outer)  # a null result is left out
             item = union(item, *(_needs(condition, SIZED, outer) for condition in children[2:]))

@@ -9,10 +9,11 @@ from typing import Any
 
 from gateway.templates.comparing import Unusable
 from gateway.templates.tree import Node
-from gateway.values import encode
+from gateway.values import Number, encode
 
 MAX_STEPS = 3_000_000
 BYTES_PER_STEP = 16
+COMPARED_BYTES_PER_STEP = 256
 COMPARING = 32
 """How much more it costs to compare a list or an object than to copy it."""
 _WEIGHING = 6
@@ -31,6 +32,10 @@ def steps_of(tree: Node) -> int:
 
 def weigh(value: Any, sizes: dict[int, tuple[int, Any]]) -> int:
     """`sizes` holds each value that it has measured, so that its id stays its own."""
+    if type(value) is Number:
+        value = value.spelling
+    if type(value) is int:
+        return _WEIGHING + value.bit_length() // 8
     if type(value) not in (list, dict):
         return _WEIGHING + (len(value) // BYTES_PER_STEP if hasattr(value, "__len__") else 0)
     if id(value) not in sizes:

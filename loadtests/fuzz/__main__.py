@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import atheris
 
-with atheris.instrument_imports(include=["gateway", "jmespath"]):
+with atheris.instrument_imports(include=["gateway"]):
     from loadtests.fuzz import cost, meter, text, wire
 
 ROOT = Path(__file__).parents[2]
@@ -34,6 +34,9 @@ SEEDS = {
         b"a/{{ query.v }}?b={{ steps.a[0].n }}\0../x",
         b"{{ sort_by(steps.a, &n)[?n > `1`].{x: to_string(n), y: [s, ceil(n)]} | [::2] }}",
         b"{{ join(',', [to_string(sum(steps.a[*].n)), to_string(floor(steps.big))]) || to_number(query.v) }}\0001",
+        b"{{ let $v = query.v in steps.a[?n * 2 > 1 && s != null].[$v, -n // 0.3, s ? $.steps.o.* : true] }}\0a",
+        b"{{ format_time(from_epoch(to_epoch(now()) + 0.5), query.v, 'Asia/Tokyo') }}\0%d/%m",
+        b"{{ lookup(from_items(zip(split(pad_left(query.v, 3), ''), steps.a)), 'a') || from_json(query.v) }}\0[1]",
     ],
     text.patterns: [b"/a/7;x/%2Fb\n/a/{n:int}/**\n/a/{s}\n/**\n/a/b/"],
     text.configuration: [

@@ -17,6 +17,7 @@ from gateway.http.routing import Pattern, Route, Router
 from gateway.runtime.gateway import Gateway
 from gateway.runtime.stack import plan_for
 from gateway.templates.expression import BadValue
+from gateway.templates.functions.times import NOW
 from gateway.templates.template import HeaderTemplates, Template
 from gateway.templates.url import UrlTemplate
 from gateway.tools.findings import findings
@@ -41,7 +42,7 @@ def _saved(name: str, data: bytes) -> Path:
 def templates(data: bytes) -> None:
     """A template, a zero byte, and a client's value."""
     text, _, value = data.decode(errors="replace").partition("\0")
-    scope = {"query": {"v": value}, "steps": _STEPS}
+    scope = {"query": {"v": value}, "steps": _STEPS, NOW: "2026-03-02T09:30:00Z"}
     try:
         template = Template(text)
         url, headers = UrlTemplate("/" + text), HeaderTemplates({"x": text})

@@ -128,8 +128,10 @@ def service(chance):
 
 
 OPERATORS = ["{0} || {1}", "{0} && {1}", "{0} == {1}", "{0} != {1}", "{0} < {1}", "!{0}", "[{0}, {1}]", "{{a: {0}}}"]
-LITERALS = ["`1`", "`1.5`", "'x'", "`null`", "`[]`", "`false`", '`{"a": [1, null]}`']
-_OF_ANY = ["type", "to_string", "to_number", "to_array"]
+OPERATORS += ["{0} ? {1} : {0}", "{0} != null ? {0} : {1}", "!{0} ? {1} : {0}", "let $v = {0} in [$v, $v.a || {1}]"]
+OPERATORS += ["{list}[*].[@, $.path.id]", "{number} + 1.5", "{number} * 2 - 1", "-{number} / 4", "{number} // 2 % 1.5"]
+LITERALS = ["0", "true", "null", "`1`", "`1.5`", "'x'", "`null`", "`[]`", "`false`", '`{"a": [1, null]}`']
+_OF_ANY = ["type", "to_string", "to_number", "to_array", "to_json"]
 CALLS = {
     **{name: name + "({0})" for name in _OF_ANY},
     **{name: name + "({number})" for name in ("abs", "ceil", "floor")},
@@ -137,9 +139,20 @@ CALLS = {
     **{name: name + "({list}[?type(@) == 'number'])" for name in ("sum", "avg", "min", "max", "sort")},
     **{name: name + "({list}, &to_string(id))" for name in ("sort_by", "min_by", "max_by", "group_by")},
     **{name: name + "({list})" for name in ("length", "unique", "reverse")},
-    **{name: name + "({object})" for name in ("keys", "values")},
-    **{name: name + "(to_string({0}))" for name in ("lower", "upper")},
+    **{name: name + "({object})" for name in ("keys", "values", "items")},
+    **{name: name + "(to_string({0}))" for name in ("lower", "upper", "base64", "trim", "trim_left", "trim_right")},
     **{name: name + "(to_string({0}), '1')" for name in ("split", "contains", "starts_with", "ends_with")},
+    **{name: name + "(to_string({0}), '1')" for name in ("find_first", "find_last")},
+    **{name: name + "(to_string({0}), 3)" for name in ("pad_left", "pad_right")},
+    **{name: name + "()" for name in ("now", "uuid")},
+    "replace": "replace(to_string({0}), '1', '')",
+    "zip": "zip({list}, to_array({1}))",
+    "from_items": "from_items(items({object}))",
+    "from_json": "from_json(to_json({0}))",
+    "lookup": "lookup({object}, '{key}')",
+    "from_epoch": "from_epoch({number})",
+    "to_epoch": "to_epoch(from_epoch({number}))",
+    "format_time": "format_time(from_epoch({number}), '%Y')",
     "round": "round({number}, `1`)",
     "join": "join(',', {list}[].to_string(@))",
     "map": "map(&{key}, {list})",
@@ -164,7 +177,7 @@ def expression(chance, roots, depth=2):
             "other": as_object(two),
             "key": chance.choice(KEYS),
         }
-        text = "(" + chance.choice([*OPERATORS * 3, *CALLS.values()]).format(one, two, **arguments) + ")"
+        text = "(" + chance.choice([*OPERATORS * 2, *CALLS.values()]).format(one, two, **arguments) + ")"
     for _ in range(chance.choice([0, 0, 1, 1, 1, 2, 3])):
         steps = [f".{chance.choice(KEYS)}"] * 7 + ["[0]", "[-1]", "[*]", "[]", "[1:]", "[::-1]", ".*"]
         if depth:
@@ -228,7 +241,7 @@ def route(chance):
         roots = [*roots, *[f"steps.{name}"] * 4]
     options = {"path": "/{id:int}", "compose": steps}
     if chance.random() < 0.5:
-        options["response"] = template(chance, [*roots, "(steps | @)", "(responses.x | @)"])
+        options["response"] = template(chance, [*roots, "to_array(steps)[0]", "to_array(responses.x)[0]"])
     if chance.random() < 0.2:
         options["fallback"] = {"status": 200, "body": chance.choice([{}, {"a": "{{ path.id }}"}, [], {"id": None}])}
     return options

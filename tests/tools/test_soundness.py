@@ -6,12 +6,12 @@ import random
 from collections import Counter
 
 import pytest
-from gateway.tools.types.expressions import Inference
 from jsonschema import Draft202012Validator
 
 from gateway.config import load_config
 from gateway.runtime.gateway import Gateway
-from gateway.templates.functions import TemplateFunctions
+from gateway.templates.functions import FUNCTIONS
+from gateway.templates.inference import Inference
 from gateway.tools.openapi.document import add_routes
 from gateway.tools.simulation import StandIn, simulate
 from tests.tools import generated
@@ -19,7 +19,7 @@ from tests.virtual import Service, virtual
 
 DAMAGED = [{}, [], None, {"id": [], "a": 0.5, "b": 0.5, "c": 0.5, "x": 0.5}]
 
-ON_PURPOSE = {"accept": "unpicked_field"}
+ON_PURPOSE = {"accept": ["unpicked_field", "wrong_type"]}
 
 
 def system(chance, folder):
@@ -76,4 +76,4 @@ async def test_every_response_fits_the_published_schema(seed, tmp_path, monkeypa
 
 
 def test_the_generated_templates_call_every_function():
-    assert generated.CALLS.keys() == TemplateFunctions.FUNCTION_TABLE.keys()
+    assert generated.CALLS.keys() == FUNCTIONS.keys()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from gateway.templates.comparing import JSON_TYPES, Unusable
 from gateway.templates.tree import Node
 from gateway.templates.types import Type
+from gateway.templates.work import BYTES_PER_STEP
 from gateway.values.needs import DECODED, Needs
 
 
@@ -42,6 +43,8 @@ class Function:
     """The [work](work.py) of one call."""
     item_steps: int = 8
     """The work for each item of an argument. With 0, neither its arguments' size nor its result's matters."""
+    text_bytes: int = BYTES_PER_STEP
+    """How much of a text it reads in one step."""
     in_guard: Callable[..., Any] | None = None
     """What runs in a guard, if that is stricter."""
     converts: bool = False

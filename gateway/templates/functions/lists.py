@@ -1,11 +1,10 @@
 """Functions on lists."""
 
 from collections.abc import Callable
-from decimal import Decimal
-from operator import attrgetter
+from itertools import repeat
 from typing import Any
 
-from gateway.templates.comparing import JSON_TYPES, Unusable, check_comparable, same
+from gateway.templates.comparing import JSON_TYPES, Undecided, Unusable, check_comparable, exact, same
 from gateway.templates.functions.declaration import function
 from gateway.templates.types import (
     BOOLEAN,
@@ -21,7 +20,7 @@ from gateway.templates.types import (
     union,
 )
 from gateway.values import Number, as_text
-from gateway.values.codec import NUMBERS, exact
+from gateway.values.codec import NUMBERS
 from gateway.values.identity import Identities
 from gateway.values.needs import DECODED, SIZED, Needs, of_items
 
@@ -42,13 +41,19 @@ def _item_by_key(wanted: Needs) -> list[Needs]:
     return [of_items(wanted), DECODED]
 
 
+def _fit_doubles(numbers: list[Number]) -> bool:
+    """Doubles tell apart all decimals of up to 15 digits, unless an exponent takes them out of range."""
+    spellings = [number.spelling for number in numbers]
+    return max(map(len, spellings)) <= 15 and "e" not in "".join(spellings).lower()
+
+
 def _comparable(name: str, keys: list[Any]) -> list[Any]:
     """Keys that Python orders as templates do."""
     types = set(map(type, keys))
     if types <= {str} or types == {int}:
         return keys
     if types <= NUMBERS:
-        return list(map(Decimal, map(attrgetter("spelling"), keys)) if types == {Number} else map(exact, keys))
+        return list(map(float if types == {Number} and _fit_doubles(keys) else exact, keys))
     met = " and ".join(sorted({JSON_TYPES[each] for each in types}))
     raise Unusable(f"gave {name}() {met}, where it takes number or string")
 
@@ -56,7 +61,7 @@ def _comparable(name: str, keys: list[Any]) -> list[Any]:
 def _sorted(name: str, items: list[Any], keys: list[Any]) -> list[Any]:
     """Nulls go last."""
     nulls = []
-    if type(None) in map(type, keys):
+    if type(None) in set(map(type, keys)):
         nulls = [item for item, key in zip(items, keys, strict=True) if key is None]
         items = [item for item, key in zip(items, keys, strict=True) if key is not None]
         keys = [key for key in keys if key is not None]
@@ -118,7 +123,7 @@ def group_by(items: list[Any], keys: list[Any]) -> dict[str, list[Any]]:
     return groups
 
 
-@function("array", _same_items, item_steps=20)
+@function("array", _same_items, item_steps=40)
 def unique(items: list[Any]) -> list[Any]:
     first: dict[object, Any] = {}
     identity = Identities().of
@@ -158,15 +163,17 @@ def _contains(subject: Any, wanted: Any) -> bool:
         raise Unusable(f"gave contains() {JSON_TYPES[type(wanted)]}, where text can only contain text")
     if type(wanted) is str or wanted is None or (type(wanted) is int and {int}.issuperset(map(type, subject))):
         return wanted in subject
-    return any(same(item, wanted) for item in subject)
+    return any(map(same, subject, repeat(wanted)))
 
 
 def _contains_in_guard(subject: Any, wanted: Any) -> bool:
     is_found = _contains(subject, wanted)
+    if is_found and wanted is None:
+        raise Undecided  # a missing value is not among a list's nulls
     if type(subject) is list and not is_found:
         for item in subject:
             check_comparable(item, wanted)
     return is_found
 
 
-contains = function("array|string any", BOOLEAN, item_steps=2, in_guard=_contains_in_guard)(_contains)
+contains = function("array|string any", BOOLEAN, item_steps=8, in_guard=_contains_in_guard)(_contains)

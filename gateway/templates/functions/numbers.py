@@ -9,11 +9,11 @@ from decimal import ROUND_HALF_UP, Context, Decimal, DivisionByZero, InvalidOper
 from functools import reduce
 from typing import Any
 
-from gateway.templates.comparing import Undecided, Unusable
+from gateway.templates.comparing import Undecided, Unusable, exact
 from gateway.templates.functions.declaration import function
 from gateway.templates.types import INTEGER, MAYBE_NULL, NUMBER
 from gateway.values import Number, as_text
-from gateway.values.codec import NUMBERS, exact
+from gateway.values.codec import NUMBERS
 
 _MAX_EXPONENT = 400
 _TRAPS = [InvalidOperation, DivisionByZero, Overflow]
@@ -48,7 +48,7 @@ def whole(number: float, least: float = -math.inf) -> int:
 def _exactly(on_integers: Callable[[Any, Any], Any], on_decimals: Callable[[Any, Any], Decimal], *pair: float) -> Any:
     left, right = pair
     if type(left) is int is type(right):
-        return bounded(on_integers(left, right))
+        return bounded(on_integers(exact(left), exact(right)))
     return shortest(on_decimals(exact(left), exact(right)))
 
 
@@ -86,7 +86,7 @@ def _divmod(left: float, right: float) -> tuple[int, Any]:
     """The quotient is rounded down, so the remainder has the divisor's sign."""
     divisor = _divisor(right)
     if type(left) is int is type(right):
-        return divmod(left, right)
+        return divmod(exact(left), divisor)
     times, rest = _EXACT.divmod(exact(left), divisor)
     if rest and (rest < 0) != (divisor < 0):
         return int(times) - 1, shortest(_EXACT.add(rest, divisor))
@@ -94,7 +94,7 @@ def _divmod(left: float, right: float) -> tuple[int, Any]:
 
 
 def _negated(number: float) -> float:
-    if type(number) is int or not exact(number):
+    if not exact(number) or type(number) is int:
         return -number or number
     text = as_text(number)
     return Number(text[1:] if text.startswith("-") else f"-{text}")
@@ -114,6 +114,7 @@ def avg(numbers: list[float]) -> float | None:
 
 @function("number", NUMBER, item_steps=0)
 def abs_(number: float) -> float:
+    exact(number)  # refuses one that is too long to copy in a step
     return Number(number.spelling.removeprefix("-")) if isinstance(number, Number) else abs(number)
 
 

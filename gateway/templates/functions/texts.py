@@ -12,7 +12,6 @@ from gateway.templates.functions.declaration import function
 from gateway.templates.functions.numbers import whole
 from gateway.templates.types import BOOLEAN, INTEGER, NULL, STRING, UNKNOWN, array_of
 from gateway.values import as_text, decode, encode
-from gateway.values.needs import KEPT
 
 MAX_ADDED = 2**20
 """The characters that one call may add to a shorter text. A client could otherwise square the size of its own."""
@@ -32,12 +31,12 @@ def to_string(value: Any) -> str:
     return as_text(value)
 
 
-@function("any", STRING, needs=lambda _: [KEPT])
+@function("any", STRING)
 def to_json(value: Any) -> str:
     return encode(value).decode()
 
 
-@function("string", UNKNOWN, steps=40)
+@function("string", UNKNOWN, steps=40, text_bytes=1)
 def from_json(text: str) -> Any:
     try:
         return decode(text.encode())
