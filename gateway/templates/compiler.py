@@ -292,6 +292,9 @@ class _Writer:
                 with self._loop(items, argument) as item:
                     self._line(f"{values[at]}.append({self._member(argument.children[0], item)})")
         given = [values[at] for at in range(len(arguments))]
+        if function.is_deep and self._may_repeat:
+            with self._block(f"if {self._constant(function.is_deep)}({', '.join(given)}):"):
+                self._charge(f"{self._weigh(given[0])} * {work.COMPARING}")
         if function.reads_root:
             given.append(self.value(Node("root"), current))
         is_strict = self._is_guard and NULL_LITERAL not in arguments  # a null that is written out is no missing value

@@ -158,7 +158,20 @@ def evaluate(node, current, outer):
             return _compare(sign, of(left), of(right), ("literal", "null") in (left, right))
 
 
-_CALLS = ["length({0})", "type({0})", "not_null({0},{1})", "to_array({0})", "reverse({0})", "keys({0})", "values({0})", "merge({0},merge({1}))", "map(&{2},{0})", "sort_by({0},&type({2}))", "max_by({0},&type({2}))", "min_by({0},&type({2}))"]
+_CALLS = [
+    "length({0})",
+    "type({0})",
+    "not_null({0},{1})",
+    "to_array({0})",
+    "reverse({0})",
+    "keys({0})",
+    "values({0})",
+    "merge({0},merge({1}))",
+    "map(&{2},{0})",
+    "sort_by({0},&type({2}))",
+    "max_by({0},&type({2}))",
+    "min_by({0},&type({2}))",
+]
 _FORMS = ["{0} || {1}", "{0} && {1}", "!({0})", "({0}) == 'a'", "({0}) != `null`", "[{0}, {1}]", "{{a: {0}, b: {1}}}"]
 
 
@@ -177,5 +190,7 @@ def classic(chance, depth=2, calls=_CALLS):
         # The `jmespath` package ends a projection early in these places.
         if step[0] in ".[" and written.endswith((".*", ":]", ":-1]", "}", "b]")) and step != ".a":
             written = f"({written})"
+        if ":" in step[:3] and step[0] == "[" and written.rstrip(")").endswith(("[0]", "[-1]", "@")):
+            written += " | @ | "  # and begins none for a slice that follows a position
         written = f"({written}{step})" if step == ".a" else written + step
     return written

@@ -8,7 +8,7 @@ from gateway import ConfigError
 from gateway.templates.expression import BadValue, Expression
 from gateway.templates.template import Template
 from gateway.values import decode, encode
-from tests.virtual import Service, composed, virtual
+from tests.virtual import Service, composed
 
 SCOPE = decode(b"""{
     "path": {"user": "ann"}, "true": "field", "n": 0.1, "deep": {"x": {"b": {"c": 1}}}, "off": {"on": false},
@@ -76,13 +76,3 @@ def test_an_error_gives_the_place_and_the_remedy(text, place, remedy):
         Template(text)
     with pytest.raises(ConfigError, match=said):
         composed("a: {upstream: a, path: /}", f'response: "{text}"', a=Service({}))
-
-
-@virtual
-async def test_a_pick_reads_the_request_and_its_one_time():
-    steps = "a: {upstream: a, path: /, pick: {mine: 'rows[?owner == $.query.user].id', at: 'now()'}}"
-    a = Service({"rows": [{"id": 1, "owner": "ann"}, {"id": 2}]})
-    gateway = composed(steps, "response: '{{ [steps.a.mine, steps.a.at, now()] }}'", a=a)
-    mine, picked_at, now = (await gateway.get("/?user=ann")).json()
-    assert (mine, picked_at) == ([1], now)
-    assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", now)

@@ -36,6 +36,7 @@ def test_an_expression_runs_up_to_a_limit_and_is_refused_past_it(write, most, pr
         "rows[?$.empty[]]",
         "rows[?$.text < $.text]",
         "rows[?contains($.empty, `[1]`)]",
+        "rows[:200][?unique([$.rows])]",
         "rows" + " | [@, @]" * 40,
         "text" + " | join('', [@, @])" * 40,
     ],

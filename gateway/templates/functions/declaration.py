@@ -45,6 +45,8 @@ class Function:
     """The work for each item of an argument. With 0, neither its arguments' size nor its result's matters."""
     text_bytes: int = BYTES_PER_STEP
     """How much of a text it reads in one step."""
+    is_deep: Callable[..., bool] | None = None
+    """Whether, with these arguments, it compares all that is inside the first."""
     in_guard: Callable[..., Any] | None = None
     """What runs in a guard, if that is stricter."""
     converts: bool = False

@@ -123,7 +123,7 @@ def group_by(items: list[Any], keys: list[Any]) -> dict[str, list[Any]]:
     return groups
 
 
-@function("array", _same_items, item_steps=40)
+@function("array", _same_items, item_steps=20, is_deep=lambda _: True)
 def unique(items: list[Any]) -> list[Any]:
     first: dict[object, Any] = {}
     identity = Identities().of
@@ -158,12 +158,15 @@ def length(value: Any) -> int:
     return len(value)
 
 
+def _is_deep_search(subject: Any, wanted: Any) -> bool:
+    """Whether Python's own `in` could be wrong."""
+    return not {int}.issuperset(map(type, subject)) if type(wanted) is int else not isinstance(wanted, str | None)
+
+
 def _contains(subject: Any, wanted: Any) -> bool:
     if type(subject) is str and type(wanted) is not str:
         raise Unusable(f"gave contains() {JSON_TYPES[type(wanted)]}, where text can only contain text")
-    if type(wanted) is str or wanted is None or (type(wanted) is int and {int}.issuperset(map(type, subject))):
-        return wanted in subject
-    return any(map(same, subject, repeat(wanted)))
+    return any(map(same, subject, repeat(wanted))) if _is_deep_search(subject, wanted) else wanted in subject
 
 
 def _contains_in_guard(subject: Any, wanted: Any) -> bool:
@@ -176,4 +179,6 @@ def _contains_in_guard(subject: Any, wanted: Any) -> bool:
     return is_found
 
 
-contains = function("array|string any", BOOLEAN, item_steps=8, in_guard=_contains_in_guard)(_contains)
+contains = function("array|string any", BOOLEAN, item_steps=2, is_deep=_is_deep_search, in_guard=_contains_in_guard)(
+    _contains
+)
