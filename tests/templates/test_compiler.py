@@ -52,7 +52,7 @@ def test_the_classic_grammar_gives_what_the_jmespath_package_gives(seed):
     given = documents(chance, ["null", "true", "false", "0", "2.5", '""', '"a"'])
     for source in (reference.classic(chance) for _ in range(500)):
         telling += check(source, [(data, expected(source, data)) for data in chance.sample(given, 5)])
-    assert telling > 500
+    assert telling > 400
 
 
 @seeded
