@@ -56,6 +56,7 @@ class Parser:
             raise Invalid(source, MAX_LENGTH, f"an expression has at most {MAX_LENGTH} characters")
         self._source, self._tokens, self._at = source, tokens(source), 0
         self._nesting = self._loops = 0
+        self._index_end = -1
         self._current: Current = "root"
         self._variables: tuple[str, ...] = ()
         self.inner_paths: list[InnerPath] = []
@@ -214,6 +215,7 @@ class Parser:
         if self._skip("*"):
             self._take("]")
             return self._projection(left, _STAR)
+        follows_index = self._at - 1 == self._index_end
         bounds = [self._position()]
         while len(bounds) < 3 and self._skip(":"):
             bounds.append(self._position())
@@ -222,9 +224,15 @@ class Parser:
         closing = self._take("]")
         if bounds[2:] == [0]:
             raise self._error(closing, "a slice's step cannot be 0")
-        if len(bounds) == 1:
-            return _chain(left, Node("index", value=bounds[0]))
-        return self._projection(_chain(left, Node("slice", value=slice(*bounds))), _STAR)
+        part = Node("index", value=bounds[0]) if len(bounds) == 1 else Node("slice", value=slice(*bounds))
+        # As in the `jmespath` package, the slice in `a[0][1:][0]` is no projection. A field can only be of each item.
+        if part.kind == "slice" and (not follows_index or self._is_field_next()):
+            return self._projection(_chain(left, part), _STAR)
+        self._index_end = self._at
+        return _chain(left, part)
+
+    def _is_field_next(self) -> bool:
+        return self._peek() == "." and self._peek(1) in ("name", "quoted") and self._peek(2) != "("
 
     def _position(self) -> int | None:
         sign = -1 if self._skip("-") else 1
@@ -244,7 +252,7 @@ class Parser:
             elif self._skip("."):
                 each = self._after_dot(power)
             # A list has no field, so one that follows is of each item, as in `a.*.b.c` and `a[].{b: c}.b`.
-            while self._peek() == "." and self._peek(1) in ("name", "quoted") and self._peek(2) != "(":
+            while self._is_field_next():
                 each = self._operator(each)
         return Node("projection", (items, each, *condition))
 

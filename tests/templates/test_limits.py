@@ -36,7 +36,7 @@ def test_an_expression_runs_up_to_a_limit_and_is_refused_past_it(write, most, pr
         "rows[?$.empty[]]",
         "rows[?$.text < $.text]",
         "rows[?contains($.empty, `[1]`)]",
-        "rows[:200][?unique([$.rows])]",
+        "rows[:200] | [?unique([$.rows])]",
         "rows" + " | [@, @]" * 40,
         "text" + " | join('', [@, @])" * 40,
     ],
@@ -47,7 +47,7 @@ def test_work_that_multiplies_is_refused(source):
     assert "limit of one evaluation" in caught.value.note
 
 
-@pytest.mark.parametrize("source", ["@ == 1.0", "@ + 1", "@ % 7", "abs(@)", "-@", "sort([@, 1.5])"])
+@pytest.mark.parametrize("source", ["@ == 1.0", "@ + 1", "@ % 7", "abs(@)", "-@", "lookup(`{}`, @)", "sort([@, 1.5])"])
 @pytest.mark.parametrize("number", ["9" * 4000, "1." + "0" * 4000], ids=["whole", "decimal"])
 def test_a_number_too_long_to_be_cheap_is_refused(source, number):
     with pytest.raises(BadValue):

@@ -86,7 +86,7 @@ def _divmod(left: float, right: float) -> tuple[int, Any]:
     """The quotient is rounded down, so the remainder has the divisor's sign."""
     divisor = _divisor(right)
     if type(left) is int is type(right):
-        return divmod(exact(left), divisor)
+        return divmod(int(exact(left)), int(divisor))
     times, rest = _EXACT.divmod(exact(left), divisor)
     if rest and (rest < 0) != (divisor < 0):
         return int(times) - 1, shortest(_EXACT.add(rest, divisor))

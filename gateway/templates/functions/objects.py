@@ -3,7 +3,7 @@
 from functools import reduce
 from typing import Any
 
-from gateway.templates.comparing import JSON_TYPES, Unusable
+from gateway.templates.comparing import JSON_TYPES, Unusable, exact
 from gateway.templates.functions.declaration import function
 from gateway.templates.types import (
     NULL,
@@ -19,6 +19,7 @@ from gateway.templates.types import (
     values_of,
 )
 from gateway.values import as_text
+from gateway.values.codec import NUMBERS
 from gateway.values.needs import OPENED
 
 
@@ -53,9 +54,11 @@ def merge(*objects: dict[str, Any]) -> dict[str, Any]:
     return {name: value for each in objects for name, value in each.items()}
 
 
-@function("object|null string|number|boolean|null", lambda table, _: values_of(table) | NULL, steps=4, item_steps=0)
+@function("object|null string|number|boolean|null", lambda table, _: values_of(table) | NULL, item_steps=0)
 def lookup(table: dict[str, Any] | None, key: Any) -> Any:
     """A number finds the field that is named by its digits, as group_by() names them."""
+    if type(key) in NUMBERS:
+        exact(key)  # refuses one that is too long to write out in a step
     return None if table is None or key is None else table.get(as_text(key))
 
 
