@@ -84,5 +84,5 @@ class Expression:
         return BadValue(self, f"met a value that it cannot use ({type(error).__name__})")
 
 
-expression = lru_cache(maxsize=8192)(Expression)
+expression = lru_cache(maxsize=32768)(Expression)
 """Loading compiles the same text many times, and an Expression never changes."""

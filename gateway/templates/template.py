@@ -16,7 +16,7 @@ from gateway.values.needs import DECODED, KEPT, UNUSED, Needs, union
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=32768)
 def split(text: str) -> tuple[str | Expression, ...]:
     """Split the text into literal parts and expressions, in order."""
     parts: list[str | Expression] = []
