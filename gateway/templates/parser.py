@@ -123,8 +123,13 @@ class Parser:
         if token.kind == "name" and token.value in _KEYWORDS:
             return Node("literal", value=_KEYWORDS[self._next().value])
         if token.kind in ("name", "quoted"):
-            if self._current != "root" and self._peek(1) == "." and self._tokens[self._at - 1].kind != "|":
-                text = self._source[token.start : self._tokens[self._at + 2].end]
+            is_path = self._peek(1) == "."  # `item` may be a plain value, as in `rows[?id == item]`
+            if (
+                self._current != "root"
+                and (is_path or token.value == "item")
+                and self._tokens[self._at - 1].kind != "|"
+            ):
+                text = self._source[token.start : self._tokens[self._at + 2 * is_path].end]
                 self.inner_paths.append(InnerPath(token.value, text, token.start, self._current == "item"))
             return self._name()
         if token.kind in ("[]", "[?") or (token.kind == "[" and self._is_subscript()):

@@ -60,9 +60,7 @@ class _CorsRules:
         """A browser adds cookies by itself, and Authorization unless it is a bearer token."""
         if not self._any_origin and not self._origins.fullmatch(header(request.headers, b"origin") or b""):
             return False
-        scheme = (header(request.headers, b"authorization") or b"bearer").partition(b" ")[
-            0
-        ]
+        scheme = (header(request.headers, b"authorization") or b"bearer").partition(b" ")[0]
         return self._credentials or (header(request.headers, b"cookie") is None and scheme.lower() == b"bearer")
 
     def headers(self, request: Request, response: Headers, preflight: bool) -> Headers:

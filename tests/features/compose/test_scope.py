@@ -205,3 +205,11 @@ async def test_a_request_has_one_time_and_a_call_has_one_uuid_across_its_attempt
     first, second = (request.header("x") for request in up.requests)
     assert first == second
     assert first.startswith("1970-01-01T00:00:00Z ")
+
+
+def test_a_bare_item_in_a_filter_is_refused_where_there_is_an_item():
+    step = "{upstream: a, path: '/{{ length(body.rows[?id == item]) }}'%s}"
+    text = "upstreams: {a: {urls: 'http://a'}}\nroutes: [{path: /, compose: {s: %s}, response: '{{ steps.s }}'}]"
+    assert load(text % (step % "")).routes
+    with pytest.raises(ConfigError, match=r"write \$\.item for"):
+        load(text % (step % ", each: '{{ body.ids }}'"))
