@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from statistics import median
 
-from gateway.features.writes.journal import TABLE, Journal
+from gateway.features.writes.journal import Journal
+from gateway.features.writes.record import TABLE
 from gateway.store.records import RedisStore
 from gateway.store.redis import Redis
 from loadtests.load import Check, Client, Reply, failed, offer
@@ -109,7 +110,7 @@ class Checkouts:
     async def in_doubt(self) -> set[str]:
         redis = Redis(f"redis://127.0.0.1:{self._redis.port}")
         try:
-            return {record.request_id for record in await Journal(RedisStore(redis, TABLE), print).in_doubt()}
+            return {record.request_id for record in await Journal(RedisStore(redis, TABLE), print, print).in_doubt()}
         finally:
             await redis.close()
 

@@ -121,6 +121,8 @@ class UpstreamConfig(Section):
     oauth2: Switch[OAuth2Config] = default(False)
     policies: tuple[PolicyConfig, ...] = ()
     """Your own policies, the first outermost. They are outside the retry, so they see each call once."""
+    deduplicates: bool = False
+    """It runs a write once for each Idempotency-Key, and repeats its answer. A write in doubt is then sent again."""
     breaker: Switch[BreakerConfig] = default(True)
     bulkhead: Switch[BulkheadConfig] = default(True)
     retry: Switch[RetryConfig] = default(False)

@@ -6,7 +6,8 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway.features.writes.journal import Journal, Record
+from gateway.features.writes.journal import Journal
+from gateway.features.writes.record import Record
 from tests.wire import eventually, reply
 
 TEXT = """
@@ -96,7 +97,7 @@ async def test_writes_undos_and_doubts_are_counted(start):
 
 async def test_a_process_that_has_served_nothing_reports_the_doubt_that_it_finds(start, monkeypatch):
     gateway = await start()
-    monkeypatch.setattr("gateway.features.writes.journal.LEASE", 0)
+    monkeypatch.setattr("gateway.features.writes.lease.LEASE", 0)
     await journal_of(gateway).claim(Record("id", "POST /", "r1", b"", 60))
     await eventually(lambda: journal_of(gateway).in_doubt_count)
     assert (await samples(gateway))["gateway_doubts_total", "interrupted", "POST /"] == 1

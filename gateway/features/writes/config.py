@@ -63,8 +63,10 @@ class UndoConfig(Section):
     """A form to send."""
     timeout: Duration = default("5s")
     """For one attempt. The route's deadline does not apply."""
-    attempts: Annotated[Count, Field(le=10)] = 5
-    """Attempts in all, after waits of 0.5, 1, 2 s and so on. A POST that may have arrived is not sent again."""
+    retry_for: Duration = default("1h")
+    """How long it is tried, across restarts, after waits that double from 0.5 s to a minute. Then it is in doubt."""
+    attempts: Count | None = None
+    """Ends the tries sooner. A POST that may have arrived is sent again only to an upstream that `deduplicates`."""
     tolerate: Many[Annotated[int, Field(ge=400, le=499)]] = ()
     """4xx statuses that mean that there is nothing left to undo. For a DELETE, so does 410, and 404 after an attempt
     that may have arrived."""

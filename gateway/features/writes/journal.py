@@ -1,120 +1,102 @@
-"""The durable record of each request that writes: who holds its key, and how it ended.
+"""The store of writes as one process sees it: claiming keys, taking over what others left, and the list of doubts.
 
-A running request holds a lease, and renews it. If its process dies the lease runs out, and the record is then in
-doubt. A record in doubt never expires, and its key never runs again, until an operator resolves it.
+A record in doubt never expires, and its key never runs again, until an operator has dealt with it.
 """
 
 import asyncio
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Literal
+from functools import partial
 
-import msgspec
-from msgspec.structs import replace
-
-from gateway.features.writes.routes import KnownRoutes, Scope
-from gateway.http.context import Degraded
-from gateway.http.messages import Headers
+from gateway.features.writes import lease as leases
+from gateway.features.writes.lease import Lease, Lost
+from gateway.features.writes.record import HELD, HELD_BY_VERSION_1, IN_DOUBT, WAITING, Record, decode
+from gateway.features.writes.recovery import Recovery
+from gateway.features.writes.routes import ROUTES, KnownRoutes, Scope
 from gateway.resilience import clock
 from gateway.resilience.tasks import Tasks
-from gateway.store.records import Row, Store, Table
+from gateway.store.records import Store
 
 log = logging.getLogger("gateway.writes")
 
-TABLE = Table("writes", ("running", "in_doubt"))
-LEASE = 30
-SWEEP_INTERVAL = 5
+SWEEP_INTERVAL = 2
+GRACE = 5
+"""Seconds after the store comes back in which owners can renew their leases, before any is taken for dead."""
 MAX_LISTED = 1000
+MAX_TAKEN = 64
+"""Records that one process works on at a time, beside those of its own requests."""
+MAX_WAITING = 500
+"""Records that wait in one process's memory for their next attempt. The rest wait in the store."""
 MAX_RELEASING = 1000
+MAX_HAND_INS = 60
 LAST_WRITE_TIMEOUT = 0.5
 """Seconds that a process which is stopping has to record what it leaves unfinished."""
 
 
-class SavedResponse(msgspec.Struct):
-    status: int
-    headers: Headers
-    body: bytes
-    degraded: list[Degraded]
-    is_failure: bool = False
-    """Whether it was made from an UpstreamError, so that a replay reaches policies as one too."""
-
-
-class Record(msgspec.Struct):
-    id: str
-    route: str
-    request_id: str
-    fingerprint: bytes
-    ttl: float
-    state: Literal["running", "free", "done", "in_doubt"] = "running"
-    owner: bytes = msgspec.field(default_factory=lambda: os.urandom(12))
-    started: float = msgspec.field(default_factory=clock.now)
-    lease_ends: float = 0
-    generation: int = 0
-    """How many earlier runs under this key undid a write. The keys that are sent upstream depend on it."""
-    response: SavedResponse | None = None
-    cause: str = ""
-    """Why it is in doubt: `unanswered`, `undo_failed`, `not_undone` or `interrupted`."""
-    writes: dict[str, str] = {}
-    """In doubt, each write's outcome."""
-    proof: bytes | None = None
-    """A digest of the headers and claims that a retry must share with this request to be given its response."""
-    version: int = 1
-    """In version 1, the fingerprint is of a body's `repr`, however large the body is."""
-    cookies: bytes = b""
-    """What a record with no `proof` has in its place: a digest of the cookies of a caller with no claims."""
-
-    def row(self) -> Row:
-        value = msgspec.msgpack.encode(self)
-        if self.state == "running":
-            return Row(value, listed_in="running", at=self.lease_ends)
-        if self.state == "in_doubt":
-            return Row(value, listed_in="in_doubt", at=self.started)
-        return Row(value, expires=clock.now() + self.ttl)
-
-
-_decode = msgspec.msgpack.Decoder(Record).decode
-
-
 class Journal:
-    def __init__(self, store: Store, count: Callable[[str, str], None]) -> None:
-        """`count` takes a route and the cause of a doubt."""
+    def __init__(
+        self, store: Store, count_doubt: Callable[[str, str], None], count_takeover: Callable[[str], None]
+    ) -> None:
         self._store = store
         self._routes = KnownRoutes(store)
-        self._count = count
+        self._count_doubt, self._count_takeover = count_doubt, count_takeover
+        self.recovery: Recovery | None = None
+        """That of the configuration in force."""
         self.sequences = Tasks()
-        """The requests that are writing, undoing or recording, which `stop` waits for."""
+        """The records that this process holds, which `stop` waits for."""
+        self._held: set[bytes] = set()
+        self._taken = self._finishing = 0
         self._releasing, self._sweeping = Tasks(), Tasks()
-        self._is_failing = False
-        self.in_doubt_count = 0
+        self._has_room = asyncio.Event()
+        self._is_failing = self._is_stopping = False
+        self._grace_ends = -math.inf
+        self.in_doubt_count = self.waiting_count = 0
         """As of the last sweep."""
 
     async def start(self) -> None:
         """Raises OSError if the store can never work, as with a file of another format."""
+        self._is_stopping = False
         await self._store.open()
         self._sweeping.repeat("sweeping the journal of writes", self.sweep)
 
-    async def claim(self, record: Record) -> Record:
-        """Take the record's key, unless it is taken. Returns the record that holds it. Raises OSError."""
-        mine, expected = replace(record, lease_ends=clock.now() + LEASE), None
+    async def stop(self, timeout: float) -> None:
+        """The sequences that outlast `timeout` are cancelled, and have a moment to hand their records on."""
+        self._is_stopping = True
+        self._sweeping.cancel()
+        await self.sequences.wait(timeout)
+        self.sequences.cancel()
+        await asyncio.gather(self.sequences.stop(LAST_WRITE_TIMEOUT), self._releasing.stop(LAST_WRITE_TIMEOUT))
+        await self._store.close()
+
+    async def claim(self, record: Record) -> Lease | Record:
+        """Take the record's key, or return the record that holds it. Raises OSError."""
+        record.lease_ends, expected = clock.now() + leases.LEASE, None
         with self._noting_failure():
             await self._store.require_lasting()
         try:
             with self._noting_failure():
-                while (current := await self._store.swap(mine.id, expected, mine.row())) != expected:
-                    earlier = None if current is None else _decode(current)
-                    if earlier is not None and earlier.state != "free":
+                while (current := await self._store.swap(record.id, expected, row := record.row())) != expected:
+                    if current == row.value:
+                        break
+                    earlier = None if current is None else decode(current)
+                    if earlier is not None and earlier.state != "free" and not earlier.is_abandoned:
                         return earlier
-                    mine.generation = earlier.generation if earlier else 0
-                    expected = current
+                    record.generation, expected = earlier.generation if earlier else 0, current
         except (OSError, asyncio.CancelledError):
-            # The store may have taken the claim all the same. One that is not released ends up in doubt.
+            # The store may have taken the claim all the same. One that is not released is free when its lease ends.
             if len(self._releasing) < MAX_RELEASING:
-                self._releasing.run("releasing a key", self._update_patiently(mine, replace(mine, state="free")))
+                self._releasing.run("releasing a key", self._release(Lease(self._store, record, expected)))
             raise
-        return mine
+        return Lease(self._store, record, row.value)
+
+    async def _release(self, lease: Lease) -> None:
+        lease.record.state = "free"
+        with suppress(Lost, TimeoutError):
+            async with asyncio.timeout(leases.LEASE):
+                await lease.save_patiently()
 
     async def scopes(self, scope: Scope, path: bytes) -> list[Scope]:
         """Where this route keeps its keys, and then where else a request for `path` may have one. Raises OSError."""
@@ -125,83 +107,136 @@ class Journal:
     async def find(self, id: str) -> Record | None:
         """The record that holds this key, if one does. Raises OSError."""
         with self._noting_failure():
-            value = await self._store.get(id)
-        record = None if value is None else _decode(value)
-        return record if record and record.state != "free" else None
+            value = None if id == ROUTES else await self._store.get(id)
+        record = None if value is None else decode(value)
+        return record if record and record.state != "free" and not record.is_abandoned else None
 
-    async def hold(self, record: Record) -> None:
-        """Renew the record's lease until cancelled."""
-        while True:
-            await asyncio.sleep(LEASE / 4)
-            with suppress(OSError):
-                await self._update(record, replace(record, lease_ends=clock.now() + LEASE))
+    def run(self, lease: Lease, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        """Hold the record while `work` brings it to its end."""
+        return self.sequences.run("a sequence of writes", self._hold(lease, work))
 
-    async def finish(self, claimed: Record, final: Record) -> None:
-        """Record how the request ended. If the store stays down for the time of a lease, the record is in doubt."""
-        if final.state == "in_doubt":
-            self._report(final)
-        if not await self._update_patiently(claimed, final):
-            log.error("the outcome of request %s was not stored, so it will be listed as in doubt", final.request_id)
+    async def _hold(self, lease: Lease, work: Callable[[], Awaitable[None]]) -> None:
+        record = lease.record
+        self._held.add(owner := record.owner)
+        try:
+            async with lease.held():
+                await work()
+        except Lost:
+            if len(self._releasing) < MAX_RELEASING:
+                self._releasing.run("reporting outcomes", self._hand_in(record))
+        except asyncio.CancelledError:  # the process is stopping, so the next one need not wait for the lease
+            if record.state == "running" and record.owner:
+                record.owner, record.lease_ends = b"", clock.now()
+            with suppress(OSError, Lost):
+                await lease.save()
+        finally:
+            self._held.discard(owner)
 
-    async def in_doubt(self) -> list[Record]:
-        """The oldest, up to MAX_LISTED. Raises OSError."""
-        return list(map(_decode, await self._store.listed("in_doubt", math.inf, MAX_LISTED)))
+    async def finish(self, lease: Lease, recovery: Recovery) -> None:
+        """Raises Lost."""
+        self._finishing += 1
+        try:
+            await recovery.finish(lease, self._may_wait)
+        finally:
+            self._finishing -= 1
+        await lease.save_patiently()
+        if lease.record.state == "in_doubt":
+            self._report(lease.record)
 
-    async def resolve(self, id: str) -> bool:
-        """An operator has dealt with this record, so its key may run again. Returns whether it was in doubt."""
-        value = await self._store.get(id)
-        if value is None or (record := _decode(value)).state != "in_doubt":
-            return False
-        # The operator may have taken a write back, and an upstream would answer its key with that same write.
-        resolved = replace(record, state="done" if record.response else "free", generation=record.generation + 1)
-        return await self._store.swap(id, value, resolved.row()) == value
+    def _may_wait(self) -> bool:
+        return self._finishing <= MAX_WAITING and not self._is_stopping
 
     async def sweep(self) -> None:
         """One round of housekeeping, and the pause before the next."""
-        with suppress(OSError), self._noting_failure():
-            await self._doubt_the_dead()
-            await self._routes.refresh()
-            self.in_doubt_count = await self._store.count("in_doubt")
-            await self._store.remove_expired()
-            self._is_failing = False
-        await asyncio.sleep(SWEEP_INTERVAL)
+        has_more = False
+        try:
+            with self._noting_failure():
+                await self._routes.refresh()
+                self._grace_ends = min(self._grace_ends, clock.now() + GRACE)
+                if clock.now() >= self._grace_ends:  # these have room of their own, so that they never wait long
+                    await self._take_over_from(HELD_BY_VERSION_1, MAX_LISTED)
+                    await self._take_over_from(HELD, 4 * MAX_TAKEN)
+                has_more = await self._take_over_from(WAITING, MAX_TAKEN)
+                self.in_doubt_count, self.waiting_count = [
+                    await self._store.count(each) for each in (IN_DOUBT, WAITING)
+                ]
+                await self._store.remove_expired()
+                self._is_failing = False
+        except OSError:
+            self._grace_ends = math.inf
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SWEEP_INTERVAL):
+                await (self._has_room if has_more else asyncio.Event()).wait()
 
-    async def stop(self, timeout: float) -> None:
-        """The sequences that outlast `timeout` are cancelled, and have a moment to record that."""
-        self._sweeping.cancel()
-        await self.sequences.wait(timeout)
-        self.sequences.cancel()
-        await asyncio.gather(self.sequences.stop(LAST_WRITE_TIMEOUT), self._releasing.stop(LAST_WRITE_TIMEOUT))
-        await self._store.close()
+    async def _take_over_from(self, index: str, most: int) -> bool:
+        """Returns whether more may be due than this process had room for."""
+        room = max(0, most - self._taken)
+        values = await self._store.listed(index, clock.now(), room) if room else []
+        results = await asyncio.gather(*map(self._take_over, values), return_exceptions=True)
+        if error := next((each for each in results if isinstance(each, BaseException)), None):
+            raise error
+        return len(values) == room and bool(self._taken)
 
-    async def _doubt_the_dead(self) -> None:
-        """Of all the processes that find a lease run out, the one whose swap succeeds reports it."""
-        for value in await self._store.listed("running", clock.now(), MAX_LISTED):
-            record = _decode(value)
-            if record.state == "running" and record.lease_ends <= clock.now():  # it may have changed since the listing
-                doubt = replace(record, state="in_doubt", cause="interrupted")
-                if await self._store.swap(record.id, value, doubt.row()) == value:
-                    self._report(doubt)
+    async def _take_over(self, value: bytes) -> None:
+        """Of all the processes that find a record due, the one whose swap succeeds has it."""
+        record = decode(value)
+        if record.state != "running" or record.lease_ends > clock.now() or record.owner in self._held:
+            return
+        was_held = bool(record.owner)
+        record.is_interrupted |= not (record.has_ended or record.is_complete)
+        record.revision += 1
+        if record.version == 1:  # its writes are unknown. Its owner may still record the end, and looks for its name.
+            record.conclude()
+        else:
+            record.owner, record.lease_ends = os.urandom(12), clock.now() + leases.LEASE
+        if await self._store.swap(record.id, value, row := record.row()) != value:
+            return
+        if record.version == 1:
+            self._report(record)
+            return
+        if was_held:
+            self._count_takeover(record.route)
+            log.warning("request %s on %s was left by its process, and is taken over", record.request_id, record.route)
+        self._taken += 1
+        self._has_room.clear()
+        lease = Lease(self._store, record, row.value)
+        assert self.recovery is not None
+        self.run(lease, partial(self.finish, lease, self.recovery)).add_done_callback(self._make_room)
 
-    async def _update_patiently(self, claimed: Record, new: Record) -> bool:
-        """Try once a second, for the time of a lease. Returns whether the store was reached."""
-        for _ in range(LEASE):
+    def _make_room(self, _: object) -> None:
+        self._taken -= 1
+        if self._taken <= MAX_TAKEN // 2:
+            self._has_room.set()
+
+    async def _hand_in(self, known: Record) -> None:
+        """A process that has lost its record may know outcomes that the one which took over could not learn."""
+        for _ in range(MAX_HAND_INS):
             with suppress(OSError):
-                await self._update(claimed, new)
-                return True
-            await asyncio.sleep(1)
-        return False
-
-    async def _update(self, claimed: Record, new: Record) -> None:
-        """Replace the record while it is still this request's, even if it was taken for dead or the store lost it."""
-        expected: bytes | None = claimed.row().value
-        while (current := await self._store.swap(new.id, expected, new.row())) != expected:
-            if current is not None:
-                stored = _decode(current)
-                has_ended = stored.state != "running" and stored.cause != "interrupted"
-                if stored.owner != claimed.owner or has_ended:
+                if await self._change_doubt(known.id, partial(Record.learn_from, known=known)):
                     return
-            expected = current
+                stored = await self.find(known.id)
+                if not (stored and stored.state == "running" and stored.started == known.started):
+                    return
+            await asyncio.sleep(SWEEP_INTERVAL)
+
+    async def in_doubt(self) -> list[Record]:
+        """The oldest, up to MAX_LISTED. Raises OSError."""
+        return list(map(decode, await self._store.listed(IN_DOUBT, math.inf, MAX_LISTED)))
+
+    async def resolve(self, id: str) -> bool:
+        """An operator has dealt with this record, so its key may run again. Returns whether it was in doubt."""
+        return await self._change_doubt(id, Record.resolve)
+
+    async def retry(self, id: str) -> bool:
+        """Returns whether it was in doubt, and has anything to try again."""
+        return await self._change_doubt(id, Record.retry)
+
+    async def _change_doubt(self, id: str, change: Callable[[Record], bool]) -> bool:
+        value = None if id == ROUTES else await self._store.get(id)
+        if value is None or (record := decode(value)).state != "in_doubt" or not change(record):
+            return False
+        record.revision += 1
+        return await self._store.swap(id, value, record.row()) == value
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:
@@ -215,6 +250,6 @@ class Journal:
             raise
 
     def _report(self, record: Record) -> None:
-        self._count(record.route, record.cause)
+        self._count_doubt(record.route, record.cause)
         writes = "; ".join(f"{write} {outcome}" for write, outcome in record.writes.items()) or "its writes are unknown"
         log.error("request %s on %s is in doubt (%s): %s", record.request_id, record.route, record.cause, writes)

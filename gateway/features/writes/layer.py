@@ -7,7 +7,6 @@ import asyncio
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from graphlib import TopologicalSorter
 from hashlib import sha256
 from typing import Any
@@ -17,10 +16,13 @@ from gateway.core.document import OperationDocument
 from gateway.core.layer import Facts, Node
 from gateway.core.worst_case import Case, Finding, WorstCase
 from gateway.features.writes.config import IdempotencyConfig
-from gateway.features.writes.journal import TABLE, Journal, Record
-from gateway.features.writes.log import WRITES
+from gateway.features.writes.journal import Journal
+from gateway.features.writes.lease import Lease
+from gateway.features.writes.log import RETRY_SOON, STORE_UNAVAILABLE, WRITES
+from gateway.features.writes.record import VERSION, Record
+from gateway.features.writes.recovery_layer import journal_of, recovery_of
 from gateway.features.writes.routes import Scope
-from gateway.features.writes.sequence import BODY_TIMEOUT, SETTLE_WAIT, Sequences
+from gateway.features.writes.sequence import BODY_TIMEOUT, RECORD_WAIT, SETTLE_WAIT, RecordedRoute, Sequence
 from gateway.http.bodies import read_body
 from gateway.http.caller import CREDENTIAL, RENEWED_CLAIMS, Caller, claim
 from gateway.http.errors import BadStatus, ClientError
@@ -31,17 +33,11 @@ from gateway.model.plan import Place, Plan, RouteLayer
 from gateway.model.route import RouteConfig
 from gateway.store import records as stores
 from gateway.store import redis
-from gateway.telemetry.counters import Counter, Gauge
+from gateway.telemetry.counters import Counter
 
 KEYED = Counter("gateway_idempotency_requests", "Requests whose writes are recorded, by result.", ("route", "result"))
-UNDOS = Counter("gateway_undos", "Writes that the gateway tried to undo, by outcome.", ("route", "step", "outcome"))
-DOUBTS = Counter("gateway_doubts", "Requests that were left in doubt, by cause.", ("route", "cause"))
-UNRESOLVED = Gauge(
-    "gateway_unresolved_doubts", "Requests in doubt in the store. Processes that share it report the same."
-)
 IDEMPOTENCY_CONFLICT = Reason("idempotency_conflict", 409, "A request with this key is still being handled.")
 _OTHER_REQUEST = IDEMPOTENCY_CONFLICT._replace(status=422, detail="This key was used for a different request.")
-STORE_UNAVAILABLE = Reason("store_unavailable", 503, "The write was not made, because the gateway could not record it.")
 _KEY = re.compile(rb'"([ !#-~]{1,255})"|([!#-~]{1,255})')
 _VARIES_BY_ATTEMPT = re.compile(
     rb"^(accept|content|sec|cf|x-forwarded|cloudfront|x-stainless|amz-sdk)(-|$)|^(origin|date|idempotency-key)$"
@@ -49,7 +45,6 @@ _VARIES_BY_ATTEMPT = re.compile(
 )
 _UNKEYED_TTL = 60
 _SMALL_BODY = 4096
-_RETRY_SOON = [(b"retry-after", b"1")]
 
 
 def _prepare_store(plan: Plan) -> None:
@@ -59,7 +54,7 @@ def _prepare_store(plan: Plan) -> None:
 class IdempotencyLayer(RouteLayer[bool]):
     key = "idempotency"
     reasons = (IDEMPOTENCY_CONFLICT, STORE_UNAVAILABLE)
-    metrics = (KEYED, UNDOS, DOUBTS, UNRESOLVED)
+    metrics = (KEYED,)
 
     @classmethod
     def read(cls, place: Place) -> bool | None:
@@ -94,18 +89,11 @@ class IdempotencyLayer(RouteLayer[bool]):
                 yield Finding("no_undo", ("compose", name), message, remedy, name, is_note=True)
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
-        route, config, file = (
-            self.route,
-            self.route.idempotency,
-            self.config.store if self.plan.mode == "live" else None,
-        )
-        store = partial(build.store, TABLE, file, may_evict=self.config.redis_may_evict)
-        # It lasts as long as the process, since a request that began before a reload still uses it.
-        journal = build.service("journal", lambda: Journal(store(), build.counter(DOUBTS)), lasts=True)
-        build.gauges[UNRESOLVED] = lambda: journal.in_doubt_count
-        count, count_undo = build.counter(KEYED, route.name), build.counter(UNDOS, route.name)
-        sequences, limit = Sequences(inner, journal, route.proxy is not None, count_undo), self.config.limits.part
-
+        route, config, limit = self.route, self.route.idempotency, self.config.limits.part
+        journal, count = journal_of(self.plan, build), build.counter(KEYED, route.name)
+        secret_headers = frozenset(name.lower().encode() for name in self.plan.facts(route).secret_headers)
+        has_python_steps = any(step.python for step in (route.compose or {}).values())
+        recorded = RecordedRoute(inner, journal, recovery_of(self.plan, build), secret_headers, has_python_steps)
         keys = _Keys(self.plan, route, config, journal) if config else None
 
         async def once(request: Request) -> Response:
@@ -118,16 +106,17 @@ class IdempotencyLayer(RouteLayer[bool]):
             try:
                 if keys is None or key is None:
                     record = Record(os.urandom(16).hex(), route.name, request.request_id, b"", _UNKEYED_TTL)
+                    record.version, record.is_proxied = VERSION, route.proxy is not None
                     holder = await journal.claim(record)
                 else:
                     record, holder = await keys.claim(request, key, body)
             except OSError:
                 count("unavailable")
-                raise ClientError(STORE_UNAVAILABLE, headers=_RETRY_SOON) from None
-            if holder.owner != record.owner:
+                raise ClientError(STORE_UNAVAILABLE, headers=RETRY_SOON) from None
+            if isinstance(holder, Record):
                 return _duplicate(request, body, holder, record, count)
             count("ran")
-            return await sequences.run(request, holder, config.max_response if config and key else 0)
+            return await Sequence(recorded, request, holder).response()
 
         return once
 
@@ -140,7 +129,7 @@ class IdempotencyLayer(RouteLayer[bool]):
         if case.method in SAFE:
             return inner
         claiming = 2 * (redis.TIMEOUT if self.plan.config.redis else stores.TIMEOUT)
-        after = SETTLE_WAIT + (BODY_TIMEOUT if self.route.proxy else 0)
+        after = SETTLE_WAIT + (BODY_TIMEOUT if self.route.proxy else RECORD_WAIT if self.route.has_undo else 0)
         worst = inner.delayed(claiming)
         return worst._replace(seconds=worst.seconds + after, overrun_seconds=worst.overrun_seconds + after)
 
@@ -205,7 +194,7 @@ class _Keys:
 
     def __init__(self, plan: Plan, route: RouteConfig, config: IdempotencyConfig, journal: Journal) -> None:
         self._name, self._scope, self._ttl = route.name, Scope(route.host, route.path), config.ttl
-        self._journal = journal
+        self._journal, self._is_proxied, self._max_response = journal, route.proxy is not None, config.max_response
         reads = {read[:2] for read in plan.facts(route).reads}
         self._claims = sorted({read[1] for read in reads if read[:-1] == ("claims",)} - RENEWED_CLAIMS)
         ignored = {name.lower().encode() for name in config.ignore_headers}
@@ -214,8 +203,8 @@ class _Keys:
         self._uses_all = bool(route.proxy or route.uses_python or reads & {(), ("headers",)})
         self._ignored = ANONYMOUS | ignored
 
-    async def claim(self, request: Request, key: bytes, body: bytes) -> tuple[Record, Record]:
-        """The request's record, and the one that holds its key. Raises OSError."""
+    async def claim(self, request: Request, key: bytes, body: bytes) -> tuple[Record, Lease | Record]:
+        """The request's record, and its lease or the record that holds its key. Raises OSError."""
         caller = request.context.caller
         scopes = await self._journal.scopes(self._scope, request.path)
         own, *elsewhere = dict.fromkeys(
@@ -224,7 +213,8 @@ class _Keys:
         boundary = boundary_of(request.headers)  # a client picks a new one each time that it sends a form
         content = body.replace(b"--" + boundary, b"--\0") if boundary else body
         fingerprint, proof = _fingerprint(request, content), self._proof(request, caller)
-        record = Record(own, self._name, request.request_id, fingerprint, self._ttl, proof=proof, version=2)
+        record = Record(own, self._name, request.request_id, fingerprint, self._ttl, proof=proof, version=VERSION)
+        record.is_proxied, record.max_response = self._is_proxied, self._max_response
         for id in elsewhere:
             earlier = await self._journal.find(id)
             # Another route may use the same key for a request of its own.
@@ -247,6 +237,12 @@ class _Keys:
         return digest(host, credentials, others, [claim(request.claims or {}, name) for name in self._claims])
 
 
+def _fingerprint(request: Request, body: bytes) -> bytes:
+    """`digest` works on a `repr`, which is slow for a large body. A small one is the same to a replica of version 1."""
+    content = [body] if len(body) <= _SMALL_BODY else ["sha256", sha256(body).digest()]
+    return digest(request.method, request.target, *content)
+
+
 def _first_owner(request: Request) -> Any:
     """Whose key it is in a record that has no `proof`."""
     claims = request.claims or {}
@@ -256,14 +252,8 @@ def _first_owner(request: Request) -> Any:
     return claims or credentials or header(request.headers, b"cookie")
 
 
-def _fingerprint(request: Request, body: bytes) -> bytes:
-    """`digest` works on a `repr`, which is slow for a large body. A small one is the same to a replica of version 1."""
-    content = [body] if len(body) <= _SMALL_BODY else ["sha256", sha256(body).digest()]
-    return digest(request.method, request.target, *content)
-
-
 def _is_same_request(first: Record, second: Record, request: Request, body: bytes) -> bool:
-    if first.fingerprint == second.fingerprint or first.fingerprint == _fingerprint(request, body):
+    if first.fingerprint == second.fingerprint:
         return True
     return first.version == 1 and first.fingerprint == digest(request.method, request.target, body)
 
@@ -288,7 +278,9 @@ def _duplicate(request: Request, body: bytes, first: Record, second: Record, cou
         return response
     count("conflict")
     if first.state == "running":
-        raise ClientError(IDEMPOTENCY_CONFLICT, headers=_RETRY_SOON)
+        raise ClientError(IDEMPOTENCY_CONFLICT, headers=RETRY_SOON)
+    if first.state == "done" and first.is_interrupted and not first.is_proxied:
+        raise ClientError(IDEMPOTENCY_CONFLICT, "The request was interrupted, and undone but for writes that may stay.")
     if first.state == "done":
         raise ClientError(IDEMPOTENCY_CONFLICT, "The request was carried out, and its response cannot be replayed.")
     raise ClientError(IDEMPOTENCY_CONFLICT, f"It is not known whether request {first.request_id} was carried out.")

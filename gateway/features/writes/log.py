@@ -1,115 +1,232 @@
-"""What one request has written to its upstreams, as far as the gateway can know."""
+"""Records each write of a running request: before it is sent, and once it is answered."""
 
 import asyncio
+import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
+from gateway.features.writes.calls import MAX_BODY, Call, Credentials, text_of
+from gateway.features.writes.lease import Lease, Lost
+from gateway.features.writes.record import RETRY_FOR, Outcome, Pending, Write
+from gateway.features.writes.undo import Resend, UndoTemplate
+from gateway.features.writes.vault import Vault
 from gateway.http.context import Slot
-from gateway.http.errors import UpstreamTimeout, may_have_run
-from gateway.http.messages import Request, Response, digest
+from gateway.http.errors import ClientError, UpstreamTimeout, may_have_run
+from gateway.http.messages import Request, Response, digest, header
+from gateway.http.reasons import Reason
 from gateway.resilience import Rejected
+from gateway.templates.expression import Scope
 
-Outcome = Literal["not_written", "in_doubt", "written", "undone", "undo_failed"]
+log = logging.getLogger("gateway.writes")
+
+STORE_UNAVAILABLE = Reason("store_unavailable", 503, "The write was not made, because the gateway could not record it.")
+RETRY_SOON = [(b"retry-after", b"1")]
+_KEY = "idempotency-key"
+_NOT_ABOUT_THE_WRITE = frozenset({401, 403, 404, 405, 407, 408, 409, 425, 429})
+
+
+def is_success(response: Response) -> bool:
+    return response.status < 400 and may_have_run(response)
+
+
+def is_refusal(response: Response) -> bool:
+    """Whether an upstream that deduplicates says by this that the key's write was not made, at any attempt.
+
+    Other statuses may come from in front of its record of keys, or mean that the first attempt is still running.
+    """
+    return 400 <= response.status < 500 and response.status not in _NOT_ABOUT_THE_WRITE
+
+
+@dataclass
+class Attempts:
+    """Those of one call that is made for a record, and for no request."""
+
+    is_undo: bool
+    may_have_arrived: bool = False
+
+    def end(self, attempt: Response | BaseException, *, was_sent: bool) -> None:
+        self.may_have_arrived |= was_sent and may_have_run(attempt)
+
+
+class StepWrite(NamedTuple):
+    name: str
+    may_stay: bool
+    undo: UndoTemplate | None
+    scope: Callable[[], Scope]
+    calls: list["LiveCall"]
+
+
+STEP = ContextVar[StepWrite | None]("the step that this task writes for", default=None)
 
 
 @dataclass(eq=False)
-class Write:
-    upstream: str
-    method: str
-    path: str
-    attempts: list[object]
-    """The list that all attempts of one call share, which identifies the call. It is empty until one is sent."""
-    step: str | None = None
+class LiveCall:
+    """A call in progress. Its `write` is what is stored, which says `in_doubt` until there is more to say."""
+
+    request: Request
+    """As its step made it, before the upstream's policies and credentials."""
+    step: StepWrite | None
+    key: bytes | None = None
+    undo_key: str = ""
+    claims: Any = None
+    """The caller's, if the upstream has policies."""
+    write: Write | None = None
     outcome: Outcome = "not_written"
     attempts_running: int = 0
-    may_arrive_late: bool = False
-    """An attempt got no answer, so it could still be carried out after an undo."""
-    may_stay: bool = False
-    """Its step says that it needs no undo."""
-    undo: Callable[[], Awaitable[bool]] | None = None
-    """Returns whether it succeeded."""
-
-    def __str__(self) -> str:
-        return f"{self.step or self.upstream}: {self.method} {self.path}"
-
-    def note(self, attempt: Response | BaseException) -> None:
-        """An attempt has ended. A later failure does not take back an earlier doubt or success."""
-        self.attempts_running -= 1
-        if not may_have_run(attempt):
-            return
-        if isinstance(attempt, Response) and attempt.status < 400:
-            self.outcome = "written"
-        elif self.outcome == "not_written" and self.attempts:
-            self.outcome = "in_doubt"
-        self.may_arrive_late |= isinstance(attempt, UpstreamTimeout)
 
 
 @dataclass
 class WriteLog:
-    seed: bytes = b""
+    lease: Lease
+    vault: Vault
+    credentials: Credentials
+    seed: bytes
     """What the keys that are sent upstream are derived from."""
-    is_undo: bool = False
-    """Whether these are the attempts of one undo, and not a request's writes."""
-    writes: dict[int, Write] = field(default_factory=dict)
-    """In the order that they began. A step begins after its inputs have ended, so this follows the dependencies."""
-    calls: set[asyncio.Future[Any]] = field(default_factory=set)
+    deadline: float
+    """The request's, on the loop's clock. A step's write runs outside it."""
+    tasks: list[asyncio.Future[Any]] = field(default_factory=list)
     """Steps' writes. One goes on when its step is cancelled, since that would leave it in doubt."""
-    is_complete: bool = False
-    """Whether the composition ran to its end."""
+    _calls: dict[int, LiveCall] = field(default_factory=dict)
     _is_closed: bool = False
     _sent: Counter[bytes] = field(default_factory=Counter)
 
-    def begin(self, upstream: str, request: Request, hide: Callable[[str], str]) -> Write:
-        """Raises Rejected once the request has ended, as for a Python function that has outlived its timeout."""
-        if self._is_closed:
-            raise Rejected
-        if (write := self.of(request)) is None:
-            path = hide(request.path.decode("ascii", "backslashreplace"))[:200]
-            write = self.writes[id(request.tried)] = Write(upstream, request.method, path, request.tried)
-        if write.outcome == "not_written":  # a split may have given the call to another side since
-            write.upstream = upstream
-        write.attempts_running += 1
-        return write
-
-    def of(self, request: Request) -> Write | None:
-        return self.writes.get(id(request.tried))
+    def call_of(self, request: Request) -> LiveCall:
+        """All attempts of one call share the list `tried`, and the call holds on to it."""
+        if (call := self._calls.get(id(request.tried))) is None:
+            call = self._calls[id(request.tried)] = LiveCall(request, STEP.get())
+        return call
 
     def key_for(self, upstream: str, request: Request) -> bytes:
         """An Idempotency-Key for one call. It is the same when the client retries, unless something was undone.
 
         It does not depend on what a step sends, which an earlier read may have changed by the time of the retry.
         """
-        call = digest(request.step or (upstream, request.method, request.path))
-        self._sent[call] += 1
-        return digest(self.seed, call, self._sent[call])[:16].hex().encode()
+        call = self.call_of(request)
+        call.key = call.key or self._next_key(request.step or (upstream, request.method, request.path))
+        return call.key
 
-    def having(self, *outcomes: Outcome) -> list[Write]:
-        return [write for write in self.writes.values() if write.outcome in outcomes]
+    def _next_key(self, subject: object) -> bytes:
+        self._sent[name := digest(subject)] += 1
+        return digest(self.seed, name, self._sent[name])[:16].hex().encode()
+
+    async def begin(self, upstream: str, request: Request, *, deduplicates: bool, has_policies: bool) -> LiveCall:
+        """Record that an attempt is about to be sent.
+
+        Raises Rejected once the request has ended, as for a Python function that has outlived its timeout.
+        """
+        if self._is_closed:
+            raise Rejected
+        call = self.call_of(request)
+        write = call.write = call.write or self._new_write(upstream, call)
+        if call.outcome == "not_written":  # a split may have given the call to another side since
+            key = header(request.headers, b"idempotency-key")
+            write.upstream, write.outcome, call.claims = upstream, "in_doubt", request.claims if has_policies else None
+            write.resend = self._resend(call, key) if deduplicates and key else None
+        call.attempts_running += 1
+        try:
+            await self.lease.save()
+        except BaseException as error:
+            call.attempts_running -= 1
+            self._publish(call)
+            if isinstance(error, OSError | Lost):
+                raise ClientError(STORE_UNAVAILABLE, headers=RETRY_SOON) from None
+            raise
+        return call
+
+    async def begin_python(self) -> None:
+        record = self.lease.record
+        record.runs_python = True
+        try:
+            await self.lease.save()
+        except (OSError, Lost):
+            record.runs_python = False
+            raise ClientError(STORE_UNAVAILABLE, headers=RETRY_SOON) from None
+
+    def _new_write(self, upstream: str, call: LiveCall) -> Write:
+        request, step = call.request, call.step
+        write = Write(upstream, request.method, self._shown(text_of(request.path)))
+        write.key = call.key.decode() if call.key else None
+        if step is not None:
+            write.step, write.may_stay = step.name, step.may_stay
+            call.undo_key = self._next_key(f"{step.name} undo").decode()
+            step.calls.append(call)
+        self.lease.record.calls.append(write)
+        return write
+
+    def _resend(self, call: LiveCall, key: bytes) -> Pending | None:
+        request, template = call.request, call.step and call.step.undo
+        if not isinstance(request.body, bytes | None) or len(request.body or b"") > MAX_BODY:
+            return None
+        sent = Call.of(request, call.claims)
+        sent.body = None if request.body is None else text_of(request.body)
+        sent.headers = [*(pair for pair in sent.headers if pair[0] != _KEY), (_KEY, text_of(key))]
+        resend = Resend(sent, undo_key=call.undo_key)
+        if template and call.step:
+            resend.step, resend.scope = template.stored, template.scope_to_store(call.step.scope())
+        kept = self.vault.keep(resend, self.credentials.in_call(sent), is_private=True)
+        return Pending(
+            sent.method, self._shown(sent.target), kept, template.config.retry_for if template else RETRY_FOR
+        )
+
+    def end(self, call: LiveCall, attempt: Response | BaseException, *, was_sent: bool) -> None:
+        """A later failure does not take back an earlier doubt or success."""
+        call.attempts_running -= 1
+        if self._is_closed or (write := call.write) is None:
+            return
+        response = getattr(attempt, "response", attempt)
+        if isinstance(response, Response):
+            write.status = response.status
+            if is_success(response):
+                call.outcome = "written"
+            elif write.resend and call.outcome == "in_doubt" and is_refusal(response):
+                call.outcome = "not_written"
+        if was_sent and call.outcome == "not_written" and may_have_run(attempt):
+            call.outcome = "in_doubt"
+        write.may_arrive_late |= isinstance(attempt, UpstreamTimeout) and write.resend is None
+        if not (call.outcome == "written" and call.step and call.step.undo):  # else it waits for its undo
+            self._publish(call)
+
+    def add_undo(self, call: LiveCall, request: Request, outcome: tuple[Response, Any] | Exception) -> None:
+        """An error is what the step made of a response that the upstream meant as a success."""
+        step, write = call.step, call.write
+        if self._is_closed or call.outcome != "written" or not (write and step and step.undo):
+            return
+        try:
+            if isinstance(outcome, Exception):
+                raise outcome
+            undo = step.undo.undo_of(Call.of(request, call.claims), step.scope(), *outcome, call.undo_key)
+            kept = self.vault.keep(undo, self.credentials.in_call(undo.call))
+            write.undo = step.undo.pending(self._shown(undo.call.target), kept)
+        except Exception as error:
+            write.undo = step.undo.unbuilt(error, self.vault)
+        self._publish(call)
+
+    def _publish(self, call: LiveCall) -> None:
+        if (write := call.write) is not None and not (call.attempts_running and call.outcome == "not_written"):
+            write.outcome = call.outcome
+            write.resend = write.resend if call.outcome == "in_doubt" else None
+            self.lease.save_soon()
+
+    def _shown(self, target: str) -> str:
+        return self.credentials.hidden_in(self.vault.hide(target))
 
     async def settle(self) -> None:
-        """Wait for the writes in flight. If the composition failed, undo those that succeeded, the latest first."""
-        while running := [call for call in self.calls if not call.done()]:
+        """Wait for the writes in flight."""
+        while running := [task for task in self.tasks if not task.done()]:
             await asyncio.wait(running)
         self.close()
-        if not self.is_complete:
-            for write in reversed(self.having("written")):
-                if write.undo is not None:
-                    is_undone = await write.undo()
-                    write.outcome = (
-                        "undo_failed" if not is_undone else "in_doubt" if write.may_arrive_late else "undone"
-                    )
 
     def close(self) -> None:
-        """No write may begin from now on, and one that is still in flight is in doubt."""
+        """No write may begin from now on, and one that is still in flight stays in doubt."""
         self._is_closed = True
-        for call in self.calls:
-            call.cancel()
-        for write in self.having("not_written"):
-            if write.attempts_running:
-                write.outcome = "in_doubt"
+        for task in self.tasks:
+            task.cancel()
 
 
 WRITES = Slot[WriteLog]()
 """On a route whose writes are recorded."""
+RECOVERY = Slot[Attempts]()
+"""On an undo, or a write that is sent again once its request has ended."""

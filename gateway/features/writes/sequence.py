@@ -1,15 +1,15 @@
 """Runs a request that writes from its claim to its last undo, whatever becomes of its client."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
-from msgspec.structs import replace
-
-from gateway.features.writes.journal import Journal, Record, SavedResponse
-from gateway.features.writes.log import WRITES, WriteLog
-from gateway.http.errors import BadStatus, ClientLeft, UpstreamError, problem_response
+from gateway.features.writes.calls import Credentials
+from gateway.features.writes.journal import Journal
+from gateway.features.writes.lease import Lease
+from gateway.features.writes.log import RETRY_SOON, STORE_UNAVAILABLE, WRITES, WriteLog
+from gateway.features.writes.record import SavedResponse
+from gateway.features.writes.recovery import Recovery
+from gateway.http.errors import BadStatus, ClientError, ClientLeft, UpstreamError, problem_response
 from gateway.http.messages import Handler, Request, Response, digest
 from gateway.http.streams import buffer
 from gateway.resilience import discard
@@ -17,51 +17,55 @@ from gateway.resilience.deadline import time_left
 
 SETTLE_WAIT = 1
 """Seconds that a response waits for undos and for its record. The rest goes on in the background."""
+RECORD_WAIT = 3
+"""Seconds more that a success waits for its record, if its writes would be undone without one."""
 BODY_TIMEOUT = 5
 """Seconds to wait for the whole of a proxied response. A slower one is streamed, and not stored."""
-_MAX_RECORDED_WRITES = 100
 
 
-@dataclass(frozen=True)
-class Sequences:
+class RecordedRoute(NamedTuple):
     """What the sequences of one route share."""
 
     inner: Handler
     journal: Journal
-    is_proxy: bool
-    count_undo: Callable[[str, str], None]
-
-    async def run(self, request: Request, record: Record, max_response: int) -> Response:
-        """`record` has been claimed. With `max_response` 0, no response is stored."""
-        return await _Sequence(self, request, record, max_response).response()
+    recovery: Recovery
+    secret_headers: frozenset[bytes]
+    has_python_steps: bool
 
 
-class _Sequence:
+class Sequence:
     """One task makes the response, and another then undoes and records. The client's task only waits for them."""
 
-    def __init__(self, route: Sequences, request: Request, record: Record, max_response: int) -> None:
-        self._route = route
-        self._request = request
-        self._record = record
-        self._max_response = max_response
-        self._outcome: Response | Exception | None = None
-        self._saved: SavedResponse | None = None
+    def __init__(self, route: RecordedRoute, request: Request, lease: Lease) -> None:
+        self._route, self._request, self._record = route, request, lease.record
+        record, credentials = lease.record, Credentials(request.context.caller.headers, route.secret_headers)
         seed = digest(record.id, record.fingerprint, record.proof, record.generation)
-        self._writes = WriteLog(seed)
-        WRITES.set(request.context, self._writes)
+        deadline = asyncio.get_running_loop().time() + time_left()
+        self._writes = writes = WriteLog(lease, route.recovery.vault, credentials, seed, deadline)
+        self._outcome: Response | Exception | None = None
+        self._is_kept = asyncio.get_running_loop().create_future()
+        """Whether the store says that the writes are kept."""
+        self._needs_record = False
+        self._is_withdrawn = False
+        """Its client was told of no success, and has no key to ask with."""
+        WRITES.set(request.context, writes)
         self._responding = asyncio.create_task(self._respond())
-        self._finishing = route.journal.sequences.run("a sequence of writes", self._finish())
+        self._finishing = route.journal.run(lease, self._finish)
+        self._finishing.add_done_callback(lambda _: None if self._is_kept.done() else self._is_kept.set_result(False))
         request.context.outlived_by(self._finishing)
 
     async def response(self) -> Response:
-        writes, responding = self._writes, self._responding
+        writes, responding, record = self._writes, self._responding, self._record
         try:
             await asyncio.wait([responding])
-            may_undo = not writes.is_complete and writes.calls
-            patience = max(0, min(SETTLE_WAIT, time_left())) if may_undo else SETTLE_WAIT
-            await asyncio.wait([self._finishing], timeout=patience)
+            if self._needs_record:
+                await self._wait_until_kept()
+            else:
+                may_undo = not record.is_complete and writes.tasks
+                patience = max(0, min(SETTLE_WAIT, time_left())) if may_undo else SETTLE_WAIT
+                await asyncio.wait([self._is_kept], timeout=patience)
         except asyncio.CancelledError:
-            if not writes.writes and not writes.calls:
+            if not (record.calls or writes.tasks or responding.done()):
                 writes.close()
                 responding.cancel()
             responding.add_done_callback(lambda _: discard(self._take_outcome()))
@@ -72,26 +76,45 @@ class _Sequence:
             raise self._take_outcome()
         return cast(Response, self._outcome)
 
+    async def _wait_until_kept(self) -> None:
+        """A client is never told of a success that another process could still undo."""
+        await asyncio.wait([self._is_kept], timeout=SETTLE_WAIT + RECORD_WAIT)
+        if self._is_kept.done() and self._is_kept.result():
+            return
+        discard(self._take_outcome())
+        detail = "The gateway could not record the outcome, so the writes may yet be kept or undone."
+        detail += " Repeat the request with the same key to learn which." if self._record.max_response else ""
+        self._is_withdrawn = not self._record.max_response
+        raise ClientError(STORE_UNAVAILABLE, detail, headers=RETRY_SOON)
+
     def _take_outcome(self) -> Any:
         """An error's traceback refers to this object, so keeping the error would make a cycle."""
         outcome, self._outcome = self._outcome, None
         return outcome
 
     async def _respond(self) -> None:
+        record, saved = self._record, None
         try:
+            if self._route.has_python_steps:
+                await self._writes.begin_python()
             self._outcome = await self._route.inner(self._request)
         except ClientLeft:
             raise asyncio.CancelledError from None
         except Exception as error:
             self._outcome = error
-        self._writes.is_complete = self._request.context.outcome.is_complete
         try:
-            self._saved = await self._to_save(self._outcome) if self._max_response else None
+            saved = await self._to_save(self._outcome) if record.max_response else None
         except Exception as error:  # it is not stored, since a retry would be told that the write failed
             self._outcome = error
+        record.is_complete = self._request.context.outcome.is_complete
+        if record.is_complete or (record.is_proxied and record.having("written")):
+            record.response = saved
+        elif any(write.may_stay for write in record.calls):
+            record.failure = saved
+        self._needs_record = record.is_complete and record.can_be_undone
 
     async def _to_save(self, outcome: Response | Exception) -> SavedResponse | None:
-        context, limit = self._request.context, self._max_response
+        context, limit = self._request.context, self._record.max_response
         if isinstance(outcome, BadStatus) and outcome.relayed:
             response = outcome.response
         else:
@@ -103,42 +126,20 @@ class _Sequence:
         return SavedResponse(response.status, list(response.headers), body, degraded, is_failure)
 
     async def _finish(self) -> None:
-        journal, writes = self._route.journal, self._writes
-        lease = asyncio.create_task(journal.hold(self._record))
-        is_interrupted = False
+        writes, record, lease = self._writes, self._record, self._writes.lease
         try:
             await asyncio.wait([self._responding])
+            has_more_to_do = record.next_job() or not all(task.done() for task in writes.tasks)
+            if record.is_complete and (has_more_to_do or (self._needs_record and not record.max_response)):
+                await lease.save_patiently()
+                record.is_complete = not self._is_withdrawn
+                self._is_kept.set_result(True)
             await writes.settle()
-        except asyncio.CancelledError:  # the process is stopping, and what is known so far is recorded
-            is_interrupted = True
+        except BaseException:
             writes.close()
             self._responding.cancel()
-            await asyncio.gather(*writes.calls, return_exceptions=True)  # each names its step as it ends
-        finally:
-            lease.cancel()
-        for write in writes.having("undone", "undo_failed"):
-            self._route.count_undo(write.step or "", "success" if write.outcome == "undone" else "failure")
-        await journal.finish(self._record, self._final_record(is_interrupted))
-
-    def _final_record(self, is_interrupted: bool) -> Record:
-        writes = self._writes
-        record = replace(self._record, generation=self._record.generation + bool(writes.having("undone")))
-        if is_interrupted and writes.having("written", "in_doubt", "undo_failed"):
-            return self._in_doubt(record, "interrupted")
-        if writes.having("in_doubt"):
-            return self._in_doubt(record, "unanswered")
-        if writes.having("undo_failed"):
-            return self._in_doubt(record, "undo_failed")
-        staying = writes.having("written")
-        has_failed = not (writes.is_complete or self._route.is_proxy)
-        if has_failed and not all(write.may_stay for write in staying):
-            return self._in_doubt(record, "not_undone")
-        if staying or (writes.is_complete and not writes.writes):  # a function may write by itself
-            return replace(record, state="done", response=self._saved)
-        return replace(record, state="free")
-
-    def _in_doubt(self, record: Record, cause: str) -> Record:
-        writes = list(self._writes.writes.values())[:_MAX_RECORDED_WRITES]
-        outcomes = {f"{number}. {write}": str(write.outcome) for number, write in enumerate(writes, 1)}
-        response = self._saved if self._writes.is_complete else None
-        return replace(record, state="in_doubt", cause=cause, writes=outcomes, response=response)
+            raise
+        record.has_ended = True
+        await self._route.journal.finish(lease, self._route.recovery)
+        if not self._is_kept.done():
+            self._is_kept.set_result(True)

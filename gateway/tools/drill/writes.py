@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gateway.features.writes.log import WRITES
+from gateway.features.writes.log import RECOVERY, WRITES
 from gateway.http.context import Context
 from gateway.http.messages import Request
 
@@ -11,7 +11,7 @@ FATES = {"written": "stay", "undone": "undone", "undo_failed": "undo_failed", "i
 
 
 def is_undo(call: Request) -> bool:
-    return (writes := WRITES.get(call.context)) is not None and writes.is_undo
+    return (attempts := RECOVERY.get(call.context)) is not None and attempts.is_undo
 
 
 async def settled_writes(context: Context, timeout: float) -> dict[str, list[str]] | None:
@@ -21,7 +21,7 @@ async def settled_writes(context: Context, timeout: float) -> dict[str, list[str
     if context.memory.background is not None:
         await asyncio.wait([context.memory.background], timeout=timeout)
     found: dict[str, list[str]] = {}
-    for write in writes.writes.values():
-        if fate := FATES.get("in_doubt" if write.attempts_running else write.outcome):
+    for write in writes.lease.record.calls:
+        if fate := FATES.get(write.outcome):
             found.setdefault(fate, []).append(str(write))
     return found

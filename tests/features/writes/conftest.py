@@ -3,7 +3,8 @@ from contextlib import asynccontextmanager, closing
 
 import pytest
 
-from gateway.features.writes.journal import TABLE, Journal
+from gateway.features.writes.journal import Journal
+from gateway.features.writes.record import TABLE
 from gateway.store import records as stores
 from gateway.store.redis import Redis
 from tests.command import RedisServer
@@ -55,7 +56,7 @@ async def backend(request, tmp_path, program):
     backend = Server(server) if server else File(tmp_path)
     await backend.connect().open()
     backend.events = []
-    backend.journal = lambda: Journal(backend.connect(), lambda route, event: backend.events.append(event))
+    backend.journal = lambda: Journal(backend.connect(), lambda route, event: backend.events.append(event), print)
     yield backend
     for each in backend.opened:
         await each.close()

@@ -47,7 +47,7 @@ class Shop:
         return [each["idempotency-key"] for each in self.server.requests if each.target != "/token"]
 
     async def in_doubt(self):
-        journal = Journal(SqliteStore(self._file), print)
+        journal = Journal(SqliteStore(self._file), print, print)
         try:
             return await journal.in_doubt()
         finally:

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.features.writes import journal
-from gateway.features.writes.journal import Record
+from gateway.features.writes.record import Record
 from gateway.store import records as stores
 from gateway.store import redis
 from gateway.store.records import Row
