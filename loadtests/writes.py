@@ -12,8 +12,8 @@ from statistics import median
 
 from gateway.features.writes.journal import Journal
 from gateway.features.writes.record import TABLE
-from gateway.store.records import RedisStore
 from gateway.store.redis import Redis
+from gateway.store.redis_store import RedisStore
 from loadtests.load import Check, Client, Reply, failed, offer
 from loadtests.rig import Rig, Server, program
 

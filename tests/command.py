@@ -16,10 +16,10 @@ def command(*arguments, **options):
 
 
 class Process(Running):
-    async def start(self, *arguments, **options):
+    async def start(self, *arguments, module="gateway", **options):
         self.output = self.file.with_suffix(".log")
         with self.output.open("wb") as output:
-            words = [sys.executable, "-m", "gateway", "run", str(self.file), *arguments]
+            words = [sys.executable, "-m", module, "run", str(self.file), *arguments]
             self.process = subprocess.Popen(words, stdout=output, stderr=output, **options)
         await eventually(lambda: "listening on" in self.log or self.process.poll() is not None, 60)
         assert self.process.poll() is None, self.log

@@ -10,8 +10,10 @@ from typing import Any, Protocol, TypeVar, cast
 from gateway.http.messages import Handler
 from gateway.http.routing import Router
 from gateway.resilience.tasks import Tasks
-from gateway.store.records import RedisStore, SqliteStore, Store, Table
+from gateway.store.records import Store, Table
 from gateway.store.redis import Redis
+from gateway.store.redis_store import RedisStore
+from gateway.store.sqlite_store import SqliteStore
 from gateway.telemetry.counters import Counter, Gauge
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.tracing import Tracing

@@ -25,6 +25,7 @@ CONNECT_TIMEOUT = 5
 RETRY_INTERVAL = 1
 """Seconds between probes while Redis is down."""
 MAX_CONNECTIONS = 32
+_QUIET_AFTER_FULL = 60
 
 
 class RedisDown(OSError):
@@ -33,6 +34,10 @@ class RedisDown(OSError):
 
 class _Backlog(RedisDown):
     """The command was not sent, because too many were ahead of it."""
+
+
+class _Full(RedisDown):
+    """Redis refused a command that adds data. It is up, and still takes others."""
 
 
 class _Queue:
@@ -124,7 +129,10 @@ class _Connections:
             with Countdown(TIMEOUT):
                 await connection.send_command(*arguments)
                 result = await connection.read_response()
-        except BaseException:
+        except BaseException as error:
+            if "command not allowed when used memory" in str(error):  # its class depends on Redis's version
+                self._release(connection)
+                raise _Full("Redis is full: raise its maxmemory") from None
             self._reconnect(connection)
             raise
         self._release(connection)
@@ -182,7 +190,7 @@ class _Connections:
 class Redis:
     def __init__(self, url: str) -> None:
         self._connections = _Connections(url)
-        self._next_try = -math.inf
+        self._next_try = self._next_warning = -math.inf
         self.is_down = False
 
     async def command(self, *arguments: object) -> Any:
@@ -196,6 +204,11 @@ class Redis:
             with Countdown(TIMEOUT if is_probe else None):  # a probe does not wait long for a new connection
                 result = await self._connections.execute(*arguments)
         except _Backlog:
+            raise
+        except _Full as error:
+            if now >= self._next_warning:
+                log.warning("%s. Until then, any rate limits are per machine, and new writes are refused", error)
+            self.is_down, self._next_warning = False, now + _QUIET_AFTER_FULL
             raise
         except self._connections.errors as error:
             if not self.is_down:

@@ -1,5 +1,7 @@
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -104,6 +106,23 @@ async def test_a_free_key_and_a_resolved_doubt_run_once(upgraded):
         for _ in range(2):
             assert (await upgraded.retry(write)).json() == {"charged": "again"}, write["name"]
         assert len(upgraded.bank.requests) == calls
+
+
+@pytest.mark.parametrize("store", ["old_file"], indirect=True)
+async def test_the_file_takes_a_format_that_its_release_refuses(upgraded, release, tmp_path):
+    def format_of(folder, options=""):
+        with closing(sqlite3.connect(f"file:{folder / 'writes.db'}{options}", uri=True)) as database:
+            return database.execute("PRAGMA user_version").fetchone()[0]
+
+    assert (format_of(release, "?immutable=1"), format_of(tmp_path)) == (1, 2)
+
+
+async def test_an_old_doubt_can_be_read_and_has_nothing_to_try_again(upgraded):
+    for doubt in (await upgraded.doubts()).values():
+        assert (await upgraded.gateway.admin(f"/doubts/{doubt['id']}")).json()["cause"] == doubt["cause"]
+        assert (await upgraded.gateway.admin(f"/doubts/{doubt['id']}/retry", "POST")).is_client_error
+    assert len(await upgraded.doubts()) == 20
+    assert upgraded.bank.requests == []
 
 
 async def test_an_api_key_still_admits_its_holder_and_nobody_else(upgraded):

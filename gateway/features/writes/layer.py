@@ -31,8 +31,7 @@ from gateway.http.messages import ANONYMOUS, SAFE, Handler, Request, Response, d
 from gateway.http.reasons import BAD_REQUEST, Reason
 from gateway.model.plan import Place, Plan, RouteLayer
 from gateway.model.route import RouteConfig
-from gateway.store import records as stores
-from gateway.store import redis
+from gateway.store import redis, sqlite_file
 from gateway.telemetry.counters import Counter
 
 KEYED = Counter("gateway_idempotency_requests", "Requests whose writes are recorded, by result.", ("route", "result"))
@@ -48,7 +47,7 @@ _SMALL_BODY = 4096
 
 
 def _prepare_store(plan: Plan) -> None:
-    stores.prepare_file(plan.config.store)
+    sqlite_file.prepare_file(plan.config.store)
 
 
 class IdempotencyLayer(RouteLayer[bool]):
@@ -128,7 +127,7 @@ class IdempotencyLayer(RouteLayer[bool]):
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         if case.method in SAFE:
             return inner
-        claiming = 2 * (redis.TIMEOUT if self.plan.config.redis else stores.TIMEOUT)
+        claiming = 2 * (redis.TIMEOUT if self.plan.config.redis else sqlite_file.TIMEOUT)
         after = SETTLE_WAIT + (BODY_TIMEOUT if self.route.proxy else RECORD_WAIT if self.route.has_undo else 0)
         worst = inner.delayed(claiming)
         return worst._replace(seconds=worst.seconds + after, overrun_seconds=worst.overrun_seconds + after)

@@ -5,8 +5,9 @@ import pytest
 
 from gateway.features.writes.journal import Journal
 from gateway.features.writes.record import TABLE
-from gateway.store import records as stores
 from gateway.store.redis import Redis
+from gateway.store.redis_store import RedisStore
+from gateway.store.sqlite_store import SqliteStore
 from tests.command import RedisServer
 
 
@@ -17,7 +18,7 @@ class File:
         self.opened = []
 
     def connect(self):
-        self.opened.append(stores.SqliteStore(self.path))
+        self.opened.append(SqliteStore(self.path))
         return self.opened[-1]
 
     @asynccontextmanager
@@ -38,7 +39,7 @@ class Server:
         return self.opened[-1]
 
     def connect(self):
-        return stores.RedisStore(self.client(), TABLE)
+        return RedisStore(self.client(), TABLE)
 
     @asynccontextmanager
     async def outage(self):

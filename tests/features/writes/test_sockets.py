@@ -7,8 +7,8 @@ import pytest
 from gateway import UpstreamFailure
 from gateway.features.writes import sequence
 from gateway.features.writes.journal import Journal
-from gateway.store.records import SqliteStore
 from gateway.store.redis import Redis
+from gateway.store.sqlite_store import SqliteStore
 from tests.features.auth.tokens import SECRET, token
 from tests.features.writes import functions
 from tests.wire import CHUNKED, chunk, eventually, hang_up, reply, request, then_close
@@ -157,14 +157,23 @@ async def test_sigterm_waits_for_a_sequence_whose_client_has_left(shop, launch):
     assert shop.calls == ["POST /orders", "POST /charges", "DELETE /orders/1"]
 
 
-async def test_a_sequence_that_outlasts_the_drain_is_listed_with_its_writes(shop, serve):
+async def doubts_after_a_restart(shop, serve):
+    await serve(shop.text(PROXY))
+    async with asyncio.timeout(15):
+        while not (records := await shop.in_doubt()):
+            await asyncio.sleep(0.02)
+    return records
+
+
+async def test_a_sequence_that_outlasts_the_drain_is_undone_and_listed_by_the_next_process(shop, serve):
     gateway = await serve(shop.text(CHECKOUT, "timeout: 1m", "limits: {drain: 100ms}"))
     await begin(gateway, shop, "/charges")
     gateway.worker.drain()
     await gateway.task
-    (record,) = await shop.in_doubt()
+    (record,) = await doubts_after_a_restart(shop, serve)
     assert record.cause == "interrupted"
-    assert record.writes == {"1. order: POST /orders": "written", "2. charge: POST /charges": "in_doubt"}
+    assert record.writes == {"1. order: POST /orders": "undone", "2. charge: POST /charges": "in_doubt"}
+    assert shop.calls == ["POST /orders", "POST /charges", "DELETE /orders/1"]
 
 
 async def test_the_time_to_drain_counts_from_the_signal(shop, serve):
@@ -173,7 +182,7 @@ async def test_the_time_to_drain_counts_from_the_signal(shop, serve):
     gateway.worker.drain()
     gateway.worker.gateway.drain_ends -= 60  # as if other requests had used it all
     await gateway.task
-    assert [record.cause for record in await shop.in_doubt()] == ["interrupted"]
+    assert [record.cause for record in await doubts_after_a_restart(shop, serve)] == ["interrupted"]
 
 
 async def test_each_item_has_its_own_key_and_its_own_undo(shop, serve):
