@@ -132,19 +132,21 @@ class Journal:
         finally:
             self._held.discard(owner)
 
-    async def finish(self, lease: Lease, recovery: Recovery) -> None:
+    async def finish(self, lease: Lease, recovery: Recovery, *, is_taken: bool = False) -> None:
         """Raises Lost."""
         self._finishing += 1
         try:
-            await recovery.finish(lease, self._may_wait)
+            await recovery.finish(lease, partial(self._may_wait, is_taken))
         finally:
             self._finishing -= 1
         await lease.save_patiently()
         if lease.record.state == "in_doubt":
             self._report(lease.record)
 
-    def _may_wait(self) -> bool:
-        return self._finishing <= MAX_WAITING and not self._is_stopping
+    def _may_wait(self, is_taken: bool) -> bool:
+        """Records that only sleep must not keep a dead process's other records from being taken over."""
+        is_crowded = self._finishing > MAX_WAITING or (is_taken and self._taken > MAX_TAKEN // 2)
+        return not (is_crowded or self._is_stopping)
 
     async def sweep(self) -> None:
         """One round of housekeeping, and the pause before the next."""
@@ -182,9 +184,11 @@ class Journal:
         record = decode(value)
         if record.state != "running" or record.lease_ends > clock.now() or record.owner in self._held:
             return
+        if self.recovery is None and record.version != 1:  # the reload that started this journal is not yet in force
+            return
         was_held = bool(record.owner)
         record.is_interrupted |= not (record.has_ended or record.is_complete)
-        record.revision += 1
+        record.revision, record.ttl = record.revision + 1, record.ttl_once_taken
         if record.version == 1:  # its writes are unknown. Its owner may still record the end, and looks for its name.
             record.conclude()
         else:
@@ -201,7 +205,7 @@ class Journal:
         self._has_room.clear()
         lease = Lease(self._store, record, row.value)
         assert self.recovery is not None
-        self.run(lease, partial(self.finish, lease, self.recovery)).add_done_callback(self._make_room)
+        self.run(lease, partial(self.finish, lease, self.recovery, is_taken=True)).add_done_callback(self._make_room)
 
     def _make_room(self, _: object) -> None:
         self._taken -= 1

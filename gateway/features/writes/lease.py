@@ -29,6 +29,7 @@ class Lease:
         self.is_lost = False
         self._store, self._stored, self._owner = store, stored, record.owner
         self._changes = self._saved_changes = 0
+        self._saved_at = record.lease_ends - LEASE
         self._saving = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
         self._renewal: asyncio.Task[None] | None = None
@@ -117,14 +118,19 @@ class Lease:
         record.revision += 1
         if record.owner:
             record.lease_ends = clock.now() + LEASE
-        row = record.row()
+        row, began = record.row(), clock.now()
         while not self.is_lost:
             if (current := await self._store.swap(record.id, self._stored, row)) in (self._stored, row.value):
-                self._stored = row.value
+                self._stored, self._saved_at = row.value, began
                 return
             self._stored = current
-            self.is_lost = current is not None and not self._is_ours(decode(current))
+            self.is_lost = self._may_have_expired if current is None else not self._is_ours(decode(current))
         raise Lost
+
+    @property
+    def _may_have_expired(self) -> bool:
+        """Whether there has been time for another process to end the record, and for the store to drop it."""
+        return clock.now() >= self._saved_at + LEASE + self.record.ttl_once_taken
 
     def _is_ours(self, stored: Record) -> bool:
         return stored.owner == self._owner and stored.version == VERSION

@@ -22,8 +22,8 @@ HELD_BY_VERSION_1 = "running"
 """Version 1 takes every record in this index for its own, and would drop the `calls` of one that it found there."""
 TABLE = Table("writes", (HELD, WAITING, IN_DOUBT, HELD_BY_VERSION_1))
 RETRY_FOR = 3600
+_TAKEN_TTL = 24 * 3600
 _MAX_SUMMARIZED = 100
-_CLEARER = {"in_doubt": ("written", "not_written", "undone"), "undo_failed": ("undone",)}
 
 Outcome: TypeAlias = Literal["not_written", "in_doubt", "written", "undone", "undo_failed"]
 Cause: TypeAlias = Literal["", "interrupted", "unanswered", "no_credentials", "undo_failed", "not_undone"]
@@ -82,6 +82,16 @@ class Write(Struct, omit_defaults=True):
     def __str__(self) -> str:
         return f"{self.step or self.upstream}: {self.method} {self.path}"
 
+    def is_clarified_by(self, known: "Write") -> bool:
+        """`known` is this write as an earlier owner saw it, which knows nothing of what was sent after it."""
+        if self.outcome not in ("in_doubt", "undo_failed"):
+            return False
+        if self.undo is not None:
+            return known.outcome == "undone"
+        if known.outcome == "not_written":
+            return not (self.resend and self.resend.may_have_arrived)
+        return known.outcome in ("written", "undone")
+
 
 class Record(Struct):
     id: str
@@ -132,6 +142,11 @@ class Record(Struct):
             return Row(value, listed_in=IN_DOUBT, at=self.started)
         return Row(value, expires=clock.now() + self.ttl)
 
+    @property
+    def ttl_once_taken(self) -> float:
+        """An owner that was only paused must find out that it has been replaced, even if there is no key to keep."""
+        return self.ttl if self.fingerprint else _TAKEN_TTL
+
     def having(self, *outcomes: Outcome) -> list[Write]:
         return [write for write in self.calls if write.outcome in outcomes]
 
@@ -163,7 +178,7 @@ class Record(Struct):
 
     def resolve(self) -> bool:
         """The operator may have taken a write back, and an upstream would answer its key with that same write."""
-        self.state, self.owner = "done" if self.response else "free", b""
+        self.state, self.owner = "done" if self.response or self.is_complete else "free", b""
         self.generation += 1
         return True
 
@@ -185,7 +200,7 @@ class Record(Struct):
             return False
         is_news = self.is_interrupted and known.has_ended and self.runs_python
         for at, (ours, theirs) in enumerate(zip(self.calls, known.calls, strict=False)):
-            if theirs.outcome in _CLEARER.get(ours.outcome, ()):
+            if ours.is_clarified_by(theirs):
                 self.calls[at], is_news = theirs, True
         self.is_interrupted &= not known.has_ended
         if not self.having("undone", "undo_failed") and not known.can_be_undone and not self.is_complete:
