@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.dev
 CLIENTS := .venv/clients
 
-.PHONY: run test lint bench chaos fuzz loadtests constraints
+.PHONY: run test lint bench chaos simulate fuzz loadtests constraints
 
 run: .venv/.run  ## The course system: the gateway and two services
 	@$(BIN)/eats up $(ARGS)
@@ -28,6 +28,9 @@ loadtests: $(READY)
 
 chaos: $(READY)  ## Ten minutes. Needs redis-server
 	$(BIN)/python -m loadtests.chaos $(ARGS)
+
+simulate: $(READY)  ## Writes under seeded faults. ARGS="FIRST END" picks the seeds, and ARGS=SEED replays one
+	$(BIN)/python -m tests.features.writes.simulation $(or $(ARGS),0 20000)
 
 fuzz: $(READY)  ## Three minutes for each target
 	$(BIN)/pip install --quiet atheris

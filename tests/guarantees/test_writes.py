@@ -20,15 +20,21 @@ WITHOUT_ONE = ["unreachable", "hang", "lost", "refused", 400, 402, 409, 429, 500
 
 
 class Bank:
-    """It does not deduplicate, so every write that reaches it and commits is one more entry."""
+    """Unless it deduplicates, every write that reaches it and commits is one more entry."""
 
-    def __init__(self, draw):
+    def __init__(self, draw, deduplicates):
         self.draw, self.entries, self.removed = draw, {}, set()
+        self.deduplicates, self.by_key = deduplicates, {}
 
     async def __call__(self, request):
         commits = self.draw.random() < 0.8
         answer = self.draw.choice(AFTER_A_COMMIT if commits else WITHOUT_ONE)
-        body = self._commit(request) if commits else {}
+        key = self.deduplicates and request.method == "POST" and request.header("idempotency-key")
+        if key in self.by_key:  # what is in front of its keys may still fail
+            body, answer = self.by_key[key], "ok" if answer in (400, 402) else answer
+        else:
+            body = self._commit(request) if commits else {}
+            self.by_key |= {key: body} if key and commits else {}
         await asyncio.sleep({"late": 0.8, "hang": 60}.get(answer, 0.1))
         if answer in ("unreachable", "lost"):
             raise ConnectionLost if answer == "lost" else ConnectFailed
@@ -56,7 +62,7 @@ class Bank:
         return [entry for id, entry in self.entries.items() if id not in self.removed]
 
 
-def generated(draw):
+def generated(draw, deduplicates):
     """The file, whether its route takes keys, and the kinds of entry that one whole request makes."""
 
     def maybe(text, chance=0.4):
@@ -67,7 +73,8 @@ def generated(draw):
     steps = [maybe("quote: {upstream: bank, method: POST, path: /read, safe: true, into: false}")]
     for before, name in zip([None, *names], names, strict=False):
         price = ", price: '{{ steps.quote.price }}'" * bool(steps[0])
-        undo = maybe(f"undo: {{path: '/{name}/{{{{ steps.{name}.id }}}}', timeout: 1s}},", 0.6)
+        patience = maybe(f", retry_for: {draw.choice(['1s', '30s'])}")
+        undo = maybe(f"undo: {{path: '/{name}/{{{{ steps.{name}.id }}}}', timeout: 1s{patience}}},", 0.6)
         order = maybe(f"needs: {before},", 0.7) * bool(before) + maybe("secondary: spare,", 0.2)
         sent = f"method: POST, path: /{name}, body: {{order: '{{{{ body.order }}}}'{price}}}"
         steps.append(f"{name}: {{upstream: {draw.choice(['bank', 'both'])}, {undo} {order} {sent}, into: {name}}}")
@@ -75,8 +82,8 @@ def generated(draw):
     policies = maybe("retry: true,") + maybe("hedge: {delay: 50ms},") + maybe("headers: {X-Api-Key: the-gateways-key},")
     text = f"""
         upstreams:
-          bank: {{urls: 'http://bank', {policies} timeout: 1s, breaker: false}}
-          spare: {{urls: 'http://spare', timeout: 1s}}
+          bank: {{urls: 'http://bank', {policies} timeout: 1s, breaker: false, deduplicates: {deduplicates}}}
+          spare: {{urls: 'http://spare', timeout: 1s, deduplicates: {deduplicates}}}
           both: {{split: {{bank: 1, spare: 1}}}}
         routes: [{{path: /debit, methods: POST, idempotency: {has_keys}, {maybe("deadline: 700ms,")} {handler}}}]
     """
@@ -103,13 +110,16 @@ async def order(gateway, draw, number, has_keys):
 async def test_no_key_is_charged_twice_and_each_write_is_kept_undone_or_listed(seed):
     draw, fates = random.Random(seed), Counter()
     for _ in range(10):
-        (text, has_keys, kinds), bank = generated(draw), Bank(draw)
+        deduplicates = draw.random() < 0.4
+        (text, has_keys, kinds), bank = generated(draw, deduplicates), Bank(draw, deduplicates)
         gateway = Gateway(load(text), dict.fromkeys(["bank", "spare"], StandIn(bank)), "test")
+        await gateway.start()
         successes = set().union(*await asyncio.gather(*(order(gateway, draw, each, has_keys) for each in range(8))))
         await asyncio.sleep(120)
         listed = {
             each.request_id for journal in gateway.compiled.build.running(Journal) for each in await journal.in_doubt()
         }
+        await gateway.stop()
 
         assert max(Counter(entry[:2] for entry in bank.standing).values(), default=1) == 1, text
         for id in successes | {id for _, _, id in bank.standing} - listed:

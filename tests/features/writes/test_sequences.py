@@ -28,11 +28,13 @@ CHECKOUT = """
 
 
 class Shop:
-    def __init__(self):
+    def __init__(self, undo=""):
         numbers = itertools.count(1)
         self.orders, self.payments = Service(lambda request: {"id": next(numbers)}), Service({"paid": True})
         self.gateway = Gateway(
-            load(CHECKOUT), {"orders": StandIn(self.orders), "payments": StandIn(self.payments)}, "test"
+            load(CHECKOUT.replace("undo: {", "undo: {" + undo)),
+            {"orders": StandIn(self.orders), "payments": StandIn(self.payments)},
+            "test",
         )
         (self.journal,) = self.gateway.compiled.build.running(Journal)
 
@@ -152,14 +154,20 @@ async def test_an_unanswered_write_is_in_doubt_and_never_runs_again_by_itself(pa
     assert len(shop.payments.requests) == 2
 
 
+@pytest.mark.parametrize(
+    ("undo", "attempts", "seconds"), [("attempts: 5,", 5, 10), ("retry_for: 1m,", 8, 65), ("", 66, 3605)]
+)
 @virtual
-async def test_an_undo_is_retried_and_one_that_keeps_failing_is_in_doubt():
-    shop = Shop()
+async def test_an_undo_is_retried_and_one_that_keeps_failing_is_in_doubt(undo, attempts, seconds):
+    shop = Shop(undo)
+    await shop.gateway.start()
     shop.payments.status = 402
     shop.orders.status = lambda request: 500 if request.path.startswith(b"/holds/") else 200
     assert (await shop.post()).seconds == 1
-    await asyncio.sleep(10)
-    assert shop.undone == ["/holds/2"] * 5 + ["/orders/1"]
+    await asyncio.sleep(seconds - 7)
+    assert await shop.journal.in_doubt() == []
+    await asyncio.sleep(7)
+    assert shop.undone == ["/holds/2"] * attempts + ["/orders/1"]
     assert [record.cause for record in await shop.journal.in_doubt()] == ["undo_failed"]
 
 
