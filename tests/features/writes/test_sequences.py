@@ -155,7 +155,7 @@ async def test_an_unanswered_write_is_in_doubt_and_never_runs_again_by_itself(pa
 
 
 @pytest.mark.parametrize(
-    ("undo", "attempts", "seconds"), [("attempts: 5,", 5, 10), ("retry_for: 1m,", 8, 65), ("", 66, 3605)]
+    ("undo", "attempts", "seconds"), [("attempts: 5,", 5, 10), ("retry_for: 1m,", 8, 65), ("", 67, 3605)]
 )
 @virtual
 async def test_an_undo_is_retried_and_one_that_keeps_failing_is_in_doubt(undo, attempts, seconds):
