@@ -19,7 +19,7 @@ SCENARIOS = {
         *(policies.retry_budget, policies.hedging, policies.adaptive, policies.hung_neighbour, policies.shared_limit),
         *(blame.busy_loop, blame.paused, blame.few_files),
         *(releases.bad_canary, releases.hung_mirror),
-        *(writes.checkout_chaos, writes.idempotency_cost),
+        *(writes.checkout_chaos, writes.checkout_chaos_sqlite, writes.idempotency_cost),
     )
 }
 

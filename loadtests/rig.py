@@ -127,11 +127,11 @@ class Rig(ExitStack):
         variables["PYTHONPATH"] = os.pathsep.join(map(str, (self._source, self._source / "services")))
         return self.start(port, sys.executable, "-m", *arguments, core=core, **variables)
 
-    def service(self, module: str = "loadtests.service") -> Server:
+    def service(self, module: str = "loadtests.service", app: str = "app") -> Server:
         """An upstream. By default it does what each request asks."""
         port = self.port()
         options = ("--port", str(port), "--no-access-log", "--lifespan", "off", "--timeout-graceful-shutdown", "1")
-        return self.python(port, "uvicorn", f"{module}:app", *options, "--http", "httptools")
+        return self.python(port, "uvicorn", f"{module}:{app}", *options, "--http", "httptools")
 
     def redis(self, port: int | None = None) -> Server:
         port = port or self.port()

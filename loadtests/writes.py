@@ -11,22 +11,24 @@ from contextlib import suppress
 from statistics import median
 
 from gateway.features.writes.journal import Journal
-from gateway.features.writes.record import TABLE
+from gateway.features.writes.record import HELD, TABLE, WAITING
 from gateway.store.redis import Redis
 from gateway.store.redis_store import RedisStore
+from gateway.store.sqlite_store import SqliteStore
 from loadtests.load import Check, Client, Reply, failed, offer
 from loadtests.rig import Rig, Server, program
 
 SEED = 1
 CARTS_PER_SECOND = 30
-SETTLING = 9
-"""Seconds for the last undos, and for the leases of killed requests to run out and be swept."""
+SECONDS = 25
+MAX_SETTLING = 60
+"""Seconds for the last undos, and for the records of killed workers to be taken over."""
 
 CHECKOUT = """
-    redis: redis://127.0.0.1:%(redis)d
+    %(store)s
     upstreams:
-      orders: {urls: '%(shop)s', timeout: 1s, breaker: false}
-      payments: {urls: '%(shop)s', timeout: 1s, breaker: false}
+      orders: {urls: '%(shop)s', timeout: 1s, breaker: false, deduplicates: %(deduplicates)s}
+      payments: {urls: '%(shop)s', timeout: 1s, breaker: false, deduplicates: %(deduplicates)s}
     routes:
       - path: /checkout/{cart}
         methods: POST
@@ -52,13 +54,15 @@ def durable_redis(rig: Rig, port: int) -> Server:
 
 
 class Checkouts:
-    """Two replicas with two workers each, their Redis, the shop, and its customers."""
+    """Two replicas with two workers each, their store, the shop, and its customers."""
 
-    def __init__(self, rig: Rig, idempotency: str) -> None:
+    def __init__(self, rig: Rig, store: str, *, deduplicates: bool = False, idempotency: bool = True) -> None:
         self._rig = rig
-        self._redis = durable_redis(rig, rig.port())
-        self._shop = rig.service("loadtests.shop")
-        text = CHECKOUT % {"redis": self._redis.port, "shop": self._shop.url, "idempotency": idempotency}
+        self._redis = durable_redis(rig, rig.port()) if store == "Redis" else None
+        self._shop = rig.service("loadtests.shop", "deduplicating" if deduplicates else "app")
+        setting = f"redis: redis://127.0.0.1:{self._redis.port}" if self._redis else "store: writes.db"
+        values = {"store": setting, "shop": self._shop.url, "idempotency": idempotency, "deduplicates": deduplicates}
+        text = CHECKOUT % values
         self._replicas = [rig.gateway(text, "--workers", "2", module="loadtests.short_lease") for _ in range(2)]
         self._clients = [Client(replica) for replica in self._replicas]
         self._carts = itertools.count()
@@ -88,7 +92,7 @@ class Checkouts:
         rng = random.Random(SEED)
         for number in range(int(seconds / 2.5)):
             await asyncio.sleep(rng.uniform(1.5, 3))
-            if number % 4 == 1:
+            if number % 4 == 1 and self._redis:
                 self._redis.process.kill()
                 await asyncio.to_thread(self._redis.stop)
                 await asyncio.sleep(rng.uniform(0, 0.5))
@@ -107,38 +111,66 @@ class Checkouts:
         client.close()
         return books["orders"], sum(count > 1 for count in books["charges"].values())
 
-    async def in_doubt(self) -> set[str]:
-        redis = Redis(f"redis://127.0.0.1:{self._redis.port}")
+    async def settle(self) -> tuple[set[str], int]:
+        """Wait for the records to end. Returns the requests in doubt, and how many others have not ended."""
+        redis = Redis(f"redis://127.0.0.1:{self._redis.port}") if self._redis else None
+        store = RedisStore(redis, TABLE) if redis else SqliteStore(self._rig.folder / "writes.db")
         try:
-            return {record.request_id for record in await Journal(RedisStore(redis, TABLE), print, print).in_doubt()}
+            for _ in range(MAX_SETTLING):
+                await asyncio.sleep(1)
+                if not (unfinished := sum([await store.count(index) for index in (HELD, WAITING, HELD)])):
+                    break
+            return {record.request_id for record in await Journal(store, print, print).in_doubt()}, unfinished
         finally:
-            await redis.close()
+            await (redis or store).close()
+
+    def errors(self) -> int:
+        return sum(replica.log.read_text().count("Traceback") for replica in self._replicas)
 
 
-async def checkout_chaos(rig: Rig) -> AsyncIterator[Check]:
-    with Rig() as own:
-        system = Checkouts(own, "true")
-        await system.run(25)
-        await asyncio.sleep(SETTLING)
-        (orders, twice), doubts, events = await system.books(), await system.in_doubt(), system.events
-    faults = f"{events['kills']} workers and {events['restarts']} Redis servers killed"
+async def _chaos(rig: Rig, store: str, *, deduplicates: bool) -> AsyncIterator[Check]:
+    system = Checkouts(rig, store, deduplicates=deduplicates)
+    await system.run(SECONDS)
+    (doubts, unfinished), (orders, twice), events = await system.settle(), await system.books(), system.events
+    faults = f"{events['kills']} workers" + (f" and {events['restarts']} Redis servers" if events["restarts"] else "")
+    measure = f"{store}, {'a deduplicating' if deduplicates else 'a plain'} shop, {faults} killed: keys charged twice"
     figure = f"{twice} of {len({order['cart'] for order in orders})}, with {events['replays']} replays"
-    yield Check(f"Keys charged twice, with {faults}", figure, "none", not twice and events["replays"] > 0)
+    yield Check(measure, figure, "none", not twice and events["replays"] > 0)
 
     def fate(order: dict[str, object]) -> str:
         if order["request_id"] in doubts:
             return "in doubt"
-        return "lost" if order["paid"] == order["cancelled"] else "paid" if order["paid"] else "undone"
+        return "lost" if order["paid"] == order["cancelled"] else "kept" if order["paid"] else "undone"
 
     fates = Counter(map(fate, orders))
-    figure = ", ".join(f"{fates[name]} {name}" for name in ("paid", "undone", "in doubt", "lost"))
-    yield Check("What became of the orders", figure, "none lost", not fates["lost"] and fates["paid"] > len(orders) / 2)
+    figure = ", ".join(f"{fates[name]} {name}" for name in ("kept", "undone", "in doubt", "lost"))
+    passed = not fates["lost"] and fates["kept"] > len(orders) / 2 and not (deduplicates and doubts)
+    target = "none lost or in doubt" if deduplicates else "none lost"
+    yield Check(f"What became of its {len(orders)} orders", figure, target, passed)
+    errors = system.errors()
+    yield Check("Its unfinished records, and exceptions", f"{unfinished}, {errors}", "none", not (unfinished or errors))
 
-    control = Checkouts(rig, "false")
+
+async def _chaos_with_each_shop(store: str) -> AsyncIterator[Check]:
+    for deduplicates in (True, False):
+        with Rig() as rig:
+            async for check in _chaos(rig, store, deduplicates=deduplicates):
+                yield check
+
+
+async def checkout_chaos_sqlite(rig: Rig) -> AsyncIterator[Check]:
+    async for check in _chaos_with_each_shop("SQLite"):
+        yield check
+
+
+async def checkout_chaos(rig: Rig) -> AsyncIterator[Check]:
+    async for check in _chaos_with_each_shop("Redis"):
+        yield check
+    control = Checkouts(rig, "Redis", idempotency=False)
     await control.run(5)
     orders, twice = await control.books()
     figure = f"{twice} of {len({order['cart'] for order in orders})}"
-    yield Check("Keys charged twice in 5 s of the same, without `idempotency`", figure, "some", twice > 0)
+    yield Check("Keys charged twice in 5 s with a plain shop, without `idempotency`", figure, "some", twice > 0)
 
 
 async def _closed_loop(gateway: Server, target: str, connections: int, seconds: float) -> list[Reply]:

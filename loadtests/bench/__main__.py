@@ -14,7 +14,7 @@ from loadtests.bench import peers, report
 from loadtests.bench.rows import RATIOS
 from loadtests.bench.startup import startup_seconds
 from loadtests.bench.streams import kib_per_stream
-from loadtests.bench.workloads import JOIN, PICK, PROXY, TWO_CALLS, merge
+from loadtests.bench.workloads import CHECKOUT, JOIN, PICK, PROXY, TWO_CALLS, UNRECORDED_CHECKOUT, merge
 from loadtests.bench.wrk import Run, Sample
 from loadtests.rig import SOURCE, Rig
 
@@ -44,6 +44,8 @@ def prepare(rig: Rig, names: Collection[str]) -> dict[str, Run]:
         "Caddy proxy": lambda: Run(rig, peers.caddy(rig, backend), PROXY),
         "two calls": lambda: Run(rig, ours(access_log=False), TWO_CALLS),
         "nginx two calls": lambda: Run(rig, nginx(access_log=False), TWO_CALLS),
+        "checkout": lambda: Run(rig, peers.checkout(rig, backend), CHECKOUT),
+        "checkout, no store": lambda: Run(rig, peers.checkout(rig, backend), UNRECORDED_CHECKOUT),
     }
     return {name: start() for name, start in runs.items() if name in names}
 

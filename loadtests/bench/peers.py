@@ -71,6 +71,46 @@ def ours(rig: Rig, backend: Server, access_log: bool) -> Server:
     return rig.gateway(upstreams + _ROUTES, core=GATEWAY_CORE, access_log=access_log)
 
 
+def checkout(rig: Rig, backend: Server) -> Server:
+    return rig.gateway(f"upstreams: {{shop: {{urls: {backend.url}}}}}\n{_CHECKOUTS}", core=GATEWAY_CORE)
+
+
+# The second route sends the same two POSTs, and says that they only read, so that nothing is recorded.
+_CHECKOUTS = """
+routes:
+  - path: /checkout/{cart}
+    methods: POST
+    idempotency: true
+    compose:
+      order:
+        upstream: shop
+        method: POST
+        path: /restaurants/{{ path.cart }}
+        body: {cart: "{{ path.cart }}"}
+        undo: {path: "/restaurants/{{ steps.order.id }}"}
+      charge:
+        upstream: shop
+        method: POST
+        path: /distances/
+        body: {order: "{{ steps.order.id }}"}
+        undo: {path: "/distances/{{ steps.charge.restauranteId }}"}
+  - path: /unrecorded/{cart}
+    methods: POST
+    compose:
+      order:
+        upstream: shop
+        method: POST
+        path: /restaurants/{{ path.cart }}
+        body: {cart: "{{ path.cart }}"}
+        safe: true
+      charge:
+        upstream: shop
+        method: POST
+        path: /distances/
+        body: {order: "{{ steps.order.id }}"}
+        safe: true
+"""
+
 _ROUTES = """
 routes:
   - path: /restaurants/**

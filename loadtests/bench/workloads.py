@@ -51,6 +51,8 @@ FILES: dict[str, Any] = {"orders": ORDERS, "products": PRODUCTS} | {
 class Workload(NamedTuple):
     path: str
     expected: Any
+    method: str = "GET"
+    """Each POST has an Idempotency-Key of its own."""
 
 
 def merge(kb: int) -> Workload:
@@ -59,6 +61,8 @@ def merge(kb: int) -> Workload:
 
 PROXY = Workload("/restaurants/1", RESTAURANT)
 TWO_CALLS = Workload("/composed/71503510/1", RESTAURANT | DISTANCE)
+CHECKOUT = Workload("/checkout/7", RESTAURANT | DISTANCE, "POST")
+UNRECORDED_CHECKOUT = CHECKOUT._replace(path="/unrecorded/7")
 PICK = Workload(
     "/picked", {name: [{key: each[key] for key in PICKED} for each in FILES[name]] for name in ("orders", "products")}
 )

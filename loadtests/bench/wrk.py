@@ -1,6 +1,7 @@
 """One run of wrk. Every response's status and body are checked, and any error ends the benchmark."""
 
 import subprocess
+import uuid
 from typing import NamedTuple
 
 import httpx
@@ -25,6 +26,13 @@ end
 """
 # Random pauses, so that the connections do not synchronize.
 _PACE = "function delay() return math.floor(math.random() * %f + 0.5) end"
+_KEYED = """
+local sent = 0
+function request()
+    sent = sent + 1
+    return wrk.format("POST", nil, {["Idempotency-Key"] = "%s-" .. sent}, "{}")
+end
+"""
 
 
 class Sample(NamedTuple):
@@ -40,7 +48,7 @@ class Sample(NamedTuple):
 
 
 def checked_body(server: Server, workload: Workload) -> str:
-    response = httpx.get(server.url + workload.path, trust_env=False)
+    response = httpx.request(workload.method, server.url + workload.path, trust_env=False)
     if response.status_code != 200 or response.json() != workload.expected:
         raise RuntimeError(f"{workload.path} gave {response.status_code}: {response.text[:1000]}")
     return response.text
@@ -61,15 +69,15 @@ class Run:
         self._url = server.url + workload.path
         self._idle = server.memory()
         self._script = _SCRIPT % checked_body(server, workload)
-        self._single_seconds = httpx.get(self._url, trust_env=False).elapsed.total_seconds()
+        self._single_seconds = httpx.request(workload.method, self._url, trust_env=False).elapsed.total_seconds()
+        self._is_keyed = workload.method == "POST"
 
     def measure(self, seconds: int, rate: float | None = None) -> Sample:
         """Run wrk at full speed, or at about `rate` requests a second."""
         server = self._server
         seconds = max(seconds, round(12 * self._single_seconds))  # so that a slow server completes some requests
-        script = self._rig.write(
-            "check.lua", self._script + (_PACE % (2000 * self._connections / rate) if rate else "")
-        )
+        pace = _PACE % (2000 * self._connections / rate) if rate else ""
+        script = self._rig.write("check.lua", self._script + pace + (_KEYED % uuid.uuid4() if self._is_keyed else ""))
         options = ("-t1", f"-c{self._connections}", f"-d{seconds}s", "--timeout=10s", "-s", script)
         command = pinned(LOAD_CORE, [program("wrk"), *options, self._url])
         server.log.write_bytes(b"")

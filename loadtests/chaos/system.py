@@ -43,6 +43,7 @@ class Part:
 class System:
     def __init__(self, rig: Rig, rng: random.Random) -> None:
         self._rig = rig
+        self.may_reload = True
         self._rng = rng
         self._port = rig.port()
         self.posts: Counter[bytes] = Counter()
@@ -92,6 +93,8 @@ class System:
             await part.relay.open()
 
     def reload(self) -> None:
+        if not self.may_reload:
+            return
         is_bad = self._rng.random() < 0.3
         self.injected["bad reload" if is_bad else "reload"] += 1
         self._rig.configure(self._port, "routes: [{path: nonsense" if is_bad else self._configuration())

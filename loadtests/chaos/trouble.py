@@ -18,6 +18,8 @@ PAUSE = 3
 OVERLOAD = 3
 RECOVERY = 60
 SETTLE = 1
+LAST_RELOAD = 3
+"""Seconds for a reload that has begun to end."""
 
 
 class Trouble:
@@ -95,12 +97,15 @@ class Trouble:
             client.close()
 
     async def _freeze(self) -> None:
+        self._system.may_reload = False  # a worker that stands still in a reload is given a minute, as for a large file
+        await asyncio.sleep(LAST_RELOAD)
         workers = self._system.workers()
         worker = workers[self._system.injected["frozen worker"] % len(workers)]
         async with self._during("frozen worker"):
             worker.suspend()
             while worker.status() != psutil.STATUS_STOPPED:
                 await asyncio.sleep(0.01)
+            self._system.may_reload = True
             waiting = await self._on_new_connections()
             self._traffic.faults["troubled"] += [f"waiting: {reply}" for reply in waiting if not reply.status]
             while worker.is_running():
