@@ -48,6 +48,11 @@ groups:
         expr: max by (job) (gateway_unresolved_doubts) > 0
         labels: {severity: critical}
         annotations: {summary: "Requests in doubt: {{ $value }}. GET /doubts on the admin port lists them."}
+      - alert: GatewayUndosWaiting
+        expr: max by (job) (gateway_waiting_undos) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Requests whose undo or resend keeps failing: {{ $value }}. They are in doubt after retry_for."}
       - alert: GatewayStoreUnavailable
         expr: sum by (job, route) (rate(gateway_idempotency_requests_total{result="unavailable"}[2m])) > 0
         for: 3m

@@ -1,14 +1,16 @@
 """The storefront's services, as one application to try the guides with."""
 
+import asyncio
 from itertools import count
 from secrets import token_urlsafe
 from typing import Annotated, Any
 from urllib.parse import parse_qs
 
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBasic, HTTPBasicCredentials, HTTPBearer
 
 app = FastAPI()
+ANSWERS: dict[str, object] = {}
 PRODUCTS = {1: "Kettle", 2: "Teapot", 3: "Green tea"}
 CART = [
     {"name": "Kettle", "price": 24.9, "quantity": 1},
@@ -79,11 +81,18 @@ def rates() -> Response:
     return Response(text, media_type="application/xml")
 
 
+def once(key: str | None, book: dict[int, Any], entry: dict[str, Any]) -> object:
+    """A repeated Idempotency-Key gets the first answer, which is what `deduplicates: true` relies on."""
+    key = key or token_urlsafe()
+    if key not in ANSWERS:
+        id = next(IDS)
+        ANSWERS[key] = book[id] = {"id": id, **entry}
+    return ANSWERS[key]
+
+
 @app.post("/orders", status_code=201)
-async def place_order(order: dict[str, Any]) -> object:
-    id = next(IDS)
-    ORDERS[id] = {"id": id, "user": order["user"], "total": 57.44}
-    return ORDERS[id]
+async def place_order(order: dict[str, Any], idempotency_key: Annotated[str | None, Header()] = None) -> object:
+    return once(idempotency_key, ORDERS, {"user": order["user"], "total": 57.44})
 
 
 @app.delete("/orders/{id}", status_code=204)
@@ -92,12 +101,14 @@ async def cancel_order(id: int) -> None:
 
 
 @app.post("/charges", status_code=201)
-async def charge(payment: dict[str, Any]) -> object:
+async def charge(payment: dict[str, Any], idempotency_key: Annotated[str | None, Header()] = None) -> object:
     if payment["card"] == "declined":
         raise HTTPException(402, "The card was declined.")
-    id = next(IDS)
-    CHARGES[id] = {"id": id, "order": payment["order"], "amount": payment["amount"]}
-    return CHARGES[id]
+    is_new = idempotency_key not in ANSWERS
+    answer = once(idempotency_key, CHARGES, {"order": payment["order"], "amount": payment["amount"]})
+    if is_new and payment["card"] == "slow":
+        await asyncio.sleep(10)
+    return answer
 
 
 @app.delete("/charges/{id}", status_code=204)

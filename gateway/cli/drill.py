@@ -18,6 +18,7 @@ from gateway.config import Config, load_config
 from gateway.core.types import duration_text
 from gateway.tools.clock import real_time, run_virtually
 from gateway.tools.drill.file import (
+    DIES,
     VERSION,
     Asked,
     Drill,
@@ -191,7 +192,8 @@ def _writes(outcome: Outcome) -> str:
 def _row(outcome: Outcome) -> list[Text | str]:
     has_failed = outcome.status is None or outcome.status >= 400
     status = Text(str(outcome.status or "none"), "red" if has_failed else "yellow" if outcome.degraded else "green")
-    latency = "no limit" if outcome.seconds is None else duration_text(outcome.seconds)
+    unanswered = "-" if outcome.scenario.startswith(DIES) else "no limit"
+    latency = unanswered if outcome.seconds is None else duration_text(outcome.seconds)
     reason = outcome.body.get("reason", "") if has_failed and isinstance(outcome.body, dict) else ""
     why = (outcome.degraded or "").replace(";reason=", ": ").replace(";source=", " > ") or str(reason)
     kinds = (("lost", outcome.lost, "red"), ("changed", outcome.changed, "yellow"), ("added", outcome.added, "cyan"))

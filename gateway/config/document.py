@@ -1,4 +1,4 @@
-"""Parses YAML into plain values, records each key's line number, and substitutes environment variables."""
+"""Parses YAML into plain values, records each key's line number, and substitutes variables and files."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from yaml import Node
 
-from gateway.sources import Unreadable
+from gateway.sources import Unreadable, depend_on, read_text
 from gateway.values import decode, yaml_nodes
 from gateway.values.variables import Use, Variables
 from gateway.values.yaml_nodes import line_of
@@ -17,7 +17,8 @@ Keys: TypeAlias = tuple[str | int, ...]
 
 MAX_VALUES = 1_000_000
 MAX_DEPTH = 64
-_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-((?:[^{}]|\{[^{}]*\})*))?\}|\$\{", re.ASCII)
+_NAME = r"file:(?!-)(?:(?!:-)[^{}])+|[A-Za-z_]\w*"
+_VARIABLE = re.compile(r"\$\$\{|\$\{(" + _NAME + r")(?::-((?:[^{}]|\{[^{}]*\})*))?\}|\$\{", re.ASCII)
 _BREAK = re.compile(r"\{\{.*?\}\}|[?&\n\0]", re.DOTALL)
 """Where fixed text ends: at a template, a parameter, a line or another variable."""
 
@@ -111,10 +112,10 @@ class Document:
         return f"{problem.file or self.first_file}:{problem.line}" if problem.line else problem.place
 
 
-def parse(text: str, environment: Mapping[str, str], file: Path | None = None) -> Document:
-    """Raises Unreadable."""
+def parse(text: str, environment: Mapping[str, str], file: Path | None = None, folder: Path = Path()) -> Document:
+    """`file` is given for an included one. `folder` is where a `${file:PATH}` starts. Raises Unreadable."""
     root = yaml_nodes.document(text)
-    reader = _Reader(environment, file)
+    reader = _Reader(environment, file, folder)
     reader.document.data = None if root is None else reader.value(root, ())
     return reader.document
 
@@ -127,10 +128,19 @@ def texts_in(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
             yield from texts_in(each, (*keys, key))
 
 
+def _content(path: Path, fallback: str | None) -> str:
+    """Editors and `echo` end a file with a line break, which is no part of the value. Raises Unreadable."""
+    depend_on(path)
+    if fallback is not None and not path.exists():
+        return fallback
+    return read_text(path).removesuffix("\n") or fallback or ""
+
+
 class _Reader:
-    def __init__(self, environment: Mapping[str, str], file: Path | None) -> None:
+    def __init__(self, environment: Mapping[str, str], file: Path | None, folder: Path) -> None:
         self.document = Document(file=file)
         self._environment = environment
+        self._folder = folder
         self._count = 0
 
     def value(self, node: Node, keys: Keys, merged: int = 0) -> Any:
@@ -205,7 +215,13 @@ class _Reader:
         if found[0] == "$${":
             return "${"
         if name is None:
-            message = "expected ${NAME} or ${NAME:-default}; write $${ for a plain ${"
+            message = "expected ${NAME} or ${NAME:-default}, or ${file:PATH}; write $${ for a plain ${"
+        elif name.startswith("file:"):
+            path = self._folder / Path(name.removeprefix("file:")).expanduser()
+            try:
+                return _content(path, fallback)
+            except Unreadable as error:
+                message = error.in_file(path)
         elif fallback is not None:
             return self._environment.get(name) or fallback
         elif name in self._environment:

@@ -96,7 +96,7 @@ class Includes:
                 self._add(document, chain, defaults)
 
     def _read(self, path: Path) -> Document:
-        document = parse(read_text(path), self._variables, path)
+        document = parse(read_text(path), self._variables, path, path.parent)
         if not isinstance(document.data, dict | None):
             hint = NBSP_HINT * ("\xa0" in str(document.data))
             raise Unreadable(document.lines[()], f"expected keys such as `upstreams` and `routes`{hint}")

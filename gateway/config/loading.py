@@ -77,7 +77,7 @@ def read(path: Path) -> Document:
         given = {name.upper(): value for each in (variables, os.environ) for name, value in each.items() if value}
         variables |= os.environ
         reading = path
-        document = merge(parse(read_text(path), variables), path, variables)
+        document = merge(parse(read_text(path), variables, folder=path.parent), path, variables)
     except Unreadable as error:
         raise ConfigError(reading, [Problem(error.line, (), str(error))]) from None
     for name, keys in _OVERRIDES.items():

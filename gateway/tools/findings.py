@@ -1,8 +1,9 @@
 """Settings that are valid, but will not do what their author expects. Each layer finds those that concern it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gateway.core.worst_case import Finding, WorstCase
+from gateway.http.messages import SAFE
 from gateway.model.plan import Plan
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
@@ -15,7 +16,7 @@ def findings(config: Config, worst_cases: Sequence[WorstCase] | None = None) -> 
     """`worst_cases` are the routes', if the caller has already worked them out."""
     plan = plan_for(config)
     worst_cases = worst_cases or list(map(plan.worst_case, config.routes))
-    found = [*_shadowed(config), *_unused(plan)]
+    found = [*_shadowed(config), *_unused(plan), *_unused_for_writes(plan)]
     if not config.routes and not config.upstreams:  # each upstream would have its own warning
         message = "there is no route, so every request gets 404"
         remedy = "add `routes`, unless your own application adds its routes to `create_app`"
@@ -61,3 +62,28 @@ def _unused(plan: Plan) -> Iterator[Finding]:
         if name not in used:
             remedy = "remove it, unless your own code calls it"
             yield Finding("unused_upstream", ("upstreams", name), "no route calls this upstream", remedy)
+
+
+def _unused_for_writes(plan: Plan) -> Iterator[Finding]:
+    """They are notes, since a write of a route that is gone may still wait in the store."""
+    config = plan.config
+    written = {name for route in config.routes for name in _written_to(plan, route)}
+    deduplicating = [name for name, upstream in config.upstreams.items() if upstream.deduplicates]
+    remedy = "remove it, once no earlier write waits in the store"
+    for name in deduplicating:
+        if name not in written:
+            keys = ("upstreams", name, "deduplicates")
+            yield Finding("unused_deduplicates", keys, "no route writes to this upstream", remedy, is_note=True)
+    recorded = {name for route in config.routes if route.guards_writes for name in _written_to(plan, route)}
+    if config.store_key and not (recorded.intersection(deduplicating) or any(each.has_undo for each in config.routes)):
+        message = "nothing is sealed, since no route has an `undo` or records a write to an upstream that deduplicates"
+        yield Finding("unused_store_key", ("store_key",), message, remedy, is_note=True)
+
+
+def _written_to(plan: Plan, route: RouteConfig) -> Iterable[str]:
+    if route.uses_python:  # a function may call any upstream
+        return plan.config.upstreams
+    has_writes = not (route.allowed and route.allowed <= SAFE) if route.proxy else not route.only_reads
+    if route.compose and not any(step.secondary for step in route.compose.values()):
+        return plan.reached(step.upstream for step in route.compose.values() if step.writes and step.upstream)
+    return plan.reached(plan.facts(route).upstreams) if has_writes else ()

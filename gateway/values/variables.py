@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 SHORTEST = 8
 """A shorter secret is removed only in its place, since the same text could be anything elsewhere."""
 
 _START, _END = r"(?<![^\W_])", r"(?![^\W_])"
 _ALSO = {" ": ("+",), "/": ("\\/",), "'": ("&apos;",)}
-_REFERENCE = re.compile(r"(?:\$|%24)(?:\{|%7B)(\w+)(?:\}|%7D)")
+_REFERENCE = re.compile(r"(?:\$|%24)(?:\{|%7B)(\w+|file(?::|%3A)[^{}]+?)(?:\}|%7D)")
 
 
 class Use(NamedTuple):
@@ -138,7 +139,7 @@ class Variables:
         return self._neutral_text(value) if isinstance(value, str) else self._neutral(value)
 
     def _neutral(self, value: Any) -> Any:
-        return _with_texts(self._naming.value(value), lambda text: _REFERENCE.sub(r"${\1}", text))
+        return _with_texts(self._naming.value(value), lambda text: _REFERENCE.sub(_plain_reference, text))
 
     @cached_property
     def _neutral_text(self) -> Callable[[str], str]:
@@ -150,7 +151,13 @@ class Variables:
         values = {use.name: escape(use.value) for use in self.uses}
         if not values:
             return value
-        return _with_texts(value, lambda text: _REFERENCE.sub(lambda found: values.get(found[1], found[0]), text))
+        return _with_texts(
+            value, lambda text: _REFERENCE.sub(lambda found: values.get(unquote(found[1]), found[0]), text)
+        )
+
+
+def _plain_reference(found: re.Match[str]) -> str:
+    return f"${{{unquote(found[1])}}}"
 
 
 def _with_texts(value: Any, change: Callable[[str], str]) -> Any:

@@ -103,7 +103,9 @@ async def test_a_process_that_has_served_nothing_reports_the_doubt_that_it_finds
     assert (await samples(gateway))["gateway_doubts_total", "interrupted", "POST /"] == 1
 
 
-@pytest.mark.parametrize(("method", "path"), [("GET", "/doubts"), ("DELETE", "/doubts/1")])
+@pytest.mark.parametrize(
+    ("method", "path"), [("GET", "/doubts"), ("GET", "/doubts/1"), ("POST", "/doubts/1/retry"), ("DELETE", "/doubts/1")]
+)
 async def test_doubts_need_the_token_and_a_store_that_answers(start, redis, method, path):
     gateway = await start("token: sixteen-characters", f"    redis: {redis.url}")
     redis.kill()
@@ -117,3 +119,40 @@ async def test_a_gateway_with_no_store_has_no_doubts(serve):
     gateway = await serve("admin: {listen: '127.0.0.1:0'}")
     assert (await gateway.admin("/doubts")).json() == []
     assert (await gateway.admin("/doubts/1", "DELETE")).status_code == 404
+
+
+async def test_a_failed_undo_is_shown_without_secrets_and_can_be_tried_again(serve, upstream, monkeypatch):
+    monkeypatch.setattr("gateway.features.writes.journal.SWEEP_INTERVAL", 0.02)
+    monkeypatch.setenv("SHOP_KEY", "the-shops-own-secret")
+    payments = await upstream(reply(402))
+    answers = iter([reply(201, {"id": 7}), reply(403), reply(200, {})])
+    orders = await upstream(lambda *arguments: next(answers)(*arguments))
+    text = TEXT.replace("steps.order.id }}", "steps.order.id }}?k=${SHOP_KEY}") % ("", orders.url, payments.url)
+    gateway = await serve(text)
+    await check_out(gateway)
+    await eventually(lambda: journal_of(gateway).in_doubt_count)
+    (doubt,) = (await gateway.admin("/doubts")).json()
+    detail = (await gateway.admin(path := f"/doubts/{doubt['id']}")).json()
+    assert [(each["path"], each["status"], each["outcome"], each["undo"]) for each in detail["calls"]] == [
+        (
+            "/orders",
+            201,
+            "undo_failed",
+            {"method": "DELETE", "path": "/orders/7?k=${SHOP_KEY}", "attempts": 1, "result": "403"},
+        ),
+        ("/charges", 402, "not_written", None),
+    ]
+    assert (await gateway.admin(path + "/retry", "POST")).status_code == 202
+    await eventually(lambda: len(orders.requests) == 3 and not len(journal_of(gateway).sequences))
+    assert (await gateway.admin(path)).status_code == 404
+    assert (await gateway.admin("/doubts")).json() == []
+    assert (await samples(gateway))["gateway_undos_total", "success", "POST /", "order"] == 1
+
+
+async def test_a_write_in_doubt_is_not_sent_again_to_an_upstream_that_does_not_deduplicate(start):
+    gateway = await start()
+    await check_out(gateway)
+    await eventually(lambda: journal_of(gateway).in_doubt_count)
+    (doubt,) = (await gateway.admin("/doubts")).json()
+    assert (await gateway.admin(f"/doubts/{doubt['id']}/retry", "POST")).status_code == 409
+    assert (await gateway.admin("/doubts")).json() == [doubt]

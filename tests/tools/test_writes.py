@@ -1,12 +1,16 @@
 """What `check`, `drill` and the OpenAPI document say of writes."""
 
+import asyncio
 import json
 
 import pytest
 
+from gateway.runtime.gateway import Gateway
+from gateway.runtime.stack import plan_for
 from gateway.tools.findings import findings
 from gateway.tools.openapi.document import add_routes
-from tests.virtual import load
+from gateway.tools.simulation import StandIn, simulate
+from tests.virtual import Service, load, virtual
 
 TEXT = """
 upstreams: {orders: {urls: 'http://127.0.0.1:1', timeout: 1s}, payments: {urls: 'http://127.0.0.1:1', timeout: 1s}}
@@ -72,14 +76,14 @@ def test_the_openapi_document_describes_idempotency_for_writes_only():
 
 @pytest.fixture
 def drill(cli, tmp_path):
-    async def drill(*arguments, steps=STEPS, charge=200, more=()):
+    async def drill(*arguments, steps=STEPS, charge=200, more=(), upstream=""):
         recordings = [
             {"upstream": "orders", "method": "POST", "path": "/orders", "body": {"id": 7}},
             {"upstream": "payments", "method": "POST", "path": "/charges", "status": charge, "body": {}},
             *more,
         ]
         (tmp_path / "answers.json").write_text(json.dumps({"version": 1, "recordings": recordings}))
-        text = TEXT % (REQUIRED, steps)
+        text = TEXT.replace("timeout: 1s", f"timeout: 1s, {upstream}") % (REQUIRED, steps)
         return await cli("drill", text, "POST /", "--answers", str(tmp_path / "answers.json"), *arguments)
 
     return drill
@@ -121,3 +125,65 @@ async def test_a_saved_drill_notices_that_an_undo_is_gone(drill, cli, tmp_path):
     await drill("--save", saved)
     assert "matches" in (await cli("drill", TEXT % (REQUIRED, STEPS), "--expect", saved)).stdout
     assert '+    "stay"' in (await cli("drill", TEXT % (REQUIRED, STEPS.replace(UNDO, "")), "--expect", saved)).stdout
+
+
+async def test_a_drill_shows_what_the_next_process_does_after_each_write(drill):
+    got = writes(await drill("--json"))
+    assert got["gateway dies after order"] == {"in_doubt": [ORDERED], "listed": ["interrupted"]}
+    assert got["gateway dies after charge"] == {"undone": [ORDERED], "in_doubt": [CHARGED], "listed": ["interrupted"]}
+    steps = ORDER % UNDO + CHARGE % "needs: order, undo: {path: /refund}"
+    got = writes(await drill("--json", steps=steps, upstream="deduplicates: true"))
+    assert got["gateway dies after order"] == {"undone": [ORDERED]}
+    assert got["gateway dies after charge"] == {"undone": [ORDERED, CHARGED]}
+
+
+async def test_a_drill_saved_without_the_gateways_deaths_still_matches(drill, cli, tmp_path):
+    await drill("--save", str(path := tmp_path / "drill.json"))
+    saved = json.loads(path.read_text())
+    del saved["requests"][0]["outcomes"][-1]
+    path.write_text(json.dumps(saved))
+    assert "differs" in (await cli("drill", TEXT % (REQUIRED, STEPS), "--expect", str(path))).stdout
+    del saved["requests"][0]["outcomes"][-1]
+    path.write_text(json.dumps(saved))
+    assert "matches" in (await cli("drill", TEXT % (REQUIRED, STEPS), "--expect", str(path))).stdout
+
+
+@pytest.mark.parametrize(
+    ("route", "order", "is_found"),
+    [
+        ("forward_headers: Authorization", UNDO, True),
+        ("forward_headers: Accept-Language", UNDO, False),
+        ("forward_headers: Authorization", "undo: {path: /, headers: {authorization: ours}}", False),
+        ("", "headers: {x-user: '{{ headers.authorization }}'}, " + UNDO, True),
+        ("", "undo: {path: /, query: {t: '{{ query.access_token }}'}}", True),
+    ],
+)
+def test_an_undo_that_needs_the_callers_credentials_needs_a_store_key(route, order, is_found):
+    text = TEXT % (f"methods: POST, {route}".strip(", "), ORDER % order + CHARGE % "needs: order")
+    assert [each.name for each in findings(load(text))] == ["no_store_key:order"] * is_found
+    assert findings(load(text + "store_key: sixteen-characters")) == []
+
+
+def test_a_store_key_or_deduplicates_with_no_effect_is_noted():
+    text = TEXT.replace("timeout: 1s", "timeout: 1s, deduplicates: true") + "store_key: sixteen-characters"
+    steps = CHARGE % "" + "read: {upstream: orders, path: /}"
+    assert [each.keys for each in findings(load(text % ("methods: POST", steps)))] == [
+        ("upstreams", "orders", "deduplicates"),
+        ("store_key",),
+    ]
+    assert findings(load(text % ("methods: POST", STEPS))) == []
+
+
+@pytest.mark.parametrize("retry_for", ["1s", "30s", "10m"])
+@virtual
+async def test_the_worst_case_counts_each_attempt_of_an_undo(retry_for):
+    steps = ORDER % f"undo: {{path: /undo, retry_for: {retry_for}}}" + CHARGE % "needs: order"
+    text = TEXT.replace("timeout: 1s", "timeout: 1s, breaker: false, retry: false") % ("methods: POST", steps)
+    orders = Service({}, lambda request: 200 if request.method == "POST" else 500)
+    config = load(text)
+    gateway = Gateway(config, {"orders": StandIn(orders), "payments": StandIn(Service({}, 402))}, "test")
+    await gateway.start()
+    await simulate(gateway, "/", "POST")
+    await asyncio.sleep(700)
+    await gateway.stop()
+    assert 0 <= plan_for(config).worst_case(config.routes[0]).calls - (len(orders.requests) + 1) <= 1

@@ -2,7 +2,7 @@
 version: 1
 upstreams:
   users: {urls: "${USERS_URLS}", timeout: 1s}
-  orders: {urls: "${ORDERS_URLS}", timeout: 1s}
+  orders: {urls: "${ORDERS_URLS}", timeout: 1s, deduplicates: true}
   catalog:                              # the canary's share goes to the stable side while its breaker is open
     split: {catalog_stable: 95, catalog_canary: 5}
     sticky: client
@@ -18,4 +18,4 @@ upstreams:
       token_url: ${CARRIER_TOKEN_URL}
       client_id: storefront
       client_secret: ${CARRIER_SECRET}
-  payments: {urls: "${PAYMENTS_URLS}", timeout: 2s}
+  payments: {urls: "${PAYMENTS_URLS}", timeout: 2s, deduplicates: true}

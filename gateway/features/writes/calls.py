@@ -1,8 +1,10 @@
 """A call to an upstream in the form in which it is stored, and which of its parts are a caller's credentials."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, Self
+from urllib.parse import parse_qsl, unquote
 
 from msgspec import Raw, Struct
 
@@ -18,7 +20,10 @@ MAX_BODY = 2**20
 _MAX_SHOWN = 2000
 _MAX_CREDENTIALS = 64
 _SECRET_PARAMETER = re.compile(r"([?&][^=&]*(?:token|key|secret|passw|sig|auth|session)[^=&]*=)[^&]*", re.IGNORECASE)
-_PIECES = re.compile(r"[\s;=]+")
+_SECRET_NAME = re.compile(rb"authorization|secret|passw|jwt|^(cookie|(access)?token|key|sig|signature|auth|session)$")
+_SEPARATORS = re.compile(r'[\s;,="]+')
+_UNESCAPED = re.compile(r"[A-Za-z0-9]{16,}")
+"""A part that every kind of escaping leaves as it is, and that is too long to be there by chance."""
 
 
 def text_of(data: bytes) -> str:
@@ -73,28 +78,59 @@ class Call(Struct, omit_defaults=True):
         )
 
 
+def names_credential(name: str) -> bool:
+    """Of a header or a parameter."""
+    written = name.lower().encode()
+    return bool(CREDENTIAL.search(written) or _SECRET_NAME.search(written))
+
+
 class Credentials:
     """A caller's, wherever a template has put them."""
 
-    def __init__(self, headers: Headers, secret_headers: frozenset[bytes] = frozenset()) -> None:
-        self._secret_headers = secret_headers
-        values = [value.decode("latin-1") for name, value in headers if self._is_credential(name)]
-        pieces = {piece for value in values for piece in (value, *_PIECES.split(value)) if len(piece) >= SHORTEST}
-        self._is_too_many = len(pieces) > _MAX_CREDENTIALS
-        self._values = {value for value in values if value}
-        spelt = () if self._is_too_many else {spell(piece) for piece in pieces for spell in SPELLINGS}
-        self._spelt = sorted(spelt, key=len, reverse=True)
+    def __init__(self, fields: Headers, secret_names: frozenset[bytes] = frozenset()) -> None:
+        """`fields` are headers and parameters. `secret_names` hold a credential whatever they are called."""
+        self._secret_names = secret_names
+        found = [(name, value) for name, value in texts_of(fields) if value and self._is_credential(name)]
+        self._values = {value for _, value in found}
+        self._pieces = {piece for name, value in found for piece in _pieces(name, value) if len(piece) >= SHORTEST}
 
-    def _is_credential(self, name: bytes) -> bool:
-        return name == b"cookie" or name in self._secret_headers or bool(CREDENTIAL.search(name))
+    @classmethod
+    def of(cls, request: Request, secret_names: frozenset[bytes]) -> Self:
+        """`auth` takes an API key out of the request's headers, and puts a token from the query into them."""
+        parameters = fields_of(parameters_of(text_of(request.query)))
+        return cls([*{*request.context.caller.headers, *request.headers}, *parameters], secret_names)
+
+    def _is_credential(self, name: str) -> bool:
+        return name.encode() in self._secret_names or names_credential(name)
+
+    @cached_property
+    def _spelt(self) -> list[str]:
+        return sorted({spell(piece) for piece in self._pieces for spell in SPELLINGS}, key=len, reverse=True)
 
     def in_call(self, call: Call) -> Callable[[str], bool]:
         """The test for JSON that holds this call, once the gateway's own secrets are out of it."""
-        named = [value for name, value in call.headers if self._is_credential(name.encode()) or value in self._values]
-        quoted = [f'"{SPELLINGS[0](value)}"' for value in named if value]
-        return lambda text: self._is_too_many or any(map(text.__contains__, [*quoted, *self._spelt]))
+        if len(self._pieces) > _MAX_CREDENTIALS:  # too many to search a large body for
+            return lambda text: True
+        named = [value for name, value in call.headers if self._is_credential(name) or value in self._values]
+        sought = [f'"{SPELLINGS[0](value)}"' for value in named if value] + self._spelt
+        return lambda text: any(each in text for each in sought)
 
     def hidden_in(self, target: str) -> str:
         for spelt in self._spelt:
             target = target.replace(spelt, "REDACTED")
         return _SECRET_PARAMETER.sub(r"\1REDACTED", target)[:_MAX_SHOWN]
+
+
+def fields_of(texts: Iterable[tuple[str, str]]) -> Headers:
+    return [(name.encode(errors="replace"), value.encode(errors="replace")) for name, value in texts]
+
+
+def parameters_of(query: str) -> list[tuple[str, str]]:
+    return parse_qsl(query) if query else []
+
+
+def _pieces(name: str, value: str) -> set[str]:
+    """What a template may take from a credential. A cookie's name is no secret, and could be any field's too."""
+    wholes = [pair.split("=", 1)[-1].strip() for pair in value.split(";")] if name == "cookie" else [value]
+    wholes += [unquote(each) for each in wholes if "%" in each]
+    return {piece for each in wholes for piece in (each, *_SEPARATORS.split(each), *_UNESCAPED.findall(each))}

@@ -74,8 +74,12 @@ class UndoConfig(Section):
     """A 2xx with a body is a failure when this is true. By default it is the step's own."""
 
     def templates(self) -> tuple[UrlTemplate, HeaderTemplates, BodyTemplate | None]:
-        body = form_body(self.form) if self.form is not None else None if self.body is None else json_body(self.body)
-        return UrlTemplate(self.path, self.query), HeaderTemplates(self.headers), body
+        return UrlTemplate(self.path, self.query), HeaderTemplates(self.headers), self._body_template()
+
+    def _body_template(self) -> BodyTemplate | None:
+        if self.form is not None:
+            return form_body(self.form)
+        return None if self.body is None else json_body(self.body)
 
     @property
     def reads(self) -> set[Read]:

@@ -15,14 +15,16 @@ from gateway.core.build import Build
 from gateway.core.document import OperationDocument
 from gateway.core.layer import Facts, Node
 from gateway.core.worst_case import Case, Finding, WorstCase
+from gateway.features.writes.calls import names_credential
 from gateway.features.writes.config import IdempotencyConfig
 from gateway.features.writes.journal import Journal
 from gateway.features.writes.lease import Lease
 from gateway.features.writes.log import RETRY_SOON, STORE_UNAVAILABLE, WRITES
-from gateway.features.writes.record import VERSION, Record
+from gateway.features.writes.record import RETRY_FOR, VERSION, Record
 from gateway.features.writes.recovery_layer import journal_of, recovery_of
 from gateway.features.writes.routes import Scope
 from gateway.features.writes.sequence import BODY_TIMEOUT, RECORD_WAIT, SETTLE_WAIT, RecordedRoute, Sequence
+from gateway.features.writes.undo_layer import later_resends
 from gateway.http.bodies import read_body
 from gateway.http.caller import CREDENTIAL, RENEWED_CLAIMS, Caller, claim
 from gateway.http.errors import BadStatus, ClientError
@@ -33,6 +35,7 @@ from gateway.model.plan import Place, Plan, RouteLayer
 from gateway.model.route import RouteConfig
 from gateway.store import redis, sqlite_file
 from gateway.telemetry.counters import Counter
+from gateway.templates.needs import Read
 
 KEYED = Counter("gateway_idempotency_requests", "Requests whose writes are recorded, by result.", ("route", "result"))
 IDEMPOTENCY_CONFLICT = Reason("idempotency_conflict", 409, "A request with this key is still being handled.")
@@ -69,6 +72,27 @@ class IdempotencyLayer(RouteLayer[bool]):
         return ()
 
     def findings(self) -> Iterator[Finding]:
+        yield from self._without_undo()
+        if not self.config.store_key:
+            yield from self._without_store_key()
+
+    def _without_store_key(self) -> Iterator[Finding]:
+        route, taken = self.route, self.plan.facts(self.route).secret_headers
+        for name, step in (route.compose or {}).items():
+            if not step.undo:
+                continue
+            replaced = {each.lower() for each in (*step.headers, *step.undo.headers, *taken)}
+            needed = {each.lower() for each in route.forward_headers if names_credential(each)} - replaced
+            needed |= _credentials_among([*step.undo.reads, *step.reads.get("headers", ())])
+            if needed:
+                message = (
+                    f"this undo needs the caller's credentials ({', '.join(sorted(needed))}), "
+                    "so after a restart it is listed in doubt and not sent"
+                )
+                remedy = "set `store_key` to a random secret, with which they are stored sealed"
+                yield Finding("no_store_key", ("compose", name, "undo"), message, remedy, name)
+
+    def _without_undo(self) -> Iterator[Finding]:
         """A POST is taken for a read on a route that takes GET."""
         route = self.route
         if route.compose is None or SAFE & (route.allowed or SAFE):
@@ -130,6 +154,8 @@ class IdempotencyLayer(RouteLayer[bool]):
         claiming = 2 * (redis.TIMEOUT if self.plan.config.redis else sqlite_file.TIMEOUT)
         after = SETTLE_WAIT + (BODY_TIMEOUT if self.route.proxy else RECORD_WAIT if self.route.has_undo else 0)
         worst = inner.delayed(claiming)
+        if proxy := self.route.proxy:
+            worst = worst._replace(calls=worst.calls + later_resends(self.plan, proxy.upstream, case.method, RETRY_FOR))
         return worst._replace(seconds=worst.seconds + after, overrun_seconds=worst.overrun_seconds + after)
 
     def fails_with(self, case: Case) -> Iterable[Reason]:
@@ -149,6 +175,12 @@ class IdempotencyLayer(RouteLayer[bool]):
         )
         replayed = "Present when this is the stored response to an earlier request with the same Idempotency-Key."
         operation.add_header("Idempotent-Replayed", description=replayed, schema={"const": "true"})
+
+
+def _credentials_among(reads: Iterable[Read]) -> set[str]:
+    fields = [read[:2] for read in reads if len(read) > 1]
+    cookies = {"cookie" for source, _ in fields if source == "cookies"}
+    return cookies | {name for source, name in fields if source in ("headers", "query") and names_credential(name)}
 
 
 def _key_of(request: Request, config: IdempotencyConfig) -> bytes | None:

@@ -1,18 +1,22 @@
 """Runs the journal of writes whenever the store may hold a record, even once no route makes any."""
 
+from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from gateway.core.build import Build
 from gateway.features.credentials.layer import fixed_among
 from gateway.features.credentials.screening import is_credential
+from gateway.features.writes.calls import names_credential, parameters_of
 from gateway.features.writes.journal import Journal
 from gateway.features.writes.record import TABLE
 from gateway.features.writes.recovery import Recovery
-from gateway.features.writes.vault import Vault
+from gateway.features.writes.vault import Vault, pinned
 from gateway.http.messages import Handler
 from gateway.model.plan import EdgeLayer, Place, Plan
 from gateway.model.root import Config
 from gateway.telemetry.counters import Counter, Gauge
+from gateway.values.variables import SHORTEST
 
 UNDOS = Counter("gateway_undos", "Writes that the gateway tried to undo, by outcome.", ("route", "step", "outcome"))
 DOUBTS = Counter("gateway_doubts", "Requests that were left in doubt, by cause.", ("route", "cause"))
@@ -77,32 +81,69 @@ def _vault(plan: Plan) -> Vault:
     return Vault([key.get_secret_value() for key in config.store_key], _own_secrets(config), config.variables.hide)
 
 
+class _Written(NamedTuple):
+    """A call as the configuration writes it."""
+
+    place: str
+    upstream: str | None
+    headers: dict[str, str | None]
+    parameters: list[tuple[str, str]]
+
+
+def _written_calls(config: Config) -> Iterator[_Written]:
+    for route in config.routes:
+        if (proxy := route.proxy) is not None:
+            headers = proxy.request_headers.set if proxy.request_headers else {}
+            parameters = parameters_of((proxy.rewrite or "").partition("?")[2])
+            yield _Written(f"{route.name} proxy", proxy.upstream, dict(headers), parameters)
+        for name, step in (route.compose or {}).items():
+            for place, call in ((name, step), (f"{name} undo", step.undo)):
+                if call:
+                    parameters = parameters_of((call.path or "").partition("?")[2])
+                    parameters += [(key, str(value)) for key, value in call.query.items()]
+                    yield _Written(f"{route.name} {place}", step.upstream, call.headers, parameters)
+
+
 def _own_secrets(config: Config) -> dict[str, str]:
     """Those that a route can put into a call, by a name that outlasts a rotation. An upstream adds its own later."""
-    secrets = {
-        use.name: use.value
-        for use in config.variables.uses
-        if use.value not in ("", use.default)
-        and any(is_credential(name.lower().encode(), use.value.encode()) for name in (use.field, use.name))
-    }
-    written: dict[str, dict[str, str]] = {}
-    for route in config.routes:
-        calls = [(name, step.upstream, step.headers) for name, step in (route.compose or {}).items()]
-        calls += [
-            (f"{name} undo", step.upstream, step.undo.headers)
-            for name, step in (route.compose or {}).items()
-            if step.undo
-        ]
-        if route.proxy and route.proxy.request_headers:
-            calls.append(("proxy", route.proxy.upstream, dict(route.proxy.request_headers.set)))
-        for place, upstream, headers in calls:
-            for header, value in fixed_among(headers):
-                if not any(secret in value.decode() for secret in secrets.values()):
-                    written.setdefault(f"the header {header.decode()} for {upstream}", {})[f"{route.name} {place}"] = (
-                        value.decode()
-                    )
-    for name, values in written.items():
-        if len(set(values.values())) == 1:
-            secrets[name] = next(iter(values.values()))
-        secrets |= {f"{name} in {place}": value for place, value in values.items()}
+    calls = list(_written_calls(config))
+    variables = _secret_variables(config, calls)
+    return variables | _fixed_secrets(calls, set(variables.values()))
+
+
+def _secret_variables(config: Config, calls: list[_Written]) -> dict[str, str]:
+    """Any variable in a query may be a key. But it may say where the write went, so another value will not do."""
+    queries = "\0".join(value for call in calls for _, value in call.parameters)
+    credentials, others = {}, {}
+    for use in config.variables.uses:
+        if use.value in ("", use.default):
+            continue
+        names = (use.field, use.name.rpartition("/")[2], use.before)
+        if any(is_credential(name.lower().encode(), use.value.encode()) for name in names):
+            credentials[use.name] = use.value
+        elif len(use.value) >= SHORTEST and use.value in queries:
+            others[pinned(use.name, use.value)] = use.value
+    return credentials | others
+
+
+def _fixed_secrets(calls: list[_Written], variables: set[str]) -> dict[str, str]:
+    """One that all routes share is named without a route, so that it outlasts any one of them."""
+    by_name: dict[str, dict[str, str]] = {}
+    for call in calls:
+        for what, value in _fixed_in(call):
+            if not variables.intersection(value.split()):
+                by_name.setdefault(f"{what} for {call.upstream}", {})[call.place] = value
+    secrets = {}
+    for name, by_place in by_name.items():
+        if len(values := set(by_place.values())) == 1:
+            secrets[name] = values.pop()
+        secrets |= {f"{name} in {place}": value for place, value in by_place.items()}
     return secrets
+
+
+def _fixed_in(call: _Written) -> Iterator[tuple[str, str]]:
+    for header, value in fixed_among(call.headers):
+        yield f"the header {header.decode()}", value.decode()
+    for name, text in call.parameters:
+        if names_credential(name) and len(text) >= SHORTEST and "{{" not in text:
+            yield f"the parameter {name}", text

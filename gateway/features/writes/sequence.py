@@ -38,7 +38,7 @@ class Sequence:
 
     def __init__(self, route: RecordedRoute, request: Request, lease: Lease) -> None:
         self._route, self._request, self._record = route, request, lease.record
-        record, credentials = lease.record, Credentials(request.context.caller.headers, route.secret_headers)
+        record, credentials = lease.record, Credentials.of(request, route.secret_headers)
         seed = digest(record.id, record.fingerprint, record.proof, record.generation)
         deadline = asyncio.get_running_loop().time() + time_left()
         self._writes = writes = WriteLog(lease, route.recovery.vault, credentials, seed, deadline)

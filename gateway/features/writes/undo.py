@@ -11,12 +11,12 @@ from gateway.features.compose.call import call_headers
 from gateway.features.compose.parts import NOTHING, PartReader, Shape, with_body
 from gateway.features.each.config import BatchConfig
 from gateway.features.each.lists import Index
-from gateway.features.writes.calls import Call, text_of, texts_of
+from gateway.features.writes.calls import Call, Credentials, fields_of, parameters_of, text_of, texts_of
 from gateway.features.writes.config import UndoConfig
 from gateway.features.writes.record import Pending
 from gateway.features.writes.vault import Kept, Vault
 from gateway.http.errors import BadBody, detail_of
-from gateway.http.messages import Response, without
+from gateway.http.messages import Headers, Response, without
 from gateway.templates.comparing import is_true
 from gateway.templates.expression import BadValue, Scope, expression
 from gateway.templates.needs import Read
@@ -66,6 +66,14 @@ class Resend(Struct, omit_defaults=True):
     scope: Raw = Raw(b"{}")
     undo_key: str = ""
 
+    @property
+    def credentials(self) -> Credentials:
+        """Those of its caller's that the write has, or that its undo reads."""
+        scope = decode(bytes(self.scope))
+        read = [(name, str(value)) for part in ("headers", "query") for name, value in scope.get(part, {}).items()]
+        cookies = [("cookie", f"{name}={value}") for name, value in scope.get("cookies", {}).items()]
+        return Credentials(self.call.fields + fields_of([*parameters_of(self.call.query), *read, *cookies]))
+
 
 def reader_for(format: str, limit: int) -> PartReader:
     return PartReader(limit, _DECODER, True, format)
@@ -95,7 +103,7 @@ class UndoTemplate:
         name, config = self._step.name, self.config
         if self._step.batch:
             value = list(value.values())
-        answer = with_body(response, None if response.value is NOTHING else response.value)
+        answer = _as_read(response)
         scope = {
             **scope,
             "response": answer,
@@ -104,17 +112,24 @@ class UndoTemplate:
         }
         if self._references and all(each.evaluate(scope) in (None, []) for each in self._references):
             raise BadValue(self._references[0], "has no value, so the undo would name nothing")
+        path, query = map(text_of, self._url.render(scope))
+        headers, body = texts_of(self._headers_for(sent, scope, key)), self._body_for(scope)
+        call = Call(config.method, path, query, headers, body, config.timeout, claims=sent.claims)
+        condition_scope = _part_of(scope, self._condition_reads)
+        return Undo(call, list(config.tolerate), self._step.format, self._step.undo_fails_when, condition_scope)
+
+    def _headers_for(self, sent: Call, scope: Scope, key: str) -> Headers:
         content_type = self._body.content_type if self._body else None
         headers = call_headers(without(sent.fields, _OF_THE_WRITE), self._step.format, content_type)
         headers = without(headers, self._headers.names) + self._headers.render(scope)
-        if not (self._has_own_key and b"idempotency-key" in dict(headers)):
-            headers = [*without(headers, {b"idempotency-key"}), (b"idempotency-key", key.encode())]
-        body = self._body.render(scope) if self._body else None if config.method == "DELETE" else b""
-        path, query = map(text_of, self._url.render(scope))
-        content = None if body is None else text_of(body)
-        call = Call(config.method, path, query, texts_of(headers), content, config.timeout, claims=sent.claims)
-        condition_scope = _part_of(scope, self._condition_reads)
-        return Undo(call, list(config.tolerate), self._step.format, self._step.undo_fails_when, condition_scope)
+        if self._has_own_key and b"idempotency-key" in dict(headers):
+            return headers
+        return [*without(headers, {b"idempotency-key"}), (b"idempotency-key", key.encode())]
+
+    def _body_for(self, scope: Scope) -> str | None:
+        if self._body:
+            return text_of(self._body.render(scope))
+        return None if self.config.method == "DELETE" else ""
 
     def pending(self, target: str, call: Kept | None, result: str = "") -> Pending:
         return Pending(self.config.method, target, call, self.config.retry_for, self.config.attempts, result=result)
@@ -127,13 +142,17 @@ class UndoTemplate:
         step, scope = self._step, decode(bytes(resend.scope))
         await reader_for(step.format, limit).read(response)
         shape = _shape(step)
-        answer = with_body(response, None if response.value is NOTHING else response.value)
-        if step.fail_when and is_true(whole_expression(step.fail_when).evaluate(scope | {"response": answer})):
+        answered = scope | {"response": _as_read(response)}
+        if step.fail_when and is_true(whole_expression(step.fail_when).evaluate(answered)):
             raise BadBody("The upstream's response reports a failure.")
         return self.undo_of(resend.call, scope, response, shape.apply(response.value, scope), resend.undo_key)
 
 
 undo_template = lru_cache(maxsize=1024)(UndoTemplate)
+
+
+def _as_read(response: Response) -> Any:
+    return with_body(response, None if response.value is NOTHING else response.value)
 
 
 def _shape(step: StepSettings) -> Shape | Index:

@@ -5,6 +5,7 @@ timeout when the step is cancelled, by the deadline or another step's failure, s
 """
 
 import asyncio
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
@@ -15,10 +16,12 @@ from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.writes.log import STEP, WRITES, StepWrite, WriteLog
-from gateway.features.writes.recovery import QUICK_ATTEMPTS
+from gateway.features.writes.record import RETRY_FOR
+from gateway.features.writes.recovery import FIRST_WAIT, LONGEST_WAIT
 from gateway.features.writes.undo import StepSettings, UndoTemplate, undo_template
+from gateway.features.writes.upstream_layer import RESEND_WAITS
 from gateway.http.messages import Request, Response
-from gateway.model.plan import Place, StepLayer
+from gateway.model.plan import Place, Plan, StepLayer
 from gateway.resilience.deadline import ignore_deadline
 from gateway.templates.expression import Scope
 from gateway.templates.template import Template
@@ -86,10 +89,35 @@ class UndoLayer(StepLayer[bool]):
             parent.add(self.key, undo.model_dump(mode="json", include=shown, exclude_none=True))
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
-        if (undo := self.step.undo) is None or self.step.upstream is None:
+        undo, upstream = self.step.undo, self.step.upstream
+        if upstream is None:
             return inner
-        one = self.plan.upstream(self.step.upstream).worst_case(Case(undo.method, [undo.method], timeout=undo.timeout))
-        return inner._replace(calls=inner.calls + min(undo.attempts or QUICK_ATTEMPTS, QUICK_ATTEMPTS) * one.calls)
+        calls = later_resends(self.plan, upstream, self.step.method, undo.retry_for if undo else RETRY_FOR)
+        if undo:
+            most = most_attempts(undo.retry_for)
+            calls += min(undo.attempts or most, most) * _calls_of_an_attempt(self.plan, upstream, undo.method)
+        return inner._replace(calls=inner.calls + calls)
+
+
+def most_attempts(retry_for: float) -> int:
+    """Of an undo or a resend whose every attempt fails at once."""
+    doublings = math.ceil(math.log2(LONGEST_WAIT / FIRST_WAIT))
+    ends = [FIRST_WAIT * (2**waits - 1) for waits in range(doublings + 1)]
+    return 1 + sum(end < retry_for for end in ends[:-1]) + max(0, math.ceil((retry_for - ends[-1]) / LONGEST_WAIT))
+
+
+def later_resends(plan: Plan, upstream: str, method: str, retry_for: float) -> int:
+    """The most calls that are made, once its request has ended, to learn what became of one write."""
+    if not any(side.deduplicates for side in plan.config.side_configs(upstream)):
+        return 0
+    return most_attempts(retry_for) * _calls_of_an_attempt(plan, upstream, method)
+
+
+def _calls_of_an_attempt(plan: Plan, upstream: str, method: str) -> int:
+    """It is made for no request, so it has none of a request's quick resends."""
+    calls = plan.upstream(upstream).worst_case(Case(method, [method])).calls
+    has_resends = all(side.deduplicates for side in plan.config.side_configs(upstream))
+    return math.ceil(calls / (1 + len(RESEND_WAITS))) if has_resends else calls
 
 
 def _ignore_outcome(task: asyncio.Future[Any]) -> None:

@@ -107,9 +107,16 @@ class Vault:
 
     def _secret(self, name: str) -> str:
         """A variable may be set still, though the route that used it is gone."""
-        if (value := self._secrets.get(name) or os.environ.get(name)) is None:
-            raise NoCredentials(f"this gateway has no value for {name}")
+        variable = name.partition("#")[0]
+        value = self._secrets.get(name) or os.environ.get(variable)
+        if value is None or not (name in self._secrets or name in (variable, pinned(variable, value))):
+            raise NoCredentials(f"this gateway lacks the value of {variable}")
         return value
+
+
+def pinned(variable: str, value: str) -> str:
+    """A name for this one value of the variable. Its digest is too short to find the value by."""
+    return f"{variable}#{sha256(value.encode()).hexdigest()[:4]}"
 
 
 def _cipher(keys: Sequence[str]) -> Any:

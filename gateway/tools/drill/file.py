@@ -10,7 +10,9 @@ from gateway.sources import Unreadable, read_text
 from gateway.values import Number, decode, encode
 
 VERSION = 1
-_STEP_OR_PAIR = re.compile(r"step \S+ fails|\S+ and \S+ down")
+DIES = "gateway dies after "
+_LATER_KINDS = (re.compile(r"step \S+ fails|\S+ and \S+ down"), re.compile(DIES))
+"""The kinds of scenario that some release did not have."""
 
 
 class DrillError(Exception):
@@ -73,19 +75,8 @@ class Asked(_Strict, kw_only=True, omit_defaults=False):
 
     def covers(self, scenario: str) -> bool:
         """Whether its outcomes say what to expect of the scenario, if only by leaving it out."""
-        return True
-
-
-class _EarlyAsked(Asked):
-    """From a release that failed no single steps and no pairs of upstreams."""
-
-    def covers(self, scenario: str) -> bool:
-        return not _STEP_OR_PAIR.match(scenario)
-
-
-def _migrated(asked: Asked) -> Asked:
-    is_early = not any(_STEP_OR_PAIR.match(outcome.scenario) for outcome in asked.outcomes)
-    return _EarlyAsked(**msgspec.structs.asdict(asked)) if is_early else asked
+        kind = next((each for each in _LATER_KINDS if each.match(scenario)), None)
+        return kind is None or any(kind.match(outcome.scenario) for outcome in self.outcomes)
 
 
 class Drill(_Strict, kw_only=True, omit_defaults=False):
@@ -104,8 +95,7 @@ def read_drill(path: Path) -> Drill:
         data = decode(text.encode())
         if not isinstance(data, dict) or data.get("version") != VERSION:
             raise ValueError(f'this release reads drill files with "version": {VERSION}')
-        drill = msgspec.json.Decoder(Drill, float_hook=Number).decode(text)
-        return msgspec.structs.replace(drill, requests=[*map(_migrated, drill.requests)])
+        return msgspec.json.Decoder(Drill, float_hook=Number).decode(text)
     except Unreadable as error:
         raise DrillError(error.in_file(path)) from None
     except ValueError as error:

@@ -25,15 +25,14 @@ from gateway.templates.functions.texts import FIXED_UUID
 from gateway.templates.functions.times import NOW
 from gateway.templates.scope import SOURCES, TIME
 from gateway.tools.drill.fields import compare
-from gateway.tools.drill.file import Asked, DrillError, Outcome, Recording
+from gateway.tools.drill.file import DIES, Asked, DrillError, Outcome, Recording
 from gateway.tools.drill.redact import Redactor, query_without_secrets
-from gateway.tools.drill.writes import is_undo, settled_writes
+from gateway.tools.drill.writes import is_undo, settled_writes, stored_during, taken_over
 from gateway.tools.simulation import ClientResponse, StandIn, routed, simulate
 from gateway.values import decode, encode
 from gateway.values.variables import Variables
 
 FOREVER = 86400
-_SETTLE_TIMEOUT = 3600
 _UUID = "00000000-0000-4000-8000-000000000000"
 
 
@@ -74,7 +73,8 @@ async def ask(
         response = await asyncio.wait_for(responding, FOREVER)
     except TimeoutError:
         response = None
-    return Result(response, await settled_writes(contexts[0], _SETTLE_TIMEOUT) if contexts else None)
+    is_virtual = gateway.compiled.plan.mode == "replay"  # undos may take an hour
+    return Result(response, await settled_writes(gateway, contexts[0]) if contexts and is_virtual else None)
 
 
 def route_for(config: Config, asked: Asked) -> tuple[RouteConfig, Request]:
@@ -135,9 +135,16 @@ class _Upstreams:
     failing: Mapping[str, str] = field(default_factory=dict)
     called: dict[str, None] = field(default_factory=dict)
     unrecorded: set[str] = field(default_factory=set)
+    stored: dict[str, bytes] = field(default_factory=dict)
+    """For each step that writes, the request's record as its last write arrived."""
+
+    def behind_a_gateway(self, config: Config) -> Gateway:
+        return rehearsal(config, {name: partial(self.respond, name) for name in config.upstreams}, "replay")
 
     async def respond(self, name: str, request: Request) -> Response:
         self.called[name] = None
+        if stored := stored_during(request):
+            self.stored[request.step or name] = stored
         failure = self.failing.get(name)
         if failure == "slow":
             await asyncio.sleep(2 * FOREVER)
@@ -187,14 +194,15 @@ async def replay(config: Config, asked: Asked, recordings: Sequence[Recording]) 
     worst = plan_for(config).worst_case(route)
     config = config.model_copy(update={"routes": (route,)})
     called: dict[str, None] = {}
+    stored: dict[str, bytes] = {}
     alike = {side: [name, *spec.split] for name, spec in config.upstreams.items() if spec.split for side in spec.split}
     for secondary, primary in worst.secondaries:
         for side in (secondary, *alike.get(secondary, ())):
             alike[side] = [*alike.get(side, ()), primary, *alike.get(primary, ())]
 
     async def run(scenario: _Scenario, healthy: Outcome | None, warm: bool = False) -> Outcome:
-        upstreams = _Upstreams(recordings, config.variables, alike, called=called)
-        gateway = rehearsal(config, {name: partial(upstreams.respond, name) for name in config.upstreams}, "replay")
+        upstreams = _Upstreams(recordings, config.variables, alike, called=called, stored={} if healthy else stored)
+        gateway = upstreams.behind_a_gateway(config)
         if warm:
             others = dict.fromkeys(gateway.compiled.plan.facts(route).unique_headers, "warm")
             first, _ = await ask(gateway, structs.replace(asked, headers=asked.headers | others))
@@ -209,7 +217,15 @@ async def replay(config: Config, asked: Asked, recordings: Sequence[Recording]) 
         warm = cold if worst.stale_after is None else await run(scenario, healthy, warm=True)
         if (warm.status, warm.degraded) != (cold.status, cold.degraded):
             outcomes.append(warm)
+    for step, record in stored.items():
+        outcomes.append(await _after_death(config, _Upstreams(recordings, config.variables, alike), step, record))
     return outcomes
+
+
+async def _after_death(config: Config, upstreams: _Upstreams, step: str, stored: bytes) -> Outcome:
+    """At the worst moment: the upstream has made the write, and its answer is not recorded."""
+    writes = await taken_over(upstreams.behind_a_gateway(config), stored)
+    return _outcome(DIES + step, Result(None, writes), None, sorted(upstreams.unrecorded))
 
 
 def _outcome(scenario: str, result: Result, healthy: Outcome | None, unrecorded: list[str]) -> Outcome:
