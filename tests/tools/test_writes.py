@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from gateway.config.loading import ConfigError
 from gateway.runtime.gateway import Gateway
 from gateway.runtime.stack import plan_for
 from gateway.tools.findings import findings
@@ -49,16 +50,18 @@ def test_a_route_that_reads_or_accepts_it_has_no_such_note(route):
     assert found(ORDER % "" + CHARGE % "", route) == []
 
 
+def test_an_undo_may_read_what_its_step_picks_and_its_whole_response():
+    undo = "path: '/{{ steps.order.id }}/{{ responses.order.status }}/{{ response.body.other }}'"
+    assert found(ORDER % f"pick: [id], undo: {{{undo}}}") == []
+
+
 @pytest.mark.parametrize(
-    ("undo", "names"),
-    [
-        ("path: '/{{ steps.order.id }}/{{ responses.order.status }}/{{ response.body.other }}'", []),
-        ("path: '/{{ [steps.order][0].other }}'", ["unpicked_field:other"]),
-        ("path: /, method: POST, body: {id: '{{ (steps.order || `{}`).other }}'}", ["unpicked_field:other"]),
-    ],
+    "undo",
+    ["path: '/{{ [steps.order][0].other }}'", "path: /, method: POST, body: {id: '{{ (steps.order || `{}`).other }}'}"],
 )
-def test_an_undos_templates_are_checked_against_its_steps_type(undo, names):
-    assert [each.name for each in found(ORDER % f"pick: [id], undo: {{{undo}}}")] == names
+def test_an_undo_that_reads_what_its_step_does_not_pick_is_refused(undo):
+    with pytest.raises(ConfigError, match="leaves out 'other'"):
+        found(ORDER % f"pick: [id], undo: {{{undo}}}")
 
 
 def test_the_openapi_document_describes_idempotency_for_writes_only():

@@ -10,7 +10,7 @@ from gateway.http.context import Context
 from gateway.http.messages import Request
 from gateway.resilience import clock
 from gateway.runtime.gateway import Gateway
-from gateway.store.records import SqliteStore
+from gateway.store.sqlite_store import SqliteStore
 
 FATES = {"written": "stay", "undone": "undone", "undo_failed": "undo_failed", "in_doubt": "in_doubt"}
 """A drill's word for each outcome. A write that was not made is left out."""

@@ -11,7 +11,7 @@ from gateway.config import load_config
 from gateway.features.writes.journal import Journal
 from gateway.features.writes.record import decode
 from gateway.runtime.gateway import Gateway
-from gateway.store.records import SqliteStore
+from gateway.store.sqlite_store import SqliteStore
 from gateway.tools.simulation import StandIn, simulate
 from tests.virtual import Service, virtual
 
