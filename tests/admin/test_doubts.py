@@ -126,7 +126,11 @@ async def test_a_failed_undo_is_shown_without_secrets_and_can_be_tried_again(ser
     monkeypatch.setenv("SHOP_KEY", "the-shops-own-secret")
     payments = await upstream(reply(402))
     answers = iter([reply(201, {"id": 7}), reply(403), reply(200, {})])
-    orders = await upstream(lambda *arguments: next(answers)(*arguments))
+
+    async def in_turn(request, peer):
+        return next(answers)
+
+    orders = await upstream(in_turn)
     text = TEXT.replace("steps.order.id }}", "steps.order.id }}?k=${SHOP_KEY}") % ("", orders.url, payments.url)
     gateway = await serve(text)
     await check_out(gateway)
