@@ -54,11 +54,19 @@ def undos_go_latest_first(world):
     return [entry for entry in world.shop.undone_early if entry.request_id not in world.store.ever_listed]
 
 
-def deduplication_leaves_no_doubt(world):
+def doubts_of(world):
+    """Without a store_key, a replica that takes over cannot undo with the caller's credentials."""
     setup = world.setup
     excused = "no_credentials" if setup.forwards_credentials and not setup.has_store_key else None
-    doubts = world.store.records("in_doubt") if setup.deduplicating == set(SERVICES) else ()
-    return [(record.request_id, record.cause) for record in doubts if record.cause != excused]
+    return [(each.request_id, each.cause) for each in world.store.records("in_doubt") if each.cause != excused]
+
+
+def deduplication_leaves_no_doubt(world):
+    return doubts_of(world) if world.setup.deduplicating == set(SERVICES) else ()
+
+
+def the_stores_own_trouble_leaves_no_doubt(world):
+    return doubts_of(world) if world.only_the_store_fails else ()
 
 
 def only_a_deduplicated_write_is_sent_again(world):
@@ -85,6 +93,7 @@ INVARIANTS = (
     every_order_is_kept_undone_or_listed,
     undos_go_latest_first,
     deduplication_leaves_no_doubt,
+    the_stores_own_trouble_leaves_no_doubt,
     only_a_deduplicated_write_is_sent_again,
     a_dead_owner_is_taken_over_in_time,
     no_credential_is_stored_in_clear,

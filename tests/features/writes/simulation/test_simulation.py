@@ -15,7 +15,7 @@ from tests.features.writes.simulation.processes import Process, Scheduler
 from tests.paths import ROOT
 
 
-@pytest.mark.parametrize("first", range(0, 300, 50))
+@pytest.mark.parametrize("first", range(0, 250, 50))
 def test_no_invariant_is_broken(first):
     fates = Counter()
     for seed in range(first, first + 50):

@@ -18,6 +18,7 @@ from tests.features.writes.simulation.store import TROUBLES, SharedStore
 
 CARTS, ITEMS = 5, ["tea", "rice"]
 LONGEST_RUN = 1500
+FAULTS = ["kill", "pause", "store"] * 3 + ["shut down", "reload", "outage"]
 
 
 @dataclass
@@ -45,6 +46,7 @@ class World(logging.Handler):
             Cart(n, "/tips", True) if draw.random() < 0.15 else Cart(n, "/checkout", draw.random() < 0.7)
             for n in range(CARTS)
         ]
+        self.only_the_store_fails = draw.random() < 0.15
         self.is_calm, self.longest_orphaned = False, 0
 
     def note(self, *words):
@@ -70,7 +72,7 @@ class World(logging.Handler):
             yield self
 
     async def _run(self):
-        self.network.mishap_rate = self.draw.choice([0, 0.05, 0.15, 0.3])
+        self.network.mishap_rate = 0 if self.only_the_store_fails else self.draw.choice([0, 0.05, 0.15, 0.3])
         self.outside.create_task(self._watch())
         await asyncio.gather(*map(self._shop, self.carts))
         for _ in range(self.draw.randrange(3)):  # these strike those who take over
@@ -115,7 +117,7 @@ class World(logging.Handler):
     def _strike(self, replica):
         if self.is_calm or not replica.is_running:
             return
-        draw, fault = self.draw, self.draw.choice(["kill", "pause", "store"] * 3 + ["shut down", "reload", "outage"])
+        draw, fault = self.draw, "store" if self.only_the_store_fails else self.draw.choice(FAULTS)
         if fault in ("kill", "shut down"):
             replica.edition = draw.choice([replica.edition, replica.edition, "changed", "removed"])
             (replica.kill if fault == "kill" else replica.shut_down)(draw.choice([0.5, 5, 45]))
