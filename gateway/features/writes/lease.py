@@ -17,6 +17,8 @@ LEASE = 20
 RETRY_DELAY = 1
 _GATHERING = 0.005
 """Seconds that an outcome waits for the next change, which usually follows at once, so that both are one commit."""
+_GATHERING_TURNS = 16
+"""It then waits this many turns of the event loop too, since on a busy one the next step takes longer to begin."""
 
 
 class Lost(Exception):
@@ -31,7 +33,7 @@ class Lease:
         self._changes = self._saved_changes = 0
         self._saved_at = record.lease_ends - LEASE
         self._saving = asyncio.Lock()
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
         self._renewal: asyncio.Task[None] | None = None
         self._is_held = False
 
@@ -71,7 +73,7 @@ class Lease:
         return True
 
     def save_soon(self) -> None:
-        self._renew_in(_GATHERING)
+        self._renew_in(_GATHERING, _GATHERING_TURNS)
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
@@ -92,14 +94,16 @@ class Lease:
         record = self.record
         return record.state == "running" and bool(record.owner) and record.lease_ends < clock.now() + LEASE / 2
 
-    def _renew_in(self, seconds: float) -> None:
+    def _renew_in(self, seconds: float, turns: int = 0) -> None:
         if self._timer is not None:
             self._timer.cancel()
         if self._is_held and not self.is_lost:
-            self._timer = asyncio.get_running_loop().call_later(seconds, self._start_renewal)
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._start_renewal, turns)
 
-    def _start_renewal(self) -> None:
-        if self._renewal is None or self._renewal.done():
+    def _start_renewal(self, turns: int) -> None:
+        if turns:
+            self._timer = asyncio.get_running_loop().call_soon(self._start_renewal, turns - 1)
+        elif self._renewal is None or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew())
         else:
             self._renew_in(RETRY_DELAY / 10)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from gateway.features.compose.parts import read_whole
-from gateway.features.writes.calls import Call, Credentials
+from gateway.features.writes.calls import Call
 from gateway.features.writes.lease import Lease
 from gateway.features.writes.log import RECOVERY, Attempts, is_refusal, is_success
 from gateway.features.writes.record import Pending, Record, SavedResponse, Write
@@ -163,7 +163,7 @@ class Recovery:
             return template.unbuilt(error, self.vault)
         # Its caller is no longer known, so it is taken to be as secret as the write.
         kept = self.vault.keep(undo, lambda _: job.call is None or job.call.parts is None)
-        return template.pending(Credentials(resend.call.fields).hidden_in(self.vault.hide(undo.call.target)), kept)
+        return template.pending(resend.credentials.hidden_in(self.vault.hide(undo.call.target)), kept)
 
     async def _read(self, response: Response) -> None:
         await read_whole(response, self.body_limit)
