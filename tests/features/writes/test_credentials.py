@@ -265,3 +265,23 @@ async def test_a_retried_upload_with_a_new_boundary_is_the_same_request(shop):
     assert await upload("another", "photo") == (200, "true")
     assert await upload("another", "other photo") == (422, None)
     assert len(shop.orders.requests) == 1
+
+
+NAMING = """
+from gateway.resilience import Policy
+
+class Naming(Policy):
+    def wrap(self, call):
+        return lambda request: call(request.with_headers({"x-for": request.claims["sub"]}))
+"""
+
+
+@virtual
+async def test_after_a_takeover_an_upstreams_policy_still_sees_the_callers_claims(shop):
+    (shop.folder / "naming_policy.py").write_text(NAMING)
+    upstream = "deduplicates: true, policies: [{python: 'naming_policy:Naming'}]"
+    file = text(route=f"auth: {{secret: {SIGNING}}},", upstream=upstream)
+    live = await shop.check_out(file, headers={"authorization": f"Bearer {TOKEN}"})
+    assert (b"x-for", b"ann") in live[1][3]
+    assert await shop.take_over(file, during="order") == live
+    assert not shop.has_stored(TOKEN.rpartition(".")[2])
