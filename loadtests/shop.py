@@ -55,7 +55,8 @@ async def carry_out(scope: Scope) -> tuple[Answer, bool]:
 
 async def respond(send: Send, answer: Answer, hangs: bool) -> None:
     await asyncio.sleep(HANG if hangs else 0)
-    await send({"type": "http.response.start", "status": answer[0]})
+    headers = [(b"retry-after", b"1")] if answer[0] == 503 else []  # a bare 503 may come after the write was made
+    await send({"type": "http.response.start", "status": answer[0], "headers": headers})
     await send({"type": "http.response.body", "body": json.dumps(answer[1]).encode()})
 
 

@@ -111,8 +111,8 @@ class Checkouts:
         client.close()
         return books["orders"], sum(count > 1 for count in books["charges"].values())
 
-    async def settle(self) -> tuple[set[str], int]:
-        """Wait for the records to end. Returns the requests in doubt, and how many others have not ended."""
+    async def settle(self) -> tuple[dict[str, str], int]:
+        """Wait for the records to end. Returns each doubt's cause by its request, and how many others have not ended."""
         redis = Redis(f"redis://127.0.0.1:{self._redis.port}") if self._redis else None
         store = RedisStore(redis, TABLE) if redis else SqliteStore(self._rig.folder / "writes.db")
         try:
@@ -120,7 +120,8 @@ class Checkouts:
                 await asyncio.sleep(1)
                 if not (unfinished := sum([await store.count(index) for index in (HELD, WAITING, HELD)])):
                     break
-            return {record.request_id for record in await Journal(store, print, print).in_doubt()}, unfinished
+            doubts = await Journal(store, print, print).in_doubt()
+            return {record.request_id: record.cause for record in doubts}, unfinished
         finally:
             await (redis or store).close()
 
@@ -144,6 +145,8 @@ async def _chaos(rig: Rig, store: str, *, deduplicates: bool) -> AsyncIterator[C
 
     fates = Counter(map(fate, orders))
     figure = ", ".join(f"{fates[name]} {name}" for name in ("kept", "undone", "in doubt", "lost"))
+    causes = ", ".join(f"{count} {cause}" for cause, count in Counter(doubts.values()).most_common())
+    figure += f"; listed as {causes}" if causes else ""
     passed = not fates["lost"] and fates["kept"] > len(orders) / 2 and not (deduplicates and doubts)
     target = "none lost or in doubt" if deduplicates else "none lost"
     yield Check(f"What became of its {len(orders)} orders", figure, target, passed)
