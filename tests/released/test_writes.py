@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 import pytest
 from redis.asyncio import Redis
 
@@ -123,6 +124,21 @@ async def test_an_old_doubt_can_be_read_and_has_nothing_to_try_again(upgraded):
         assert (await upgraded.gateway.admin(f"/doubts/{doubt['id']}/retry", "POST")).is_client_error
     assert len(await upgraded.doubts()) == 20
     assert upgraded.bank.requests == []
+
+
+@pytest.mark.parametrize("store", ["old_redis"], indirect=True)
+async def test_a_replica_of_the_release_finds_each_key_taken_that_has_run_here(upgraded, redis):
+    async with Redis.from_url(redis.url) as client:
+
+        async def states(keys):
+            return [msgspec.msgpack.decode(value)["state"] for value in await client.mget(keys)]
+
+        keys = await client.keys("gateway:writes:v1:record:" + "?" * 32)
+        free = [key for key, state in zip(keys, await states(keys), strict=True) if state == "free"]
+        for write in upgraded.writes("free"):
+            assert (await upgraded.retry(write)).status < 300
+        assert len(free) == 10
+        assert "free" not in await states(free)
 
 
 async def test_an_api_key_still_admits_its_holder_and_nobody_else(upgraded):

@@ -13,12 +13,12 @@ from functools import partial
 
 from gateway.features.writes import lease as leases
 from gateway.features.writes.lease import Lease, Lost
-from gateway.features.writes.record import HELD, HELD_BY_VERSION_1, IN_DOUBT, WAITING, Record, decode
+from gateway.features.writes.record import HELD, HELD_BY_VERSION_1, IN_DOUBT, VERSION, WAITING, Record, decode
 from gateway.features.writes.recovery import Recovery
 from gateway.features.writes.routes import ROUTES, KnownRoutes, Scope
 from gateway.resilience import clock
 from gateway.resilience.tasks import Tasks
-from gateway.store.records import Store
+from gateway.store.records import Row, Store
 
 log = logging.getLogger("gateway.writes")
 
@@ -31,6 +31,8 @@ MAX_TAKEN = 64
 MAX_WAITING = 500
 """Records that wait in one process's memory for their next attempt. The rest wait in the store."""
 MAX_RELEASING = 1000
+MARK_TTL = 3600
+"""Seconds for which a replica of version 1 is kept from a key that it knows by another id."""
 MAX_HAND_INS = 60
 LAST_WRITE_TIMEOUT = 0.5
 """Seconds that a process which is stopping has to record what it leaves unfinished."""
@@ -110,6 +112,20 @@ class Journal:
             value = None if id == ROUTES else await self._store.get(id)
         record = None if value is None else decode(value)
         return record if record and record.state != "free" and not record.is_abandoned else None
+
+    async def bar_version_1(self, id: str, record: Record) -> Record | None:
+        """Keep a replica of version 1, which knows this key by `id`, from running it. Otherwise it is as `find`.
+
+        That replica takes the mark for a running request, and asks its client to retry. To this one it is abandoned.
+        """
+        mark, expected = Record(id, record.route, record.request_id, record.fingerprint, 0, version=VERSION), None
+        row = Row(mark.row().value, expires=clock.now() + min(record.ttl, MARK_TTL))
+        with self._noting_failure():
+            while (current := await self._store.swap(id, expected, row)) != expected:
+                if current is not None and (earlier := decode(current)).state != "free":
+                    return None if earlier.is_abandoned else earlier
+                expected = current
+        return None
 
     def run(self, lease: Lease, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
         """Hold the record while `work` brings it to its end."""

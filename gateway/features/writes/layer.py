@@ -232,7 +232,7 @@ class _Keys:
         self._used = {read[1].encode() for read in reads if read[:-1] == ("headers",)}
         self._used |= {name.lower().encode() for name in route.forward_headers}
         self._uses_all = bool(route.proxy or route.uses_python or reads & {(), ("headers",)})
-        self._ignored = ANONYMOUS | ignored
+        self._ignored, self._has_replicas = ANONYMOUS | ignored, plan.config.redis is not None
 
     async def claim(self, request: Request, key: bytes, body: bytes) -> tuple[Record, Lease | Record]:
         """The request's record, and its lease or the record that holds its key. Raises OSError."""
@@ -246,8 +246,9 @@ class _Keys:
         fingerprint, proof = _fingerprint(request, content), self._proof(request, caller)
         record = Record(own, self._name, request.request_id, fingerprint, self._ttl, proof=proof, version=VERSION)
         record.is_proxied, record.max_response = self._is_proxied, self._max_response
+        first_id = self._has_replicas and digest(*self._scope, _first_owner(request), key)[:16].hex()
         for id in elsewhere:
-            earlier = await self._journal.find(id)
+            earlier = await (self._journal.bar_version_1(id, record) if id == first_id else self._journal.find(id))
             # Another route may use the same key for a request of its own.
             if earlier and (earlier.route == self._name or _is_same_request(earlier, record, request, body)):
                 return record, earlier
