@@ -70,7 +70,8 @@ def test_the_schema_checks_defaults_and_named_steps(schema, keys):
 
 def test_each_of_the_storefronts_files_fits_the_schema(schema):
     for file in (ROOT / "examples/storefront").rglob("*.yaml"):
-        schema.validate(YAML(typ="safe").load(file))
+        if file.parent.name != "tests":
+            schema.validate(YAML(typ="safe").load(file))
 
 
 @pytest.mark.parametrize("text", blocks("python", sorted(ROOT.glob("docs/policies/*.md"))))

@@ -11,6 +11,7 @@ from gateway.cli.explain import explain
 from gateway.cli.key import key
 from gateway.cli.options import File
 from gateway.cli.start import init, openapi, schema
+from gateway.cli.test import test
 from gateway.cli.trace import trace
 from gateway.cli.zuul import import_zuul
 from gateway.config import ConfigError
@@ -51,7 +52,7 @@ def run(
     process.run(file, workers=workers, watch=watch, log_format=log_format)
 
 
-for command in (check, explain, trace, drill, openapi, import_zuul, init, key, schema):
+for command in (check, test, explain, trace, drill, openapi, import_zuul, init, key, schema):
     app.command()(command)
 
 

@@ -9,6 +9,7 @@ import typer
 from gateway.cli.options import File
 from gateway.config.json_schema import json_schema
 from gateway.tools.drill.file import as_json
+from gateway.tools.test.format import Suite
 
 
 def init(
@@ -25,9 +26,10 @@ def init(
     typer.echo(f"Wrote {file}. Put your services' URLs in it, and then run: gateway check {file}")
 
 
-def schema() -> None:
+def schema(tests: Annotated[bool, typer.Option("--tests", help="That of a file of tests.")] = False) -> None:
     """Print the configuration's JSON Schema, for editors."""
-    typer.echo(as_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **json_schema()}), nl=False)
+    keys = Suite.model_json_schema() if tests else json_schema()
+    typer.echo(as_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **keys}), nl=False)
 
 
 def openapi(file: File) -> None:

@@ -58,15 +58,15 @@ _MESSAGES = {
 }
 
 
-def explain_error(detail: ErrorDetails, data: Any) -> tuple[Keys, str]:
+def explain_error(detail: ErrorDetails, data: Any, root: type[BaseModel] = Config) -> tuple[Keys, str]:
     keys = tuple(key for key in detail["loc"] if key != "[key]")
     if detail["type"] == "extra_forbidden":
-        return keys, unknown_key(str(keys[-1]), _known_keys(keys[:-1]))
+        return keys, unknown_key(str(keys[-1]), _known_keys(root, keys[:-1]))
     message = _MESSAGES.get(detail["type"]) or detail["msg"].removeprefix("Value error, ")
     if detail["type"] == "too_short" and detail["input"]:
         message = ""  # its items were bad, and each has been reported
     if detail["type"] == "model_type" and keys:
-        message += f", such as {', '.join(_known_keys(keys)[:3])}"
+        message += f", such as {', '.join(_known_keys(root, keys)[:3])}"
     if message:
         message += _value_hint(detail)
     for end, key in enumerate(keys):
@@ -107,9 +107,9 @@ def _value_hint(detail: ErrorDetails) -> str:
     return ""
 
 
-def _known_keys(keys: Keys) -> list[str]:
+def _known_keys(root: type[BaseModel], keys: Keys) -> list[str]:
     """The keys of the section at `keys`."""
-    kind: Any = Config
+    kind: Any = root
     for key in (*keys, None):
         while not (isinstance(kind, type) and issubclass(kind, BaseModel)) and get_origin(kind) not in (dict, tuple):
             kind = get_args(kind)[0]  # through Annotated and `| None`

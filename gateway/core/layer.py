@@ -22,13 +22,15 @@ S = TypeVar("S")
 H = TypeVar("H")
 P = TypeVar("P")
 
-Mode: TypeAlias = Literal["live", "test", "trace", "record", "fetch", "replay"]
+Mode: TypeAlias = Literal["live", "test", "trace", "record", "fetch", "replay", "stubbed"]
 """Only a live gateway shares anything with others, or checks health. A drill records a healthy run, for which it
-fetches from the real upstreams, and then replays outages."""
+fetches from the real upstreams, and then replays outages. `gateway test` runs `stubbed`, and contacts nothing."""
 DRILL: tuple[Mode, ...] = ("record", "fetch", "replay")
 FAILING_STEP = Slot[str | None]()
 FAILING_UPSTREAMS = Slot[Container[str]](is_inherited=True)
 """What a replay makes fail."""
+GIVEN_CLAIMS = Slot[dict[str, Any] | None]()
+"""When `stubbed`, what the caller's token or key is taken to hold."""
 
 Problem: TypeAlias = tuple[tuple[str | int, ...], str]
 """The keys below a layer's place at which a file is refused, and a message with the remedy."""
@@ -69,6 +71,19 @@ class Facts(NamedTuple):
     @property
     def reads(self) -> set[Read]:
         return set().union(*self.templates.values())
+
+
+class Branch(NamedTuple):
+    """Something that a layer does for only some requests. `gateway test` reports those that no test reached.
+
+    A guard is reached when its layer does not call the inner handler, a fallback when its layer gives a result though
+    the inner handler failed, and an undo by a call to an upstream.
+    """
+
+    kind: Literal["guard", "fallback", "undo"]
+    name: str
+    when: Callable[[Any], bool] = lambda _: True
+    """Whether this refusal, failure or call is the branch's."""
 
 
 @dataclass
@@ -147,6 +162,10 @@ class Layer(Generic[S, H, P]):
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
         """For a step's layer: what must be decoded, given what is `wanted` of its value. The rest stays as bytes."""
         return inner(wanted)
+
+    def branches(self) -> Iterable[Branch]:
+        """For a route's or a step's layer. By default it has one if it is a guard."""
+        return [Branch("guard", self.key)] if self.facts().guards and not self.is_innermost else []
 
     def before_drill(self, request: Request) -> None:
         """A drill saves claims, not credentials. Take a credential out of the request, and set the caller's claims."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gateway.core.build import Build, Service
 from gateway.core.layer import Mode
+from gateway.http.messages import Handler
 from gateway.http.pacing import paced
 from gateway.http.routing import Route, Router, pattern
 from gateway.model.destinations import Destinations
@@ -71,7 +72,7 @@ class Gateway:
         self.requests = RecentRequests()
         build = Build(self.redis, self.metrics, Tracing() if is_traced else None, folder)
         plan = self._build_upstreams(config, build)
-        self.compiled = self._assemble(plan, build, [_route(route, plan, build) for route in config.routes])
+        self.compiled = self._assemble(plan, build, self._build_router(plan, build))
         build.commit()
         self.started = False
         self.after_swap: Callable[[], None] = lambda: None
@@ -106,7 +107,8 @@ class Gateway:
         async with self._changing:
             old, build = self.compiled.build.services, self.compiled.build.successor()
             plan = self._build_upstreams(config, build)
-            compiled = self._assemble(plan, build, [_route(route, plan, build) async for route in paced(config.routes)])
+            routes = [_route(route, plan, build) async for route in paced(config.routes)]
+            compiled = self._assemble(plan, build, Router(routes))
             await _start([service for service in build.services if service not in old])
             self.compiled = compiled
             build.commit()
@@ -144,8 +146,11 @@ class Gateway:
             build.handlers[name] = plan.upstream(name).build(build)
         return plan
 
-    def _assemble(self, plan: Plan, build: Build, routes: list[Route]) -> Compiled:
-        config, build.router = plan.config, Router(routes)
+    def _build_router(self, plan: Plan, build: Build) -> Router:
+        return Router([_route(route, plan, build) for route in plan.config.routes])
+
+    def _assemble(self, plan: Plan, build: Build, router: Router) -> Compiled:
+        config, build.router = plan.config, router
         limits = Limits(**{field.name: getattr(config.limits, field.name) for field in fields(Limits)})
         observers: list[Observer] = [log_access] if config.access_log and plan.mode == "live" else []
         if self.metrics is not None:
@@ -168,12 +173,16 @@ async def _start(services: Sequence[Service]) -> None:
 def _route(route: RouteConfig, plan: Plan, build: Build) -> Route:
     if build.metrics is not None:
         build.metrics.route(route.name)
+    return route_to(plan.route(route).build(build), route, plan)
+
+
+def route_to(handler: Handler, route: RouteConfig, plan: Plan) -> Route:
     return Route(
         route.name,
         pattern(route.path),
         route.allowed,
         route.host,
-        plan.route(route).build(build),
+        handler,
         guards=plan.facts(route).guards,
         body_limit=route.body_limit or plan.config.limits.body,
         conditions=next(iter(plan.facts(route).conditions), None),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gateway.core.build import Build
 from gateway.core.document import OperationDocument
-from gateway.core.layer import DRILL, Facts, Node, Problem
+from gateway.core.layer import DRILL, GIVEN_CLAIMS, Branch, Facts, Node, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.auth.access import Access
 from gateway.features.auth.config import ApiKeysConfig, AuthConfig, IssuerConfig
@@ -38,6 +38,13 @@ class AuthLayer(RouteLayer[AuthConfig]):
         taken = [auth.api_keys.header] if auth.api_keys else []
         return Facts(guards=guards, secret_headers=taken, supplied=[("header", name) for name in taken])
 
+    def branches(self) -> Iterator[Branch]:
+        auth = self.settings
+        yield Branch("guard", "auth", lambda refusal: getattr(refusal, "kind", None) is UNAUTHORIZED)
+        if auth.roles or any(each.claims for each in (auth, *(auth.issuers or ()))):
+            name = "auth.roles" if auth.roles else "auth.claims"
+            yield Branch("guard", name, lambda refusal: getattr(refusal, "kind", None) is FORBIDDEN)
+
     def wrap(self, inner: Handler, build: Build) -> Handler:
         auth = self.settings
         check_key = self._key_checker(auth.api_keys) if auth.api_keys else None
@@ -62,21 +69,27 @@ class AuthLayer(RouteLayer[AuthConfig]):
         auth = self.settings
         access = Access(auth.roles, Expression(auth.roles_claim), [*auth.claims.items()])
 
+        takes_given = self.plan.mode == "stubbed" and not auth.takes_tokens
+
         def check(request: Request) -> bool:
-            if key := keys.take(request):
+            key, claims = keys.take(request), GIVEN_CLAIMS.get(request.context) if takes_given else None
+            if claims is not None:  # this caller has a key in place of the token that a test sends
+                request.headers = without(request.headers, {b"authorization"})
+            elif key:
                 claims = keys.claims_of(key)
+            if claims is not None:
                 if not access.allows(claims):
                     raise ClientError(FORBIDDEN, "The API key does not grant access to this route.")
                 request.context.caller.claims = claims
             elif not (auth.optional or auth.takes_tokens):
                 raise keys.unauthorized(f"An API key is required, in the {keys.header} header.")
-            return bool(key)
+            return claims is not None
 
         return check
 
     def _token_checker(self, build: Build) -> Callable[[Request, bool], Awaitable[Request]]:
         """The function sets the request's claims, in place of a key's, and gives the request to pass on."""
-        from gateway.features.auth.tokens import verify  # only a file with tokens loads cryptography
+        from gateway.features.auth.tokens import as_if_signed, verify  # only a file with tokens loads cryptography
 
         auth, cors = self.settings, self.config.cors
         trusted_origins = cors.origin_pattern() if cors and cors.credentials else None
@@ -85,10 +98,13 @@ class AuthLayer(RouteLayer[AuthConfig]):
         )
         issuers = [self._issuer(each, build) for each in auth.issuers or [auth]]
 
+        is_stubbed = self.plan.mode == "stubbed"
+
         async def check(request: Request, optional: bool) -> Request:
             token, passed_on = sources.find(request, optional)
             if token is not None:
-                claims, issuer = await verify(token, issuers)
+                given = GIVEN_CLAIMS.get(request.context) if is_stubbed else None
+                claims, issuer = await verify(token, issuers) if given is None else as_if_signed(given, issuers)
                 issuer.access.check(claims)
                 request.context.caller.claims, request.context.caller.has_token = claims, True
             return passed_on
@@ -97,11 +113,13 @@ class AuthLayer(RouteLayer[AuthConfig]):
 
     def _issuer(self, config: IssuerConfig, build: Build) -> "Issuer":
         from gateway.features.auth.keys import KeySet
-        from gateway.features.auth.tokens import Issuer, one_key
+        from gateway.features.auth.tokens import Issuer, no_keys, one_key
 
         auth, url = self.settings, config.jwks_url
         if url is None:
             keys = one_key(config.key())
+        elif self.plan.mode == "stubbed":
+            keys = no_keys
         else:
             trusted = config.ca and config.ca.read_bytes()
             keys = build.keep(("keys", url, trusted), lambda: KeySet(url, config.tls(), build.tasks)).find

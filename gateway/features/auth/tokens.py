@@ -32,6 +32,10 @@ def one_key(key: Any) -> Keys:
     return keys
 
 
+async def no_keys(key_id: str | None, none_fit: bool) -> Sequence[Any]:
+    return []
+
+
 @dataclass(frozen=True)
 class Issuer:
     names: Sequence[str] | None
@@ -56,11 +60,11 @@ class Issuer:
                 claims = jwt.decode(token, key, self.algorithms, _OPTIONS, issuer=self.names, audience=self.audience)
             except (jwt.InvalidSignatureError, jwt.InvalidKeyError, TypeError):  # another key may fit
                 continue
-            self._check_dates(claims)
+            self.check_dates(claims)
             return claims
         raise jwt.InvalidSignatureError
 
-    def _check_dates(self, claims: Claims) -> None:
+    def check_dates(self, claims: Claims) -> None:
         """PyJWT's own checks would read the system's clock."""
         now = clock.now()
         if max(int(claims.get("iat", 0)), int(claims.get("nbf", 0))) > now + self.leeway:
@@ -76,6 +80,22 @@ async def verify(token: bytes, issuers: Sequence[Issuer]) -> tuple[Claims, Issue
         return await issuer.decode(token), issuer
     except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise unauthorized(_DETAILS.get(type(error), "The token is not valid.")) from None
+
+
+def as_if_signed(claims: Claims, issuers: Sequence[Issuer]) -> tuple[Claims, Issuer]:
+    """For a test's claims. An issuer, an audience or a date is checked only if they have it. Raises ClientError."""
+    try:
+        named = (each for each in issuers if "iss" not in claims or not each.names or claims["iss"] in each.names)
+        if (issuer := next(named, None)) is None:
+            raise jwt.InvalidIssuerError
+        audience = claims.get("aud") or []
+        audience = audience if isinstance(audience, list) else [audience]
+        if audience and not any(each in audience for each in issuer.audience or ()):
+            raise jwt.InvalidAudienceError
+        issuer.check_dates({"exp": clock.now() + 60} | claims)
+    except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
+        raise unauthorized(_DETAILS.get(type(error), "The token is not valid.")) from None
+    return claims, issuer
 
 
 def _named_by(token: bytes, issuers: Sequence[Issuer]) -> Issuer:

@@ -154,6 +154,8 @@ class OAuth2Layer(_CredentialsLayer[OAuth2Config]):
             response.value = await read_whole(response, _MAX_TOKEN_RESPONSE)
 
         async def request_token() -> Response:
+            if self.plan.mode == "stubbed":
+                return Response(200, [], value=b'{"access_token": "oauth2-token-for-%b"}' % self.place.name.encode())
             target, context = (url.path.encode() or b"/", url.query.encode()), Context(new_request_id())
             return await server(Request("POST", *target, headers, form, context, timeout=timeout, reader=read))
 

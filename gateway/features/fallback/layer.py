@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gateway.core.build import Build
-from gateway.core.layer import Facts, Node, Problem
+from gateway.core.layer import Branch, Facts, Node, Problem
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.types import duration_text
@@ -41,6 +41,9 @@ class RouteFallbackLayer(RouteLayer[FallbackConfig]):
 
     def facts(self) -> Facts:
         return Facts(self.settings.templates(self.key), upstreams=[*filter(None, [self.settings.upstream])])
+
+    def branches(self) -> list[Branch]:
+        return [Branch("fallback", self.key)]
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         part, is_secondary = self.route.part, self.settings.upstream is not None
@@ -112,6 +115,9 @@ class StepFallbackLayer(StepLayer[bool]):
     def read(cls, place: Place) -> bool | None:
         return bool(place.section.optional or place.section.tolerate) or None
 
+    def branches(self) -> list[Branch]:
+        return [Branch("fallback", self.key if self.step.optional else "tolerate")]
+
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         recovery = recovery_for(self, build)
         # One call may serve several items of a list, so `each` is given the error, and renders the fallback for each.
@@ -135,6 +141,9 @@ class StepFallbackLayer(StepLayer[bool]):
 
 class SecondaryLayer(StepLayer[str]):
     key = "secondary"
+
+    def branches(self) -> list[Branch]:
+        return [Branch("fallback", self.key)]
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         secondary, template = self._secondary.build(build), request_template(self)

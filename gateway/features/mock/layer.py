@@ -121,7 +121,8 @@ async def _small_body(request: Request) -> Any:
 
 class MockLayer(UpstreamLayer[ApiDocument]):
     key = "mock"
-    off_in = ("record", "replay")  # a drill fetches from it as from a real service, and then uses the recordings
+    # A drill fetches from it as from a real service, and then uses the recordings. A test has its own stubs.
+    off_in = ("record", "replay", "stubbed")
     is_innermost = True
     # Those of the transport, so that clients are built for the real service.
     reasons = TransportLayer.reasons

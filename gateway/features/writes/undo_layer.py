@@ -11,11 +11,11 @@ from functools import partial
 from typing import Any, cast
 
 from gateway.core.build import Build
-from gateway.core.layer import Node
+from gateway.core.layer import Branch, Node
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
-from gateway.features.writes.log import STEP, WRITES, StepWrite, WriteLog
+from gateway.features.writes.log import RECOVERY, STEP, WRITES, StepWrite, WriteLog
 from gateway.features.writes.record import RETRY_FOR
 from gateway.features.writes.recovery import FIRST_WAIT, LONGEST_WAIT
 from gateway.features.writes.undo import StepSettings, UndoTemplate, undo_template
@@ -36,6 +36,13 @@ class UndoLayer(StepLayer[bool]):
     def read(cls, place: Place) -> bool | None:
         step = place.section
         return bool(place.route and place.route.guards_writes and step.writes) or None
+
+    def branches(self) -> list[Branch]:
+        def is_undo(call: Request) -> bool:
+            attempts = RECOVERY.get(call.context)
+            return attempts is not None and attempts.is_undo and call.step == self.place.name
+
+        return [Branch("undo", self.key, is_undo)] if self.step.undo else []
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         name, may_stay, template = self.place.name, self.step.may_stay, self._template()
