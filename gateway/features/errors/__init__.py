@@ -1,0 +1,1 @@
+"""`errors`: one shape for every error of a route."""
