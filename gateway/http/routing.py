@@ -195,7 +195,8 @@ class Router:
 
     def __init__(self, routes: Iterable[Route]) -> None:
         self._root = _Node()
-        for route in sorted(routes, key=lambda route: route.rank):
+        self.routes = sorted(routes, key=lambda route: route.rank)
+        for route in self.routes:
             node = self._root
             for segment in route.pattern.segments:
                 node = node.child(segment)

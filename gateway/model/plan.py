@@ -12,11 +12,13 @@ from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepHandler
 from gateway.core.worst_case import Case, WorstCase, combined
 from gateway.http.messages import Handler, Request
+from gateway.http.routing import Route
 from gateway.model.live import Upstream, live_upstream
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.model.step import StepConfig
 from gateway.model.upstream import UpstreamConfig
+from gateway.openapi.bundle import Json
 from gateway.values.needs import Needs
 
 T = TypeVar("T")
@@ -56,7 +58,12 @@ AnyLayer: TypeAlias = PlacedLayer[Any, Any]
 
 
 class EdgeLayer(PlacedLayer[S, Handler]):
-    pass
+    def routes(self, build: Build) -> Iterable[Route]:
+        """Routes of its own, which are served beside the configured ones."""
+        return ()
+
+    def add_paths(self, paths: Json, security_schemes: Json) -> None:
+        """Add those routes to the OpenAPI document."""
 
 
 class RouteLayer(PlacedLayer[S, Handler]):
@@ -144,6 +151,10 @@ class Plan:
 
     def edge(self) -> Stack:
         return self._stack(self.order.edge, Place(self, "", self.config))
+
+    @property
+    def edge_layers(self) -> list[EdgeLayer[Any]]:
+        return [layer for layer in self.edge().layers if isinstance(layer, EdgeLayer)]
 
     def route(self, route: RouteConfig) -> Stack:
         return self._stack(self.order.route, Place(self, route.name, route))

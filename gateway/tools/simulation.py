@@ -11,7 +11,9 @@ from starlette.types import Message, Scope, Send
 
 from gateway.core.build import Build
 from gateway.http.context import Context, Slot
+from gateway.http.errors import ClientError
 from gateway.http.messages import Handler, Headers, Request, Response, header
+from gateway.http.reasons import NO_ROUTE
 from gateway.http.routing import Router
 from gateway.model.live import Connect, keep_upstream
 from gateway.model.plan import Plan
@@ -149,13 +151,23 @@ def scope_for(method: str, target: str, headers: Mapping[str, str], body: bytes 
     }
 
 
-def routed(gateway: Gateway, method: str, target: str, headers: Mapping[str, str]) -> tuple[RouteConfig, Request]:
-    """The route that takes the request, and the request as that route gets it. Raises ClientError if none does."""
+def matched(
+    gateway: Gateway, method: str, target: str, headers: Mapping[str, str]
+) -> tuple[RouteConfig | None, Request]:
+    """The request's route, or None for a layer's own, and the request as it gets it. Raises ClientError."""
     request = request_of(scope := scope_for(method, target, headers))
     gateway.compiled.asgi.sanitizer.admit(request, scope, asyncio.Queue[Message]().get)
     name = gateway.compiled.router.match(request).name
     named = (route for route in gateway.config.routes if route.name == name)
-    return next(route for route in named if request.method in (route.allowed or [request.method])), request
+    return next((route for route in named if request.method in (route.allowed or [request.method])), None), request
+
+
+def routed(gateway: Gateway, method: str, target: str, headers: Mapping[str, str]) -> tuple[RouteConfig, Request]:
+    """For a request that a configured route must take. Raises ClientError if none does."""
+    route, request = matched(gateway, method, target, headers)
+    if route is None:
+        raise ClientError(NO_ROUTE, "The gateway answers this path itself, and calls no upstream for it.")
+    return route, request
 
 
 async def serve(

@@ -110,6 +110,7 @@ def _one_scope_each(key: str, values: tuple[str, ...]) -> None:
 
 
 ANY_ISSUER = "any"
+_NOT_ONLY_FOR_TOKENS = frozenset({"api_keys", "login", "roles", "roles_claim", "claims", "optional"})
 
 
 Names = Annotated[Many[Text], BeforeValidator(_not_joined), checked(_not_blank)]
@@ -209,15 +210,17 @@ class IssuerConfig(Section):
 
 
 class AuthConfig(IssuerConfig):
-    """Requires a JWT as a bearer token, or an API key, and gives templates its `claims`."""
+    """Requires a JWT as a bearer token, an API key or a login, and gives templates its `claims`."""
 
     issuers: Annotated[tuple[IssuerConfig, ...], Field(min_length=1)] | None = None
     """Issuers with keys of their own, in place of the settings above. Only `claims` may also be set for all."""
     api_keys: ApiKeysConfig | None = None
+    login: bool = False
+    """Accepts a browser that has logged in, as the top-level `login` sets up. A bearer token comes before it."""
     roles: Names = ()
-    """The token or key must grant all of these, or the response is 403."""
+    """The token, key or login must grant all of these, or the response is 403."""
     optional: bool = False
-    """Lets a request with no token or key pass, with null `claims`. It cannot stand beside `roles` or `claims`."""
+    """Lets a request with no credential pass, with null `claims`. It cannot stand beside `roles` or `claims`."""
     query: Annotated[str, checked(_name)] | None = None
     """A query parameter that may carry the token. It is not passed on."""
     cookie: Annotated[str, checked(_name)] | None = None
@@ -225,12 +228,13 @@ class AuthConfig(IssuerConfig):
 
     @property
     def takes_tokens(self) -> bool:
-        return self.api_keys is None or any((self.secret, self.public_key, self.jwks_url, self.issuers))
+        has_keys = any((self.secret, self.public_key, self.jwks_url, self.issuers))
+        return has_keys or not (self.api_keys or self.login)
 
     @property
     def has_several_sources(self) -> bool:
         """Whether two callers could have the same `sub`."""
-        return bool(self.issuers or (self.api_keys and self.takes_tokens))
+        return bool(self.issuers) or sum((self.takes_tokens, self.api_keys is not None, self.login)) > 1
 
     def _check_claims(self) -> None:
         super()._check_claims()
@@ -248,7 +252,7 @@ class AuthConfig(IssuerConfig):
 
     def _check_keys(self) -> None:
         if not self.takes_tokens:
-            if stray := sorted(self.model_fields_set - {"api_keys", "roles", "roles_claim", "claims", "optional"}):
+            if stray := sorted(self.model_fields_set - _NOT_ONLY_FOR_TOKENS):
                 raise ValueError(f"{', '.join(stray)} can only be used for tokens; set secret, public_key or jwks_url")
             return
         if self.api_keys and self.api_keys.header.lower() == "authorization":
@@ -261,7 +265,8 @@ class AuthConfig(IssuerConfig):
                     "give the `issuer` of your tokens, or write `issuer: any` if no `sub` is used by both"
                 )
             return
-        if stray := sorted(self.model_fields_set & IssuerConfig.model_fields.keys() - {"claims"}):
+        for_all = {"claims", "roles_claim"} if self.login else {"claims"}  # a login's roles have no other place
+        if stray := sorted(self.model_fields_set & IssuerConfig.model_fields.keys() - for_all):
             raise ValueError(f"with `issuers`, {', '.join(stray)} must be set in each of them")
         names = [name for each in self.issuers for name in each.issuer or ()]
         if not all(each.names for each in self.issuers) or len(set(names)) < len(names):

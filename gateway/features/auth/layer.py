@@ -1,7 +1,8 @@
-"""`auth`: requires a JWT or an API key, and gives the layers inside it the caller's claims."""
+"""`auth`: requires a JWT, an API key or a login, and gives the layers inside it the caller's claims."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -13,6 +14,10 @@ from gateway.core.worst_case import Case, WorstCase
 from gateway.features.auth.access import Access
 from gateway.features.auth.config import ApiKeysConfig, AuthConfig, IssuerConfig
 from gateway.features.auth.credentials import KEYS_UNAVAILABLE, TokenSources, cache_headers
+from gateway.features.login.document import SCHEME
+from gateway.features.login.layer import guard_of
+from gateway.features.login.reasons import LOGIN_UNAVAILABLE
+from gateway.features.login.storage import MAX_WAIT
 from gateway.http.errors import ClientError
 from gateway.http.messages import Handler, Request, Response, without
 from gateway.http.query import without_parameter
@@ -49,12 +54,16 @@ class AuthLayer(RouteLayer[AuthConfig]):
         auth = self.settings
         check_key = self._key_checker(auth.api_keys) if auth.api_keys else None
         check_token = self._token_checker(build) if auth.takes_tokens else None
-        varies = [auth.optional and auth.takes_tokens and "Authorization", auth.cookie and "Cookie"]
+        check_login = partial(guard_of(self.plan, build).check, self._access()) if auth.login else None
+        varies = [auth.optional and auth.takes_tokens and "Authorization", (auth.cookie or auth.login) and "Cookie"]
         vary = [(b"vary", name.encode()) for name in (*varies, auth.api_keys and auth.api_keys.header) if name]
 
         async def authenticated(request: Request) -> Response:
-            has_key = check_key is not None and check_key(request)
-            response = await inner(await check_token(request, auth.optional or has_key) if check_token else request)
+            may_pass = (check_key is not None and check_key(request)) or auth.optional
+            checked: Request | Response = await check_token(request, may_pass or auth.login) if check_token else request
+            if check_login and isinstance(checked, Request) and not request.context.caller.has_token:
+                checked = await check_login(checked, may_pass)
+            response = await inner(checked) if isinstance(checked, Request) else checked
             if added := cache_headers(request, response.headers, vary):
                 response.headers = response.headers + added
             return response
@@ -64,12 +73,16 @@ class AuthLayer(RouteLayer[AuthConfig]):
 
         return unless_given if self.plan.mode == "trace" else authenticated  # a trace may be given claims
 
+    def _access(self) -> Access:
+        """What the route requires of a key or a login."""
+        auth = self.settings
+        return Access(auth.roles, Expression(auth.roles_claim), [*auth.claims.items()])
+
     def _key_checker(self, keys: ApiKeysConfig) -> Callable[[Request], bool]:
         """The function sets the request's claims, and says whether it had a key."""
-        auth = self.settings
-        access = Access(auth.roles, Expression(auth.roles_claim), [*auth.claims.items()])
-
-        takes_given = self.plan.mode == "stubbed" and not auth.takes_tokens
+        auth, access = self.settings, self._access()
+        takes_only_keys = not (auth.takes_tokens or auth.login)
+        takes_given = self.plan.mode == "stubbed" and takes_only_keys
 
         def check(request: Request) -> bool:
             key, claims = keys.take(request), GIVEN_CLAIMS.get(request.context) if takes_given else None
@@ -81,7 +94,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
                 if not access.allows(claims):
                     raise ClientError(FORBIDDEN, "The API key does not grant access to this route.")
                 request.context.caller.claims = claims
-            elif not (auth.optional or auth.takes_tokens):
+            elif takes_only_keys and not auth.optional:
                 raise keys.unauthorized(f"An API key is required, in the {keys.header} header.")
             return claims is not None
 
@@ -145,6 +158,8 @@ class AuthLayer(RouteLayer[AuthConfig]):
         auth = self.settings
         if KEYS_UNAVAILABLE in self.fails_with(case):
             inner = inner.delayed(FETCH_TIMEOUT)
+        if auth.login:
+            inner = inner.delayed(MAX_WAIT)
         if auth.api_keys and not auth.api_keys.keys:
             message = f"{auth.api_keys.file} lists no keys, so every key is refused"
             inner = inner.warning("no_api_keys", ("auth", "api_keys"), message, "add an entry from `gateway key NAME`")
@@ -152,8 +167,9 @@ class AuthLayer(RouteLayer[AuthConfig]):
 
     def fails_with(self, case: Case) -> list[Reason]:
         auth, issuers = self.settings, self.settings.issuers or (self.settings,)
-        may_forbid = bool(auth.roles or auth.cookie or any(each.claims for each in (auth, *issuers)))
-        return [UNAUTHORIZED] + [FORBIDDEN] * may_forbid + [KEYS_UNAVAILABLE] * any(each.jwks_url for each in issuers)
+        may_forbid = bool(auth.roles or auth.cookie or auth.login or any(each.claims for each in (auth, *issuers)))
+        unavailable = [KEYS_UNAVAILABLE] * any(each.jwks_url for each in issuers) + [LOGIN_UNAVAILABLE] * auth.login
+        return [UNAUTHORIZED] + [FORBIDDEN] * may_forbid + unavailable
 
     def document(self, operation: OperationDocument) -> None:
         auth = self.settings
@@ -163,7 +179,8 @@ class AuthLayer(RouteLayer[AuthConfig]):
             if name:
                 schemes[re.sub(r"[^\w.-]", "_", f"{place}.{name}")] = {"type": "apiKey", "in": place, "name": name}
         operation.security_schemes |= schemes
-        operation.json["security"] = [*({name: []} for name in schemes), *([{}] if auth.optional else [])]
+        names = [*schemes, *[SCHEME] * auth.login]
+        operation.json["security"] = [*({name: []} for name in names), *([{}] if auth.optional else [])]
 
     def before_drill(self, request: Request) -> None:
         if keys := self.settings.api_keys:
@@ -171,9 +188,11 @@ class AuthLayer(RouteLayer[AuthConfig]):
             claims = keys.keys.claims_of(key) if key else None
             if key and claims is None:
                 raise keys.unauthorized(f"the key in {keys.header} is not in {keys.file}")
-            caller.claims = (caller.claims if self.settings.takes_tokens else None) or claims
+            caller.claims = (caller.claims if self.settings.takes_tokens or self.settings.login else None) or claims
 
     def problems(self) -> Iterator[Problem]:
+        if self.settings.login and self.config.login is None:
+            yield ("auth", "login"), "this needs `login` at the top level, with the provider and the gateway's client"
         if (keys := self.settings.api_keys) is None:
             return
         route, templates = self.route, self.plan.facts(self.route).templates

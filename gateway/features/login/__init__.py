@@ -1,0 +1,1 @@
+"""`login`: the gateway is an OpenID Connect client, and the browser holds only an opaque cookie."""
