@@ -58,6 +58,8 @@ def _names(route: RouteConfig, keys: tuple[str, ...]) -> list[str]:
     if keys[0] != "compose":
         return names
     step, key = route.compose[keys[1]], ".".join(keys[2:])
+    if key == "require":
+        return names
     if key in ("fail_when", "pages", "undo"):
         names.append("response")
     if step.pages and key in SENT_KEYS:
@@ -122,9 +124,10 @@ def _calls(expression: Expression, function: str) -> bool:
 
 
 def _step_problems(route: RouteConfig, name: str, step: StepConfig) -> Iterator[tuple[str, str]]:
-    for read in step.reads.get("undo", ()):
-        if read[:1] in (("steps",), ("responses",)) and read[1:] and read[1] not in (name, *step.inputs):
-            yield "undo", f"an undo can read its own step and that step's inputs; add {read[1]!r} to `needs`"
+    for key, what in (("undo", "an undo"), ("require", "`require`")):
+        for read in step.reads.get(key, ()):
+            if read[:1] in (("steps",), ("responses",)) and read[1:] and read[1] not in (name, *step.inputs):
+                yield key, f"{what} can read its own step and that step's inputs; add {read[1]!r} to `needs`"
     if route.merges and step.into is True:
         if step.each is not None or step.pages:
             yield (

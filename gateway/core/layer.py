@@ -76,11 +76,11 @@ class Facts(NamedTuple):
 class Branch(NamedTuple):
     """Something that a layer does for only some requests. `gateway test` reports those that no test reached.
 
-    A guard is reached when its layer does not call the inner handler, a fallback when its layer gives a result though
-    the inner handler failed, and an undo by a call to an upstream.
+    A guard is reached when its layer refuses by itself, a fallback when its layer gives a result though the inner
+    handler failed, an undo by a call to an upstream, and an error's rule by a request that it has answered.
     """
 
-    kind: Literal["guard", "fallback", "undo"]
+    kind: Literal["guard", "fallback", "undo", "error"]
     name: str
     when: Callable[[Any], bool] = lambda _: True
     """Whether this refusal, failure or call is the branch's."""

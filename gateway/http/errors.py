@@ -5,12 +5,13 @@ import math
 import os
 import socket
 import ssl
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from http import HTTPStatus
 
 import msgspec
 
 from gateway.http import reasons
+from gateway.http.causes import Cause
 from gateway.http.context import Context
 from gateway.http.dates import http_date
 from gateway.http.messages import Headers, Request, Response, header, whole
@@ -111,6 +112,8 @@ class BadStatus(UpstreamError, Closeable):
     """A response that policies treat as a failure. Unless one of them discards it, a proxy's client still gets it."""
 
     kind = reasons.BAD_STATUS
+    is_screened = False
+    """Whether a step has read the response, and the gateway's credentials have been taken out of it."""
 
     def __init__(self, response: Response, relayed: bool = False) -> None:
         super().__init__(f"The upstream answered {response.status}.")
@@ -236,20 +239,27 @@ def error_response(error: Exception, context: Context) -> Response:
 
 
 def problem_response(error: Exception, context: Context) -> Response:
-    kind, outcome, status = kind_of(error), context.outcome, status_of(error)
-    headers = [(b"cache-control", b"no-store")]
+    fields = error.fields if isinstance(error, GatewayError) else {}
+    response = problem_document(status_of(error), cause_of(error, context), context.request_id, fields)
+    response.headers.append((b"cache-control", b"no-store"))
     if isinstance(error, GatewayError):
-        headers += error.headers
+        response.headers += error.headers
     if isinstance(error, Rejected) and error.retry_after is not None:
-        headers.append((b"retry-after", b"%d" % max(1, math.ceil(error.retry_after))))
-    problem = {"title": phrase_of(status), "status": status, "detail": detail_of(error), "reason": kind.name}
-    if outcome.upstream is not None and isinstance(error, FAILURES) and kind is not reasons.OVERLOADED:
-        problem["upstream"] = outcome.upstream
-    if outcome.step is not None:
-        problem["step"] = outcome.step
-    if isinstance(error, GatewayError):
-        problem |= error.fields
-    problem["request_id"] = context.request_id.decode()
-    response = whole(status, msgspec.json.encode({"type": "about:blank", **problem}), b"application/problem+json")
-    response.headers += headers
+        response.headers.append((b"retry-after", b"%d" % max(1, math.ceil(error.retry_after))))
     return response
+
+
+def cause_of(error: Exception, context: Context) -> Cause:
+    kind, outcome = kind_of(error), context.outcome
+    is_upstreams = isinstance(error, FAILURES) and kind is not reasons.OVERLOADED
+    return Cause(kind.name, detail_of(error), outcome.step, outcome.upstream if is_upstreams else None, is_problem=True)
+
+
+def problem_document(status: int, cause: Cause, request_id: bytes, fields: Mapping[str, object] = {}) -> Response:
+    problem = {"title": phrase_of(status), "status": status, "detail": cause.detail, "reason": cause.reason}
+    if cause.upstream is not None:
+        problem["upstream"] = cause.upstream
+    if cause.step is not None:
+        problem["step"] = cause.step
+    document = {"type": "about:blank", **problem, **fields, "request_id": request_id.decode()}
+    return whole(status, msgspec.json.encode(document), b"application/problem+json")

@@ -22,6 +22,7 @@ from gateway.core.types import (
 )
 from gateway.features.auth.config import AuthConfig
 from gateway.features.cache.config import CacheConfig
+from gateway.features.errors.config import ErrorRules, reads_error
 from gateway.features.fallback.config import FallbackConfig
 from gateway.features.match.config import MatchConfig
 from gateway.features.policies.config import PolicyConfig
@@ -86,6 +87,8 @@ class RouteConfig(Section):
     deadline: Duration | None = None
     """The time for the whole request, retries included, until the response begins."""
     fallback: Off[FallbackConfig] = default(False)
+    errors: ErrorRules = ()
+    """Rules that reshape its errors, the upstreams' and the gateway's. The first that fits applies."""
     auth: Switch[AuthConfig] = default(False)
     rate_limit: Switch[RateLimits] = default(False)
     """Caps how often the route is called. Past it the response is 429. Of a list, a request must fit every limit."""
@@ -126,6 +129,10 @@ class RouteConfig(Section):
     @property
     def rate_limits(self) -> tuple[RateLimitConfig, ...]:
         return (self.rate_limit,) if isinstance(self.rate_limit, RateLimitConfig) else self.rate_limit or ()
+
+    def reads_error(self, field: str) -> bool:
+        """Whether a rule in `errors` reads this field of `error`."""
+        return any(reads_error(rule.reads, field) for rule in self.errors)
 
     @property
     def merges(self) -> bool:

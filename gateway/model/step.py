@@ -33,6 +33,7 @@ from gateway.features.cache.config import StepCacheConfig
 from gateway.features.each.config import BatchConfig
 from gateway.features.pages.config import PagesConfig
 from gateway.features.python.config import PythonConfig
+from gateway.features.require.config import RequirementConfig
 from gateway.features.writes.config import UndoConfig
 from gateway.http.messages import SAFE
 from gateway.templates.bodies import BodyTemplate, form_body, json_body, text_body
@@ -147,6 +148,8 @@ class StepConfig(Section):
     """The JSON Schema of its response, for an upstream with no `openapi`. It gives a type, and is not enforced."""
     fail_when: WholeTemplate | None = None
     """A 2xx is a failure when this is true. It can read `response.status`, `.headers` and `.body`."""
+    require: tuple[RequirementConfig, ...] = ()
+    """Conditions on its value, as `steps.NAME`. The first that fails refuses the request."""
     undo: Off[UndoConfig] = Field(default=None, validate_default=False)
     """Takes the write back if the request then fails. `false` says that it may stay, so it is not listed in doubt."""
     pages: Switch[PagesConfig] = default(False)
@@ -210,6 +213,7 @@ class StepConfig(Section):
             "form": self.form and form_body(self.form).reads,
             "pages": self.pages and Template([self.pages.next, self.pages.items]).reads,
             "undo": self.undo and self.undo.reads,
+            "require": {read for each in self.require for read in each.reads},
             "needs": {("steps", name) for name in self.needs},
             **{key: scope_reads(sources) for key, sources in self._selectors.items()},
         }
@@ -231,6 +235,7 @@ class StepConfig(Section):
         sources["batch"] = self.batch and self.batch.key
         sources["pages"] = self.pages and [self.pages.next, self.pages.items]
         sources["undo"] = self.undo and dict(self.undo)
+        sources["require"] = [[each.that, each.detail] for each in self.require]
         found = {key: [*expressions_in(source)] for key, source in sources.items()}
         return found | {key: [*map(expression, sources)] for key, sources in self._selectors.items()}
 
@@ -262,8 +267,8 @@ class StepConfig(Section):
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
-        """The steps that it waits for."""
-        reads = (read for key, reads in self.reads.items() if key != "undo" for read in reads)
+        """The steps that it waits for. `undo` and `require` read only those, and the step itself."""
+        reads = (read for key, reads in self.reads.items() if key not in ("undo", "require") for read in reads)
         return tuple(sorted({read[1] for read in reads if read[:1] in (("steps",), ("responses",)) and len(read) > 1}))
 
     @model_validator(mode="after")

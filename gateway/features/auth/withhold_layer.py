@@ -112,7 +112,8 @@ def _name(name: str) -> bytes:
 
 def _identities(route: RouteConfig, headers: Mapping[str, str | None]) -> Iterator[bytes]:
     """Those from a claim; and behind a guard, those that are worked out, or whose name says who is asking."""
-    is_guarded = bool(route.auth or route.require or route.policies)
+    steps = (route.compose or {}).values()
+    is_guarded = bool(route.auth or route.require or route.policies or any(step.require for step in steps))
     for written, value in headers.items():
         name, reads = _name(written), HeaderTemplates({written: value}).reads
         if value is None or _NO_IDENTITY.fullmatch(name):

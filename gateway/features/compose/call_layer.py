@@ -14,6 +14,7 @@ from gateway.features.compose.parts import PartReader, Shape
 from gateway.features.credentials.layer import fixed_among
 from gateway.features.credentials.screening import OwnCredentials, is_credential
 from gateway.features.each.lists import Index
+from gateway.features.errors.failure import reading_failures
 from gateway.features.pages.following import NEXT_IN_BODY, body_has_next, has_more
 from gateway.http.messages import Request, Response
 from gateway.http.reuse import note_part, reuse_of
@@ -62,6 +63,8 @@ class CallLayer(StepLayer[str]):
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         upstream = build.handler(self.settings)
+        if not self.step.optional and (self.route.reads_error("body") or self.route.reads_error("headers")):
+            upstream = reading_failures(upstream, _own_credentials(self))
         return upstream_call(request_template(self), upstream, self.step.tolerate, self._value_of())
 
     @property
@@ -145,15 +148,17 @@ class PartLayer(StepLayer[str]):
                 if call.response is not None:
                     note_part(call.state.request.context, reuse_of(call.response.headers))
 
-        own = OwnCredentials(fixed_among(self.step.headers), self._secret_variables(build))
+        own = _own_credentials(self)
         return _screened(noted, own) if own else noted
 
-    def _secret_variables(self, build: Build) -> list[bytes]:
-        """Some APIs take their key in the URL or the body, and quote it in an error."""
-        step = self.step
-        sent = str((step.path, step.query, step.headers, step.body, step.form, step.multipart))
-        used = [(use.name.lower().encode(), use.value) for use in self.config.variables.uses]
-        return [value.encode() for name, value in used if value in sent and is_credential(name, value.encode())]
+
+def _own_credentials(layer: StepLayer[Any]) -> OwnCredentials:
+    """Some APIs take their key in the URL or the body, and quote it in an error."""
+    step = layer.step
+    sent = str((step.path, step.query, step.headers, step.body, step.form, step.multipart))
+    used = [(use.name.lower().encode(), use.value) for use in layer.config.variables.uses]
+    secrets = [value.encode() for name, value in used if value in sent and is_credential(name, value.encode())]
+    return OwnCredentials(fixed_among(step.headers), secrets)
 
 
 def _screened(inner: StepHandler, own: OwnCredentials) -> StepHandler:

@@ -32,7 +32,10 @@ _THE_GATEWAYS_OWN = frozenset({b"accept", b"origin", b"user-agent"})
 
 
 def rank(steps: Sequence[Step]) -> list[Step]:
-    """The order in which failures count: required steps as written, then optional ones, each after its inputs."""
+    """The order in which failures count: guards, required steps as written, then optional ones, each after its inputs.
+
+    So a caller whom a step's `require` refuses learns nothing from another step's 4xx.
+    """
     named = {step.name: step for step in steps}
     ranked: dict[str, Step] = {}
 
@@ -42,7 +45,7 @@ def rank(steps: Sequence[Step]) -> list[Step]:
                 place(named[name])
             ranked[step.name] = step
 
-    for step in sorted(steps, key=lambda step: step.optional):
+    for step in sorted(steps, key=lambda step: (not step.is_guard, step.optional)):
         place(step)
     return list(ranked.values())
 

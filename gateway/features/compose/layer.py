@@ -64,6 +64,7 @@ class ComposeLayer(RouteLayer[dict[str, StepConfig]]):
                 step.inputs,
                 step.into,
                 step.optional,
+                bool(step.require),
             )
             for name, step in self.settings.items()
         ]

@@ -77,3 +77,4 @@ class Step:
     into: str | bool
     """A key to nest the value under, True to merge it, or False to leave it out of the response."""
     optional: bool
+    is_guard: bool = False

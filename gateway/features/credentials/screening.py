@@ -33,6 +33,8 @@ _READABLE_CODINGS = (b"gzip", b"x-gzip", b"deflate", b"identity")
 _DESCRIBES_THE_BYTES = frozenset(b"content-length content-encoding content-md5 content-digest repr-digest etag".split())
 UNASKED = Slot[Mapping[bytes, list[bytes]]](is_inherited=True)
 """On a proxy, the client's credentials that the route does not name, by header."""
+READS_FAILURES = Slot[bool]()
+"""Whether a step reads its upstream's 5xx, for a rule in `errors`."""
 
 
 class CredentialsRefused(UpstreamError):
@@ -112,9 +114,9 @@ async def call_with(own: OwnCredentials, inner: Handler, request: Request) -> Re
     context, is_relayed = request.context, request.reader is None
     sent = without_unasked(request) if own.names else request.headers
     try:
-        response = await inner(replace(request, headers=_with_readable_codings(sent)))
+        response = await inner(replace(request, headers=with_readable_codings(sent)))
     except BadStatus as error:
-        if is_relayed or error.response.status < 500:  # a step discards a 5xx unread
+        if is_relayed or error.response.status < 500 or READS_FAILURES.get(context):  # or else it is discarded unread
             await own.screen(_without_session(own, error.response, context), sent, context)
         raise
     if _without_session(own, response, context).status >= 300:
@@ -138,7 +140,7 @@ def without_unasked(request: Request) -> Headers:
     return [pair for pair in request.headers if pair[0] not in unasked or pair[1] not in unasked[pair[0]]]
 
 
-def _with_readable_codings(headers: Headers) -> Headers:
+def with_readable_codings(headers: Headers) -> Headers:
     """A request's headers, asking for no coding in which an error could not be searched."""
     if (accepted := header(headers, b"accept-encoding")) is None:
         return headers

@@ -1,5 +1,6 @@
 """The settings of errors."""
 
+from collections.abc import Iterable
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, model_validator
@@ -8,6 +9,10 @@ from gateway.core.types import HeaderName, HeaderValue, JsonTemplate, Section, W
 from gateway.templates.expression import Expression
 from gateway.templates.needs import Read
 from gateway.templates.template import expressions_in, reads_of
+
+
+def reads_error(reads: Iterable[Read], field: str) -> bool:
+    return any(read[:2] in ((), ("error",), ("error", field)) for read in reads)
 
 
 def _of_an_error(status: int) -> int:

@@ -42,6 +42,7 @@ class OverloadLayer(EdgeLayer[bool]):
         admission, limits = build.keep("admission", Admission), self.config.limits
         has_cors, count = self.config.cors is not None, build.counter(SHED)
         rules = _Rules(build.router, self._priorities(), has_cors)
+        with_errors = {route.name for route in self.config.routes if route.errors}
         build.gauges |= {QUEUED: lambda: admission.queued, SHEDDING: lambda: admission.is_shedding}
 
         @build.on_commit
@@ -51,9 +52,9 @@ class OverloadLayer(EdgeLayer[bool]):
 
         async def shed(request: Request) -> Response:
             count(rules.route(request), rules.priority(request))  # which names the route in the access log too
-            if not has_cors:
+            if not has_cors and request.context.route not in with_errors:
                 return error_response(Overloaded(), request.context)
-            # Pass it through the other edge layers, so that a page on another origin can read the refusal.
+            # Pass it through the other edge layers, so that the route's `errors` and CORS apply to the refusal.
             request.context.outcome.refusal = Overloaded()
             try:
                 return await inner(request)

@@ -139,7 +139,8 @@ class Protection:
         methods = _METHODS.union(*(rival.methods or () for rival in rivals))
         guarded = {method: found for method in methods if (found := guarding(method))}
         is_unknown = call.method not in methods and own.methods is None  # many handlers serve any such method
-        if is_unknown and any(area.guards.keys() & {"auth", "require"} for each in guarded.values() for area in each):
+        keys = (key for each in guarded.values() for area in each for key in area.guards)
+        if is_unknown and any(key == "auth" or key.startswith("require") for key in keys):
             raise ambiguous()
         if guarded:
             refuse_overrides(call, methods - guarded.keys())

@@ -11,7 +11,7 @@ from gateway.core.worst_case import Case, WorstCase
 from gateway.features.request.ambiguity import HeaderCheck, QueryCheck, read_guarded_json
 from gateway.features.require.config import RequirementConfig
 from gateway.features.require.forms import CookieCheck, FormCheck, check_framing
-from gateway.http.errors import refusal
+from gateway.http.errors import ClientError, refusal
 from gateway.http.forms import read_form
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.reasons import TOO_LARGE, UNSUPPORTED_MEDIA_TYPE
@@ -23,8 +23,29 @@ from gateway.templates.scope import reads_content, scope_builder
 from gateway.templates.template import Template
 from gateway.templates.url import whole_expression
 from gateway.values import as_text
-from gateway.values.needs import DECODED, union
+from gateway.values.needs import DECODED, Needs, union
 from gateway.values.partial import Decoder, LazyDecoder
+
+
+class Requirements:
+    def __init__(self, configs: tuple[RequirementConfig, ...]) -> None:
+        self.conditions = [Condition(whole_expression(each.that)) for each in configs]
+        self._statuses, self._details = [each.status for each in configs], [Template(each.detail) for each in configs]
+        self._reads_cookies = [each.reads("cookies") for each in self.conditions]
+
+    def needs(self) -> Needs:
+        templates = (*(each.expression for each in self.conditions), *self._details)
+        return union(*(each.needs(DECODED) for each in templates))
+
+    def holds(self, index: int, scope: Scope) -> bool:
+        condition, decoded = self.conditions[index], self._reads_cookies[index] and _with_decoded_cookies(scope)
+        return condition.holds(scope) and (not decoded or condition.holds(decoded))
+
+    def refusal(self, index: int, scope: Scope) -> ClientError:
+        try:
+            return refusal(self._statuses[index], as_text(self._details[index].render(scope)))
+        except BadValue:
+            return refusal(self._statuses[index])
 
 
 class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
@@ -39,20 +60,21 @@ class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
         return Facts({(self.key,): reads}, {self.key: self.settings})
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
-        rules = [(Condition(whole_expression(each.that)), each.status, Template(each.detail)) for each in self.settings]
-        conditions = [condition for condition, _, _ in rules]
+        return self.checking(inner, judges=True)
+
+    def checking(self, inner: Handler, *, judges: bool) -> Handler:
+        """Refuses a request that could be read in two ways. If it `judges`, also one that fails a condition."""
+        requirements = Requirements(self.settings)
+        conditions = requirements.conditions
         reads = {read for each in self.settings for read in each.reads}
         make_scope, reads_body, limit = scope_builder(reads), reads_content(reads), self.config.limits.part
-        decoder = LazyDecoder(
-            lambda: union(*(that.expression.needs(DECODED) | detail.needs(DECODED) for that, _, detail in rules)).field(
-                "body"
-            )
-        )
+        decoder = LazyDecoder(lambda: requirements.needs().field("body"))
         queries = [QueryCheck(each.names_in("query")) for each in conditions if each.reads("query")]
         headers = [HeaderCheck(each.names_in("headers")) for each in conditions if each.reads("headers")]
         cookies = [CookieCheck(each.names_in("cookies")) for each in conditions if each.reads("cookies")]
         read_content = _content_reader(conditions, limit, decoder)
         schema = self.route.request.query_schema if self.route.request else None
+        judged = range(len(conditions) if judges else 0)
 
         async def required(request: Request) -> Response:
             for query in queries:
@@ -64,10 +86,9 @@ class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
             scope = make_scope(request)
             if reads_body:
                 scope |= await read_content(request)
-            decoded = _with_decoded_cookies(scope) if cookies else None
-            for condition, status, detail in rules:
-                if not condition.holds(scope) or (decoded and not condition.holds(decoded)):
-                    raise refusal(status, _worded(detail, scope))
+            for index in judged:
+                if not requirements.holds(index, scope):
+                    raise requirements.refusal(index, scope)
             for query in queries:
                 query.check_repeats(scope["query"], schema)
             return await inner(request)
@@ -109,10 +130,3 @@ def _with_decoded_cookies(scope: Scope) -> Scope | None:
     """Some servers undo a cookie's % escapes and some do not, so a condition must hold for both."""
     decoded = {name: unquote(value) for name, value in scope["cookies"].items()}
     return None if decoded == scope["cookies"] else {**scope, "cookies": decoded}
-
-
-def _worded(detail: Template, scope: Scope) -> str:
-    try:
-        return as_text(detail.render(scope))
-    except BadValue:
-        return ""

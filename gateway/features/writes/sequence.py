@@ -9,7 +9,8 @@ from gateway.features.writes.lease import Lease
 from gateway.features.writes.log import RETRY_SOON, STORE_UNAVAILABLE, WRITES, WriteLog
 from gateway.features.writes.record import SavedResponse
 from gateway.features.writes.recovery import Recovery
-from gateway.http.errors import BadStatus, ClientError, ClientLeft, UpstreamError, problem_response
+from gateway.http.causes import NOTES_CAUSES
+from gateway.http.errors import BadStatus, ClientError, ClientLeft, UpstreamError, cause_of, problem_response
 from gateway.http.messages import Handler, Request, Response, digest
 from gateway.http.streams import buffer
 from gateway.resilience import discard
@@ -117,8 +118,12 @@ class Sequence:
         context, limit = self._request.context, self._record.max_response
         if isinstance(outcome, BadStatus) and outcome.relayed:
             response = outcome.response
+        elif isinstance(outcome, Exception):
+            response = problem_response(outcome, context)
+            if NOTES_CAUSES.get(context):
+                cause_of(outcome, context).mark(response)
         else:
-            response = problem_response(outcome, context) if isinstance(outcome, Exception) else outcome
+            response = outcome
         response.body = body = await buffer(response.body, limit, BODY_TIMEOUT, context.reserve)
         if not isinstance(body, bytes) or len(body) > limit:
             return None

@@ -5,13 +5,14 @@ than one can give has the content of them all.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
 
 from gateway.core.document import TEXT_SCHEMA
 from gateway.core.worst_case import WorstCase
-from gateway.http.errors import phrase_of
-from gateway.http.reasons import BAD_REQUEST
+from gateway.features.errors.failure import UPSTREAM_REFUSED
+from gateway.features.errors.types import type_of
+from gateway.http.errors import phrase_of, refusal
+from gateway.http.reasons import BAD_REQUEST, Reason
 from gateway.model.route import RouteConfig
 from gateway.model.step import StepConfig
 from gateway.openapi.bundle import Bundle, Json
@@ -19,11 +20,9 @@ from gateway.openapi.document import Operation
 from gateway.openapi.files import BrokenReference
 from gateway.runtime.stack import declared_reasons
 from gateway.templates.types import NEVER, STRING, Type
+from gateway.tools.openapi.errors import PROBLEM, Shape, Source, reshaped, with_constants
 from gateway.tools.types.publish import schema_of
 from gateway.tools.types.routes import RouteTypes
-
-Source: TypeAlias = Mapping[str, Json | None]
-"""Responses by status, range or `default`. None is for a status within a range that never reaches the client."""
 
 _RELAYED: Json = {"description": "The upstream's response."}
 _STEP_REFUSAL: Json = {"description": "A step's 4xx, as its upstream sent it."}
@@ -56,7 +55,7 @@ def problem_schema() -> Json:
         "required": ["status", "reason", "request_id"],
         "properties": {
             "status": {"type": "integer"},
-            "reason": {"enum": [reason.name for reason in declared_reasons()]},
+            "reason": {"enum": [reason.name for reason in (*declared_reasons(), UPSTREAM_REFUSED)]},
             "errors": _ERRORS,
             **dict.fromkeys(("type", "title", "detail", "upstream", "step", "request_id"), TEXT_SCHEMA),
         },
@@ -67,12 +66,23 @@ def responses(
     route: RouteConfig, operations: Sequence[Operation | None], worst: WorstCase, types: RouteTypes, bundle: Bundle
 ) -> Json:
     """`operations` has one for each upstream of a proxy, or None where that is not documented."""
-    sources: list[Source] = [_relayed(operation, bundle) or {"default": _RELAYED} for operation in operations]
+    shapes = _error_shapes(route, bundle)
+
+    def shaped(found: Iterable[Source], **known: object) -> list[Source]:
+        return [each for source in found for each in reshaped(source, shapes, known)] if shapes else list(found)
+
+    sources = shaped((_relayed(operation, bundle) or {"default": _RELAYED} for operation in operations), step=None)
     if not route.proxy or all(operations):
         sources.append(dict(_own_responses(route, types, bundle)))
     for name, step in (route.compose or {}).items():
-        sources += _step_refusals(step, types.operations[name], bundle)
-    sources.append(dict(_problems(worst)))
+        sources += shaped(_step_refusals(step, types.operations[name], bundle), step=name)
+    if shapes:  # a rule may tell apart the reasons that share a status
+        for reason in sorted(worst.reasons | {BAD_REQUEST}):
+            sources += shaped([dict(_problems([reason], ()))], reason=reason.name)
+        for refused in sorted(worst.refusals):
+            sources += shaped([dict(_problems((), [refused]))], reason=refusal(refused).reason)
+    else:
+        sources.append(dict(_problems(worst.reasons | {BAD_REQUEST}, worst.refusals)))
     merged = {}
     for status in sorted({status for source in sources for status in source if source[status]}):
         given = (next((s[key] for key in (status, f"{status[0]}XX", "default") if key in s), None) for s in sources)
@@ -161,12 +171,24 @@ def _media_types(body: Type, is_fixed: bool) -> dict[str, Type]:
     return {kind: each for kind, each in kinds.items() if each.alternatives}
 
 
-def _problems(worst: WorstCase) -> Iterator[tuple[str, Json]]:
+def _error_shapes(route: RouteConfig, bundle: Bundle) -> list[Shape]:
+    shapes = []
+    for rule in route.errors:
+        given = next((value for name, value in rule.headers.items() if name.lower() == "content-type"), None)
+        stated = given.partition(";")[0].strip() if given and "{{" not in given else None
+        content = {
+            stated or kind: {"schema": with_constants(schema_of(each, bundle), rule.body)}
+            for kind, each in _media_types(type_of(rule.body, route.path), is_fixed=True).items()
+        }
+        shapes.append(Shape(rule, content if rule.has_body else None))
+    return shapes
+
+
+def _problems(reasons: Iterable[Reason], refusals: Iterable[int]) -> Iterator[tuple[str, Json]]:
     by_status = defaultdict(list)
-    for reason in sorted(worst.reasons | {BAD_REQUEST}):
+    for reason in sorted(reasons):
         by_status[reason.status].append(f"`{reason.name}`")
-    for status in worst.refusals:
+    for status in refusals:
         by_status[status].append("a `require` rule")
-    content = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/GatewayProblem"}}}
     for status, named in sorted(by_status.items()):
-        yield str(status), {"description": f"{phrase_of(status)}: {', '.join(named)}.", "content": content}
+        yield str(status), {"description": f"{phrase_of(status)}: {', '.join(named)}.", "content": PROBLEM}

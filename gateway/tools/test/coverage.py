@@ -19,7 +19,7 @@ AnyHandler = Callable[[Any], Awaitable[Any]]
 
 class Unreached(NamedTuple):
     kind: str
-    """`route`, `guard`, `fallback` or `undo`."""
+    """`route`, `guard`, `fallback`, `undo` or `error`."""
     route: str
     what: str
 
@@ -110,13 +110,14 @@ class _Outside(PlacedLayer[_Watch, AnyHandler]):
             try:
                 result = await inner(given)
             except Exception as error:
-                if not passage.went_in:
+                if passage.failure is None:
                     watch.note("guard", error)
                 raise
             if not passage.went_in:
                 watch.note("guard", result)
             if passage.failure is not None:
                 watch.note("fallback", passage.failure)
+            watch.note("error", given)
             return result
 
         return watched

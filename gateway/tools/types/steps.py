@@ -50,6 +50,19 @@ class StepTyping:
 
     def value(self) -> Type:
         """When it runs. An empty response, or a tolerated status with no fallback, is null."""
+        value = self._value()
+        if self.step.require:
+            own = {"steps": value, "responses": object_of(STATUS_AND_HEADERS)}
+            scope = self.scope | {name: self._with_own(name, each) for name, each in own.items()}
+            Inference(self.reporter("require")).template(
+                [[r.that, r.detail] for r in self.step.require], object_of(scope)
+            )
+        return value
+
+    def _with_own(self, name: str, own: Type) -> Type:
+        return of(merged(as_one_object(self.scope[name]), Alternative("object", {self.name: Field(own)})))
+
+    def _value(self) -> Type:
         step = self.step
         self._template("when", step.condition)
         if step.each is None:
@@ -195,7 +208,7 @@ class StepTyping:
             return
         scope = dict(self.scope)
         for name, own in (("steps", value), ("responses", scope["response"])):
-            scope[name] = of(merged(as_one_object(scope[name]), Alternative("object", {self.name: Field(own)})))
+            scope[name] = self._with_own(name, own)
         templates = [undo.path, undo.query, undo.headers, undo.body, undo.form]
         Inference(self.reporter("undo")).template(templates, object_of(scope))
 
@@ -206,7 +219,10 @@ class StepTyping:
             return True
         if any(read[:1] == ("item",) for read in part.reads) and (step.item_condition or "[?" in (step.each or "")):
             return True
-        return any(steps[name].fail_when or (step.when and steps[name].condition) for name in step.inputs)
+        return any(
+            steps[name].fail_when or steps[name].require or (step.when and steps[name].condition)
+            for name in step.inputs
+        )
 
     def _template(self, key: str, source: Any) -> Type:
         return NULL if source is None else Inference(self.reporter(key)).template(source, object_of(self.scope))
