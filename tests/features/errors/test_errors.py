@@ -104,13 +104,13 @@ async def test_the_gateways_own_errors_are_shaped_and_keep_their_headers(serve):
         routes:
           - {{path: /401, auth: {{secret: {"s" * 32}}}, respond: {{}}}}
           - {{path: /403, require: [{{that: "{{{{ query.ok }}}}"}}], respond: {{}}}}
-          - {{path: /400, request: {{body: {{type: array}}}}, respond: {{}}}}
+          - {{path: /422, request: {{body: {{type: array}}}}, respond: {{}}}}
           - {{path: /413, body_limit: 1B, respond: {{}}}}
           - {{path: /429, rate_limit: {{limit: 1, per: 1h}}, respond: {{}}}}
     """)
     headers = (b"Origin: https://shop.test", b"Content-Type: application/json")
     await gateway.get("/429")
-    reasons = {400: "invalid_request", 401: "unauthorized", 403: "forbidden", 413: "too_large", 429: "rate_limited"}
+    reasons = {422: "invalid_request", 401: "unauthorized", 403: "forbidden", 413: "too_large", 429: "rate_limited"}
     answers = {status: await gateway.get(f"/{status}", "POST", *headers, body=b"{}") for status in reasons}
     for status, answer in answers.items():
         assert (answer.status, answer.json()) == (status, error(status, reasons[status]))
