@@ -4,7 +4,7 @@ import asyncio
 import errno
 import logging
 import os
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from copy import deepcopy
 from typing import Any, Literal, NamedTuple
@@ -20,14 +20,16 @@ from gateway.admin.node import ClusterNode, Reload
 from gateway.admin.port import admin_port
 from gateway.admin.report import WorkerId
 from gateway.config import Config, ConfigError, load_config
+from gateway.config.own_routes import GuardedRoutes
 from gateway.features.python.client import Answer, Client, UpstreamFailure
 from gateway.http.context import Context, Outcome, new_request_id
 from gateway.http.errors import ClientError, error_response
 from gateway.http.messages import without
 from gateway.runtime.gateway import Gateway
+from gateway.runtime.guards import VISIT, Refused, Visit
 from gateway.server.asgi import request_of
 from gateway.server.sockets import CannotStart, bind
-from gateway.tools.openapi.document import add_routes
+from gateway.tools.openapi.document import add_guards, add_routes
 
 log = logging.getLogger("gateway")
 
@@ -51,10 +53,12 @@ class GatewayApp(OfflineDocsApp):
         self._gateway = gateway
         self._under_other_server = reload is not None
         self._published: _Published | None = None
+        self._guarded = GuardedRoutes(gateway, self)
         own_lifespan = options.pop("lifespan", None) or (lambda app: nullcontext())
 
         @asynccontextmanager
         async def lifespan(app: FastAPI) -> AsyncIterator[Any]:
+            await self._guarded.prepare()
             await self._gateway.start()
             try:
                 async with _admin(gateway, reload), own_lifespan(app) as state:
@@ -70,6 +74,7 @@ class GatewayApp(OfflineDocsApp):
         }
         super().__init__(**defaults | options, lifespan=lifespan)
         self.add_exception_handler(UpstreamFailure, _problem)
+        self.add_exception_handler(Refused, _refusal)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not self._gateway.started and scope["type"] != "lifespan":  # a mounted application is sent no lifespan
@@ -78,14 +83,34 @@ class GatewayApp(OfflineDocsApp):
 
     def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if scope["type"] == "lifespan" or self.user_middleware or (self.router.routes and self._is_own(scope, receive)):
-            return super().__call__(scope, receive, send)
+            is_guarded = self._guarded.is_in_use and scope["type"] != "lifespan"
+            return (self._visit if is_guarded else super().__call__)(scope, receive, send)
         return self._gateway.compiled.asgi.serve(scope, receive, _hosted(send) if self._under_other_server else send)
+
+    async def _visit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._guarded.prepare()
+        visit = Visit(receive, send, self._gateway.config.limits.part if self._guarded.reads_body else 0)
+        token = VISIT.set(visit)
+        try:
+            await super().__call__(scope, visit.receive, visit.send)
+        finally:
+            VISIT.reset(token)
+            visit.close()
+
+    def guards(self, **keys: Any) -> Callable[..., Awaitable[dict[str, Any] | None]]:
+        """A dependency that guards a route of your own, and gives the caller's claims: `Depends(app.guards())`.
+
+        It takes a route's `auth`, `rate_limit`, `request` and `require`. Those that are left out come from the file's
+        `defaults.route`. Raises ConfigError.
+        """
+        return self._guarded.guards(keys)
 
     def openapi(self) -> dict[str, Any]:
         """The routes added in Python, and those of the configuration in force."""
         config, own_routes, last = self._gateway.config, super().openapi(), self._published
         if last is None or last.config is not config or last.own_routes is not own_routes:
-            self._published = last = _Published(config, own_routes, add_routes(deepcopy(own_routes), config))
+            document = add_guards(add_routes(deepcopy(own_routes), config), config, self._guarded.routes(), own_routes)
+            self._published = last = _Published(config, own_routes, document)
         return last.document
 
     def build_middleware_stack(self) -> ASGIApp:
@@ -130,16 +155,27 @@ class GatewayApp(OfflineDocsApp):
         form: Mapping[str, Any] | None = None,
         content: str | bytes | None = None,
         format: Literal["json", "xml"] = "json",
+        forward_headers: Sequence[str] = (),
     ) -> Answer:
         """Call a configured upstream through its policies. A 4xx is an Answer, and a failure raises UpstreamFailure.
 
         Give at most one of `json`, `form` and `content`. A route that lets UpstreamFailure escape responds with the
-        gateway's problem document.
+        gateway's problem document. From a route with `guards`, the call is made for its caller, and sends those of the
+        caller's headers that `forward_headers` names.
         """
         if not self._gateway.started:
             await self._gateway.start()
         build = self._gateway.compiled.build
-        client = Client(build.handler, self._gateway.config.limits.part, Context(new_request_id()), [])
+        context, forwarded = Context(new_request_id()), []
+        if (visit := VISIT.get(None)) and visit.request:
+            names = {b"x-request-id", b"x-forwarded-for", *(name.lower().encode() for name in forward_headers)}
+            context, forwarded = (
+                visit.request.context.fork(),
+                [each for each in visit.request.headers if each[0] in names],
+            )
+        elif forward_headers:
+            raise ValueError("forward_headers needs a route with guards")
+        client = Client(build.handler, self._gateway.config.limits.part, context, forwarded)
         return await client.call(
             upstream,
             path,
@@ -187,6 +223,13 @@ async def _problem(request: requests.Request, error: Exception) -> responses.Res
     problem = error_response(error, context)
     response = responses.Response(problem.body, problem.status)
     response.raw_headers = [*problem.headers, (b"x-request-id", context.request_id)]
+    return response
+
+
+async def _refusal(request: requests.Request, error: Exception) -> responses.Response:
+    assert isinstance(error, Refused)
+    response = responses.Response(error.response.body, error.response.status)
+    response.raw_headers = error.response.headers
     return response
 
 

@@ -74,6 +74,8 @@ class Document:
     origins: dict[Keys, Origin] = field(default_factory=dict)
     shared: "Document | None" = None
     """The defaults and named steps, set out as upstreams and routes, so that the schema checks unused ones too."""
+    route_defaults: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Those of the first file."""
     is_whole: bool = True
     """False if an included file could not be read."""
 

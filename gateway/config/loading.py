@@ -157,6 +157,7 @@ def validate(document: Document, file: object, folder: Path) -> Config:
         problems += [document.problem(("routes", index, *keys), text) for keys, text in route_problems(plan, route)]
     if config is not None:
         config._variables = variables_of(document, config)
+        config._route_defaults, config._folder = document.route_defaults, folder.absolute()
         problems += mistakes(plan, document)
         problems += _routes_in_two_files(config, document)
         for name in config.upstreams:

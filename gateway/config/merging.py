@@ -37,6 +37,7 @@ def merge(first: Document, path: Path, variables: Mapping[str, str]) -> Document
         found = ((keys, text, merged.substituted_at(keys)) for keys, text in texts_in(merged.data))
         merged.substituted = {keys: each for keys, text, each in found if each and each.text == text}
     merged.shared = _set_out(includes.parts, merger.steps)
+    merged.route_defaults = {key: value for key, (value, _) in includes.parts[0].defaults["route"].items()}
     merged.problems += [problem for problem in includes.problems if not _is_in_extension(problem.keys)]
     merged.is_whole = includes.is_whole
     if not includes.is_whole:

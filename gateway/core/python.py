@@ -1,12 +1,11 @@
 """References to the user's Python code, written as `module:name`."""
 
-import importlib
-import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import PlainValidator, ValidationInfo, WithJsonSchema
 
+from gateway.core.modules import load_module
 from gateway.core.types import folder_of
 
 
@@ -14,11 +13,9 @@ def _function(reference: object, info: ValidationInfo) -> Callable[..., Any]:
     module, _, name = str(reference).partition(":")
     if not (module and name):
         raise ValueError("expected module:function")
-    folder = str(folder_of(info).resolve())
-    if folder not in sys.path:
-        sys.path.append(folder)
+    folder = folder_of(info).resolve()
     try:
-        function: Callable[..., Any] = getattr(importlib.import_module(module), name)
+        function: Callable[..., Any] = getattr(load_module(module, folder), name)
     except (Exception, SystemExit) as error:
         is_missing = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
         hint = f"; modules are looked for in {folder} and on Python's path, and a/b.py is written a.b" * is_missing

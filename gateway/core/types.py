@@ -15,6 +15,7 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     SecretStr,
+    TypeAdapter,
     ValidationInfo,
     WithJsonSchema,
 )
@@ -227,10 +228,23 @@ FieldName = Annotated[str, _matching(TOKEN, "expected a header's name"), checked
 FieldNameOrAny = Annotated[str, _matching(r"\*|(?!.*\*)" + TOKEN, "expected a header's whole name, or * for any")]
 HeaderName = Annotated[FieldName, checked(_not_reserved)]
 HeaderValue = Annotated[Text, checked(lambda value: HeaderTemplates({"name": value}))]
+HeaderLines = Annotated[
+    str | tuple[str, ...],
+    PlainValidator(lambda value: _header_lines(value), json_schema_input_type=str | list[str]),
+]
+"""A header's value, or a list with one for each line."""
 PathTemplate = Annotated[str, checked(path_template)]
 JsonTemplate = Annotated[Any, checked(Template)]
 WholeTemplate = Annotated[str, checked(whole_expression)]
 Selector = Annotated[str, checked(Expression)]
+
+_HEADER_VALUE: TypeAdapter[str] = TypeAdapter(HeaderValue)
+_HEADER_VALUES: TypeAdapter[tuple[str, ...]] = TypeAdapter(tuple[HeaderValue, ...])
+
+
+def _header_lines(value: object) -> str | tuple[str, ...]:
+    """A union would report each mistake twice."""
+    return (_HEADER_VALUES if isinstance(value, list | tuple) else _HEADER_VALUE).validate_python(value)
 
 
 def _merged(value: object) -> None:

@@ -1,159 +1,197 @@
 """The one reading of a client's form, urlencoded or multipart."""
 
 import re
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from python_multipart import MultipartParser
-from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
 from gateway.http.bodies import inflated, read_body
-from gateway.http.charsets import charset_of, client_text
+from gateway.http.charsets import client_text
 from gateway.http.context import Context, Slot
 from gateway.http.errors import ClientError
 from gateway.http.messages import Headers, Request, header
+from gateway.http.multipart import Part, Scanner, Splitter, check_charset, check_count, malformed
 from gateway.http.origins import may_send_forms
 from gateway.http.query import parameters
-from gateway.http.reasons import BAD_REQUEST, FORBIDDEN, TOO_LARGE, UNSUPPORTED_MEDIA_TYPE
+from gateway.http.reasons import FORBIDDEN
+from gateway.http.spool import BLOCK, Extent, Room, Spool, Spooled, off_the_loop
+from gateway.http.streams import Stream, buffer
 
-MAX_FIELDS = 1000
 URLENCODED, MULTIPART = b"application/x-www-form-urlencoded", b"multipart/form-data"
+IN_MEMORY = 2**20
+"""A larger multipart body is spooled."""
 _AS_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*+[{\["]')
-
-
-class Part(NamedTuple):
-    name: str
-    filename: str | None
-    headers: Headers
-    data: bytes
-
 
 UPLOADS = Slot[dict[int, tuple[dict[str, Any], Part]]](is_inherited=True)
 """Each value in `files` and its part, by the value's id, so that no JSON can pass for a file."""
 
 
-class Form(NamedTuple):
-    text: bytes
-    boundary: bytes | None
-    """None if it is urlencoded."""
+@dataclass
+class Form:
     parts: list[Part]
+    text: bytes | None = None
+    """Only if it is urlencoded."""
+    is_plain: bool = True
+    """Whether a multipart form starts with its boundary, and has that nowhere but between its parts."""
+    converted: dict[str, Any] | None = None
+    """On a route with a schema for them, the fields' converted values and defaults."""
+    lists: Container[str] = ()
+    """The names that the route declares as lists."""
+
+    def fields(self) -> dict[str, Any]:
+        return _by_name((part.name, client_text(_bytes_of(part))) for part in self.parts if part.filename is None)
 
     def values(self, context: Context) -> dict[str, Any]:
         """`body` and `files`, as templates see them. A browser sends a file with no name if none was chosen."""
-        fields = ((part.name, client_text(part.data)) for part in self.parts if part.filename is None)
-        uploads = [(_described(part), part) for part in self.parts if part.filename]
+        uploads = [(described(part), part) for part in self.parts if part.filename]
         UPLOADS.set(context, {id(each[0]): each for each in uploads})
-        files = ((part.name, value) for value, part in uploads)
-        return {"body": _by_name(fields), "files": _by_name(files)}
+        files = _by_name(((part.name, value) for value, part in uploads), self.lists)
+        return {"body": self.fields() if self.converted is None else self.converted, "files": files}
 
 
-def _described(part: Part) -> dict[str, Any]:
+@dataclass
+class Intake:
+    """The limits on a request's form, and what has been made of it, so that each layer need not read it again."""
+
+    max_parts: int = 1000
+    max_file: int | None = None
+    room: Room = field(default_factory=Room)
+    spool: Spool | None = None
+    digest: bytes | None = None
+    """Of a spooled body, without its boundary."""
+    form: Form | None = None
+
+
+INTAKE = Slot[Intake](is_inherited=True)
+
+
+def _intake(context: Context) -> Intake:
+    if (intake := INTAKE.get(context)) is None:
+        INTAKE.set(context, intake := Intake())
+    return intake
+
+
+def _bytes_of(part: Part) -> bytes:
+    assert isinstance(part.data, bytes)
+    return part.data
+
+
+def described(part: Part) -> dict[str, Any]:
     content_type = client_text(header(part.headers, b"content-type") or b"text/plain")  # RFC 7578, section 4.4
-    return {"filename": part.filename, "content_type": content_type, "size": len(part.data)}
+    return {"filename": part.filename, "content_type": content_type, "size": part.size}
 
 
-def _by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _by_name(pairs: Iterable[tuple[str, Any]], lists: Container[str] = ()) -> dict[str, Any]:
     found: dict[str, list[Any]] = {}
     for name, value in pairs:
         found.setdefault(name, []).append(value)
-    return {name: values[0] if len(values) == 1 else values for name, values in found.items()}
+    return {name: values[0] if len(values) == 1 and name not in lists else values for name, values in found.items()}
 
 
-def _media_type(headers: Headers) -> bytes:
+def media_type(headers: Headers) -> bytes:
     return (header(headers, b"content-type") or b"").partition(b";")[0].strip().lower()
 
 
 def boundary_of(headers: Headers) -> bytes | None:
-    if _media_type(headers) != MULTIPART:
+    if media_type(headers) != MULTIPART:
         return None
     return parse_options_header(header(headers, b"content-type"))[1].get(b"boundary") or None
 
 
-async def read_form(request: Request, limit: int) -> Form | None:
-    """None if the body is no form. The request keeps the body as it was sent."""
-    kind = _media_type(request.headers)
-    if kind not in (URLENCODED, MULTIPART) or not (body := await read_body(request, limit)):
+async def read_form(request: Request, limit: int, max_files: Mapping[str, int] | None = None) -> Form | None:
+    """None if the body is no form. The request keeps the body as it was sent.
+
+    `limit` is for what is held in memory, and `max_files` for the files of some fields.
+    """
+    if (kind := media_type(request.headers)) not in (URLENCODED, MULTIPART):
         return None
-    text = inflated(request, body, limit)
-    if _AS_JSON.match(text) or b"=" not in text:  # `curl -d` labels JSON as a form
-        return None
+    intake, boundary = _intake(request.context), boundary_of(request.headers)
+    if intake.form is not None:
+        return intake.form
+    text = None
+    if not await _is_large(request, boundary):
+        body = await _read_small(request, boundary, limit)
+        text = body and inflated(request, body, limit)
+        if _AS_JSON.match(text) or b"=" not in text:  # `curl -d` labels JSON as a form
+            return None
+        request.context.reserve(2 * len(text))
     if not may_send_forms(request):
         raise ClientError(FORBIDDEN, "A page on another origin cannot send a form here.")
-    _check_charset(request.headers)
-    request.context.reserve(2 * len(text))
-    if kind == URLENCODED:
-        _check_count(text.count(b"&") + 1)
+    check_charset(request.headers)
+    if kind == URLENCODED and text is not None:
+        check_count(text.count(b"&") + 1, intake.max_parts)
         fields = [(name, value.encode(errors="surrogateescape")) for name, value, sent in parameters(text) if sent]
-        return Form(text, None, [Part(name, None, [], data) for name, data in fields])
-    if (boundary := boundary_of(request.headers)) is None:
-        raise _malformed("its Content-Type has no boundary")
-    _check_count(text.count(b"--" + boundary) - 1)
-    return Form(text, boundary, [_part(*each) for each in _Splitter().split(text, boundary)])
+        intake.form = Form([Part(name, None, [], data) for name, data in fields], text)
+    elif boundary is None:
+        raise malformed("its Content-Type has no boundary")
+    else:
+        own = max_files or {}
+        splitter = Splitter(boundary, intake.max_parts, limit, lambda name: own.get(name, intake.max_file))
+        await (_split_spooled(request, splitter) if text is None else _split(text, splitter))
+        intake.form = Form(splitter.parts, is_plain=splitter.is_plain)
+    return intake.form
 
 
-def _check_count(count: int) -> None:
-    if count > MAX_FIELDS:
-        raise ClientError(TOO_LARGE, f"The form has more than {MAX_FIELDS} fields.")
+async def read_or_digest(request: Request, limit: int) -> tuple[bytes, bytes | None]:
+    """The whole body and None. For a large multipart body, which it spools, no bytes and the digest."""
+    boundary = boundary_of(request.headers)
+    if boundary is None or not await _is_large(request, boundary):
+        return await _read_small(request, boundary, limit), None
+    return b"", _intake(request.context).digest or await _scan(request, Scanner(boundary))
 
 
-def _check_charset(headers: Headers) -> None:
-    if charset_of(headers) not in (None, "utf-8", "ascii"):
-        raise ClientError(UNSUPPORTED_MEDIA_TYPE, "A form must be sent as UTF-8.")
+async def _is_large(request: Request, boundary: bytes | None) -> bool:
+    """Whether it is a multipart body to spool. It reads a small one. A compressed one is only inflated in memory."""
+    if boundary is None or not isinstance(request.body, Stream) or header(request.headers, b"content-encoding"):
+        return False
+    request.body = await buffer(request.body, IN_MEMORY, reserve=request.context.reserve)
+    return isinstance(request.body, Stream)
 
 
-def _malformed(problem: str) -> ClientError:
-    return ClientError(BAD_REQUEST, f"The body cannot be read as a form: {problem}.")
+async def _read_small(request: Request, boundary: bytes | None, limit: int) -> bytes:
+    """The limit is not for files."""
+    return request.body if boundary and isinstance(request.body, bytes) else await read_body(request, limit)
 
 
-def _part(headers: Headers, data: bytes) -> Part:
-    kind, options = parse_options_header(header(headers, b"content-disposition"))
-    if kind != b"form-data" or b"name" not in options:
-        raise _malformed("a part has no name")
-    if (header(headers, b"content-transfer-encoding") or b"binary").lower() not in (b"binary", b"8bit", b"7bit"):
-        raise ClientError(UNSUPPORTED_MEDIA_TYPE, "A form's parts must have no Content-Transfer-Encoding.")
-    if (filename := options.get(b"filename")) is None:
-        _check_charset(headers)
-    elif data and not filename:
-        raise _malformed("a file has no filename")
-    return Part(client_text(options[b"name"]), None if filename is None else client_text(filename), headers, data)
+async def _split(text: bytes, splitter: Splitter) -> None:
+    splitter.feed(text)
+    splitter.finish()
+    for part in splitter.parts:
+        if part.filename:
+            part.data = text[part.end - part.size : part.end]
 
 
-class _Splitter:
-    """Collects what the parser reports: each part's headers and data."""
+async def _split_spooled(request: Request, splitter: Splitter) -> None:
+    digest, spool = await _scan(request, splitter), _intake(request.context).spool
+    assert spool is not None
+    for index, part in enumerate(splitter.parts):
+        if part.filename:
+            part.data = Extent(spool, part.end - part.size, part.size, b"%b%d" % (digest, index))
 
-    def __init__(self) -> None:
-        self._parts: list[tuple[Headers, bytes]] = []
-        self._headers: Headers = []
-        self._name, self._value, self._data = bytearray(), bytearray(), bytearray()
-        self._is_whole = False
 
-    def split(self, text: bytes, boundary: bytes) -> list[tuple[Headers, bytes]]:
-        try:
-            MultipartParser(
-                boundary,
-                {
-                    "on_header_field": lambda data, start, end: self._name.extend(data[start:end]),
-                    "on_header_value": lambda data, start, end: self._value.extend(data[start:end]),
-                    "on_part_data": lambda data, start, end: self._data.extend(data[start:end]),
-                    "on_header_end": self._end_header,
-                    "on_part_end": self._end_part,
-                    "on_end": self._end,
-                },
-            ).write(text)
-        except FormParserError:
-            raise _malformed("its parts are malformed") from None
-        if not self._is_whole:
-            raise _malformed("its last boundary is missing")
-        return self._parts
-
-    def _end_header(self) -> None:
-        self._headers.append((bytes(self._name).lower(), bytes(self._value).strip()))
-        self._name, self._value = bytearray(), bytearray()
-
-    def _end_part(self) -> None:
-        self._parts.append((self._headers, bytes(self._data)))
-        self._headers, self._data = [], bytearray()
-
-    def _end(self) -> None:
-        self._is_whole = True
+async def _scan(request: Request, scanner: Scanner) -> bytes:
+    """Show the scanner the whole body, and spool it if that is not yet done. Returns its digest."""
+    body, intake, spool = request.body, _intake(request.context), None
+    assert isinstance(body, Stream)
+    if isinstance(body, Spooled):
+        body = body.copy()
+    else:
+        spool = intake.spool = Spool(intake.room)
+    try:
+        if spool is not None:
+            spool.check_room(body.length or 0)
+        request.context.reserve(4 * BLOCK)
+        while chunk := await body.read():
+            held = scanner.held
+            await off_the_loop(scanner.feed, chunk)
+            request.context.reserve(2 * (scanner.held - held))
+            if spool is not None:
+                await spool.append(chunk)
+    finally:
+        body.close()
+    intake.digest = digest = scanner.finish()
+    if spool is not None:
+        request.body = Spooled([Extent(spool, 0, spool.size, digest)], digest + scanner.delimiter)
+    return digest

@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     IPvAnyNetwork,
+    PrivateAttr,
     SecretStr,
     ValidationError,
     model_validator,
@@ -75,7 +76,14 @@ class LimitsConfig(Section):
     websocket_message: Size = default("1MiB")
     """One WebSocket message. Past it the socket closes with 1009."""
     part: Size = default("10MiB")
-    """A step's response, or a body that a composition reads, after decompression."""
+    """A step's response, or a body that a composition reads, after decompression. A form's files do not count."""
+    form_parts: Count = 1000
+    """The fields and files of a form that the gateway reads. Past it the response is 413."""
+    file: Off[Size] = default(False)
+    """One file of such a form. Past it the response is 413. By default only the body's limit bounds it."""
+    spool: Size = default("1GiB")
+    """All the uploads that one process keeps on disk for requests in flight. Past it the response is 503. Unless it is
+    set, it is at least 4 times `body`, and 4 times any route's `body_limit`."""
     response: Size = default("64MiB")
     """One composed response. Past it the response is 502. Unless it is set, it is at least 4 times `part`."""
     buffers: Size = default("256MiB")
@@ -223,6 +231,9 @@ class Config(Section):
     """Adds each step's time to a composition's response, and to its errors, as Server-Timing."""
 
     _variables: Variables = Variables()
+    _route_defaults: dict[str, Any] = PrivateAttr(default_factory=dict)
+    """The first file's `defaults.route`, as written, for the guards of routes that are added in Python."""
+    _folder: Path = Path()
 
     @property
     def variables(self) -> Variables:

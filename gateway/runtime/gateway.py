@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
@@ -64,6 +64,7 @@ class Gateway:
     ) -> None:
         """`transports` replaces the transport of the upstreams that it names. Workers share `folder`."""
         self._transports = transports or {}
+        self._extensions: dict[Hashable, Callable[[Plan, Build], None]] = {}
         self._plan_for: Callable[[Config], Plan] = lambda config: planner(config, mode)
         is_live = mode == "live"
         is_traced = is_live and (config.tracing or (config.tracing is None and is_asked_for()))
@@ -109,6 +110,8 @@ class Gateway:
             plan = self._build_upstreams(config, build)
             routes = [_route(route, plan, build) async for route in paced(config.routes)]
             compiled = self._assemble(plan, build, Router(routes))
+            for extension in self._extensions.values():
+                extension(plan, build)
             await _start([service for service in build.services if service not in old])
             self.compiled = compiled
             build.commit()
@@ -120,6 +123,17 @@ class Gateway:
                 await service.stop(0)
             if fixed := self.needs_restart:
                 log.warning("only a restart applies the change to %s", ", ".join(fixed))
+
+    async def extend(self, key: Hashable, extension: Callable[[Plan, Build], None]) -> None:
+        """Have it build on the configuration in force, and on each later one, which it may refuse by raising."""
+        async with self._changing:
+            if key not in self._extensions:
+                build = self.compiled.build
+                old = set(build.services)
+                extension(self.compiled.plan, build)
+                await _start([service for service in build.services if self.started and service not in old])
+                build.commit()
+                self._extensions[key] = extension
 
     async def stop(self) -> None:
         async with self._changing:

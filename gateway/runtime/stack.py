@@ -23,6 +23,7 @@ from gateway.features.fallback.layer import RouteFallbackLayer, SecondaryLayer, 
 from gateway.features.fault.layer import FaultLayer, StepOutageLayer
 from gateway.features.limits.bodies_layer import BodyLimitLayer, BuffersLayer
 from gateway.features.limits.overload_layer import OverloadLayer
+from gateway.features.limits.spool_layer import SpoolLayer
 from gateway.features.match.layer import MatchLayer
 from gateway.features.mock.layer import MockLayer
 from gateway.features.pages.layer import PagesLayer
@@ -54,6 +55,7 @@ EDGE: list[type[AnyLayer]] = [
     CorsLayer,
     CompressLayer,
     BuffersLayer,
+    SpoolLayer,
 ]
 
 ROUTE: list[type[AnyLayer]] = [
@@ -127,6 +129,11 @@ ENDPOINT: list[type[AnyLayer]] = [
     FaultLayer,
     *(TransportLayer, MockLayer),  # an endpoint has exactly one of these
 ]
+
+OWN_ROUTE_KEYS = [kind.key for kind in (AuthLayer, RateLimitLayer, RequestLayer, RequireLayer)]
+"""The keys that a route which is added in Python can have. It gets the route layers that they turn on."""
+OWN_ROUTE_EDGE = (BuffersLayer, SpoolLayer)
+"""The edge layers that its guards run in. The others are left to the application's middleware."""
 
 
 def plan_for(config: Config, mode: Mode = "live") -> Plan:

@@ -85,7 +85,7 @@ class AsgiHandler:
             except Exception as error:
                 response = error_response(error, request.context)
             if request.context.added_headers:
-                response.headers = _with_added(response.headers, request.context.added_headers)
+                response.headers = with_added(response.headers, request.context.added_headers)
             if request.context.outcome.degraded:
                 _mark_degraded(response, request.context)
             response.headers.append((b"x-request-id", request.context.request_id))
@@ -112,7 +112,7 @@ class AsgiHandler:
                 observe(request, CLIENT_LEFT if response is None else response.status, time.perf_counter() - began)
 
 
-def _with_added(headers: Headers, added: Sequence[tuple[bytes, bytes]]) -> Headers:
+def with_added(headers: Headers, added: Sequence[tuple[bytes, bytes]]) -> Headers:
     """Vary names each header once, however many layers depend on it."""
     varies = {value for name, value in added if name == b"vary"}.difference(tokens(header(headers, b"vary")))
     return headers + without([*added], {b"vary"}) + ([(b"vary", b", ".join(sorted(varies)))] if varies else [])

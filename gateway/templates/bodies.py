@@ -8,6 +8,7 @@ from typing import Any
 from xml.sax.saxutils import escape as escape_xml
 
 from gateway.http.charsets import wire_bytes
+from gateway.http.spool import Spooled
 from gateway.templates.expression import Expression, Scope
 from gateway.templates.needs import Read
 from gateway.templates.template import Template, reads_of, split, text_needs
@@ -30,7 +31,7 @@ _ESCAPES: dict[str, Callable[[str], str]] = {
 @dataclass(frozen=True, slots=True)
 class BodyTemplate:
     content_type: bytes
-    render: Callable[[Scope], bytes]
+    render: Callable[[Scope], bytes | Spooled]
     reads: set[Read]
     needs: Callable[[], Needs]
 

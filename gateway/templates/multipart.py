@@ -6,7 +6,9 @@ from hashlib import sha256
 from typing import Any
 
 from gateway.http.charsets import wire_bytes
-from gateway.http.forms import MULTIPART, Part
+from gateway.http.forms import MULTIPART
+from gateway.http.multipart import Part
+from gateway.http.spool import Extent, Spooled
 from gateway.templates.bodies import BodyTemplate
 from gateway.templates.expression import Scope
 from gateway.templates.template import Template
@@ -22,7 +24,7 @@ _UNQUOTABLE = re.compile(rb'["\\\x00-\x1f\x7f]')
 def multipart_body(source: Mapping[str, Any]) -> BodyTemplate:
     template = Template(source)
 
-    def render(scope: Scope) -> bytes:
+    def render(scope: Scope) -> bytes | Spooled:
         parts = [
             _part(name, each, scope[UPLOADS])
             for name, value in template.render(scope).items()
@@ -33,19 +35,21 @@ def multipart_body(source: Mapping[str, Any]) -> BodyTemplate:
         digest = sha256()
         for head, data in parts:
             digest.update(head)
-            digest.update(data)
+            digest.update(data if isinstance(data, bytes) else data.identity)
         delimiter = b"--" + digest.hexdigest()[:40].encode()
         pieces = [piece for head, data in parts for piece in (delimiter, head, data, b"\r\n")]
-        return b"".join([*pieces, delimiter, b"--\r\n"])
+        pieces += [delimiter, b"--\r\n"]
+        held = [piece for piece in pieces if isinstance(piece, bytes)]
+        return b"".join(held) if len(held) == len(pieces) else Spooled(pieces, delimiter)
 
     return BodyTemplate(MULTIPART, render, template.reads, lambda: template.needs(DECODED))
 
 
-def content_type_of(body: bytes) -> bytes:
-    return MULTIPART + b"; boundary=" + body[2:42]
+def content_type_of(body: bytes | Spooled) -> bytes:
+    return MULTIPART + b"; boundary=" + (body if isinstance(body, bytes) else body.identity)[2:42]
 
 
-def _part(name: str, value: Any, uploads: Mapping[int, tuple[Any, Part]]) -> tuple[bytes, bytes]:
+def _part(name: str, value: Any, uploads: Mapping[int, tuple[Any, Part]]) -> tuple[bytes, bytes | Extent]:
     head = b"\r\nContent-Disposition: form-data; name=" + _quoted(name)
     if id(value) in uploads:
         kind = re.sub(rb"[\x00-\x1f\x7f]", b"", wire_bytes(value["content_type"]))

@@ -1,7 +1,7 @@
 """Templates that render JSON values and headers."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -99,11 +99,12 @@ def _lines(part: Expression, scope: Scope) -> list[bytes]:
 
 
 class HeaderTemplates:
-    """Header templates by name. A header whose value is missing is omitted."""
+    """Header templates by name. A header whose value is missing is omitted, and a list gives a line for each item."""
 
-    def __init__(self, sources: Mapping[str, str | None]) -> None:
+    def __init__(self, sources: Mapping[str, str | Sequence[str] | None]) -> None:
         named = {name.lower().encode(): source for name, source in sources.items()}
-        self._fields = [(name, split(source.strip())) for name, source in named.items() if source is not None]
+        lines = {name: [source] if isinstance(source, str) else source or () for name, source in named.items()}
+        self._fields = [(name, split(line.strip())) for name in lines for line in lines[name]]
         self.names = frozenset(named)
         self.reads = {read for _, parts in self._fields for read in reads_of(parts)}
         if any(isinstance(part, str) and _CONTROL.search(part) for _, parts in self._fields for part in parts):

@@ -10,6 +10,7 @@ from gateway.http import forms
 from gateway.http.errors import FAILURES, UpstreamError
 from gateway.http.messages import TRANSIENT, Handler, Headers, Request, Response, without
 from gateway.http.reasons import BAD_STATUS
+from gateway.http.spool import Spooled
 from gateway.resilience import discard
 from gateway.templates.bodies import BodyTemplate
 from gateway.templates.multipart import UPLOADS, content_type_of
@@ -76,14 +77,16 @@ class RequestTemplate:
         path, query = self.url.render(scope)
         if self.keys_parameter is not None and call.keys is not None:
             query = b"&".join(filter(None, (query, _keys_pair(self.keys_parameter, call.keys))))
+        body: bytes | Spooled | None
         if self.body is None:
             content_type, body = None, b"" if self.method in ("POST", "PUT", "PATCH") else None
         elif self.body.content_type is forms.MULTIPART:
-            context.reserve(len(body := self.body.render({**scope, UPLOADS: forms.UPLOADS.get(context) or {}})))
+            body = self.body.render({**scope, UPLOADS: forms.UPLOADS.get(context) or {}})
             content_type = content_type_of(body)
         else:
-            context.reserve(len(body := self.body.render(scope)))
-            content_type = self.body.content_type
+            content_type, body = self.body.content_type, self.body.render(scope)
+        if body:
+            context.reserve(len(body) if isinstance(body, bytes) else body.held)
         headers = call_headers(call.state.forwarded, self.reader.format, content_type)
         if self.headers is not None:
             headers = without(headers, self.headers.names) + self.headers.render(scope)

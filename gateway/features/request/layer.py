@@ -11,6 +11,7 @@ from gateway.core.layer import Facts, Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.request.ambiguity import QueryCheck, read_guarded_json
 from gateway.features.request.config import RequestConfig, needs_body
+from gateway.features.request.forms import FormRules, request_body
 from gateway.http.errors import ClientError
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.query import parse_query
@@ -53,6 +54,7 @@ class RequestLayer(RouteLayer[RequestConfig]):
         query, body = config.validators
         query_check = config.query and QueryCheck(names_of(config.query.whole))
         names = [names_of(config.body.whole)] if config.body else []
+        form = FormRules(config, limit) if config.takes_form else None
 
         async def validated(request: Request) -> Response:
             found = (
@@ -62,6 +64,9 @@ class RequestLayer(RouteLayer[RequestConfig]):
             )
             if body:
                 found += [("body", each) for each in await self._check_body(request, body, names, limit)]
+            if form is not None:
+                is_required = needs_body(request.method, self.route.allowed)
+                found += [("body", each) for each in await form.violations(request, is_required)]
             if found:
                 refusal = ClientError(INVALID_REQUEST)
                 refusal.fields["errors"] = [
@@ -103,6 +108,9 @@ class RequestLayer(RouteLayer[RequestConfig]):
         values: dict[str, Any] = {}
         if self.settings.body is not None:
             values["body"] = "required" if needs_body(request.method, self.route.allowed) else "optional"
+        if self.settings.takes_form:
+            values["form"] = list(self.settings.form_schema.parameters) if self.settings.form_schema else []
+            values["files"] = list(self.settings.files)
         if self.settings.query_schema is not None:
             values["query"] = list(self.settings.query_schema.parameters)
             self._convert_query(request := replace(request, context=request.context.fork()))  # for the calls below
@@ -110,7 +118,8 @@ class RequestLayer(RouteLayer[RequestConfig]):
         return request
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
-        return inner.failing_with(TOO_LARGE, UNSUPPORTED_MEDIA_TYPE) if self.settings.body else inner
+        reads_body = self.settings.body or self.settings.takes_form
+        return inner.failing_with(TOO_LARGE, UNSUPPORTED_MEDIA_TYPE) if reads_body else inner
 
     def document(self, operation: OperationDocument) -> None:
         """The declared schemas replace what was inferred from templates or taken from an upstream's document."""
@@ -119,6 +128,10 @@ class RequestLayer(RouteLayer[RequestConfig]):
             schemas = [bundle.add(each) for each in parameter.schemas] or [TEXT_SCHEMA]
             schema = schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
             operation.set_parameter("query", name, required=parameter.required, schema=schema)
+        if config.takes_form:
+            operation.json.pop("requestBody", None)
+            if needs_body(operation.method, self.route.allowed):
+                operation.json["requestBody"] = request_body(config, bundle)
         if config.body is not None:
             operation.json.pop("requestBody", None)
             if needs_body(operation.method, self.route.allowed):

@@ -7,8 +7,9 @@ from urllib.parse import unquote
 from gateway.features.request.ambiguity import QueryCheck
 from gateway.http.charsets import client_text
 from gateway.http.errors import ClientError
-from gateway.http.forms import Form, Part
+from gateway.http.forms import Form
 from gateway.http.messages import Request, header
+from gateway.http.multipart import Part
 from gateway.http.query import query_values
 from gateway.http.reasons import BAD_REQUEST, UNSUPPORTED_MEDIA_TYPE
 from gateway.values.names import Names
@@ -36,14 +37,14 @@ def check_framing(request: Request, form: Form) -> None:
     """Only the spelling that browsers and HTTP libraries use is read alike by every server."""
     if not _FORM_TYPE.fullmatch(header(request.headers, b"content-type") or b""):
         raise ClientError(UNSUPPORTED_MEDIA_TYPE, "The form's Content-Type has unusual parameters.")
-    if any(part.name == "_charset_" and part.data.lower() != b"utf-8" for part in form.parts):
+    charsets = (part.data for part in form.parts if part.name == "_charset_")
+    if not all(isinstance(each, bytes) and each.lower() == b"utf-8" for each in charsets):
         raise ClientError(UNSUPPORTED_MEDIA_TYPE, "A form must be sent as UTF-8.")
-    if form.boundary is None:
+    if form.text is not None:
         if _OTHER_FORMAT.search(form.text):
             raise _refusal("form has a `{`, a `<` or a control character that is not escaped")
         return
-    delimiter = b"--" + form.boundary
-    if not form.text.startswith(delimiter) or form.text.count(delimiter) != len(form.parts) + 1:
+    if not form.is_plain:
         raise _refusal("form has text before its first boundary, or a boundary in another place")
     if not all(map(_is_plain, form.parts)):
         raise _refusal("form has a part with unusual headers")
@@ -68,7 +69,7 @@ class FormCheck:
         self._names, self._spelling, self._of_files = names, QueryCheck(names), of_files
 
     def check(self, request: Request, form: Form) -> None:
-        if form.boundary is None and b";" in form.text:
+        if form.text is not None and b";" in form.text:
             raise _refusal("form has a `;`. Write `&` to separate, or else `%3B`")
         seen = set()
         for part in form.parts:
@@ -77,7 +78,7 @@ class FormCheck:
                 raise _refusal(f"form spells {meant!r} in another way")
             if meant is not None and (part.filename is not None) != self._of_files:
                 raise _refusal(f"form's {meant!r} must be {'a file' if self._of_files else 'text'}")
-            if part.name in seen and (meant is not None or self._names.reads_all):
+            if part.name in seen and part.name not in form.lists and (meant is not None or self._names.reads_all):
                 raise _refusal(f"form has {repr(meant) if meant else 'a field'} twice")
             seen.add(part.name)
         for name in query_values(request.query.replace(b";", b"&")):  # servlets, Rails and PHP merge the two

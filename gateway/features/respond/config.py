@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from gateway.core.types import HeaderName, HeaderValue, JsonTemplate, Section, Status, default
+from gateway.core.types import HeaderLines, HeaderName, JsonTemplate, Section, Status, default
 from gateway.http.messages import Handler, Request, Response, whole, without
 from gateway.templates.needs import Read
 from gateway.templates.scope import scope_builder
@@ -16,8 +16,8 @@ class RespondConfig(Section):
 
     status: Status = 200
     """The status."""
-    headers: dict[HeaderName, HeaderValue] = default({})
-    """The headers."""
+    headers: dict[HeaderName, HeaderLines] = default({})
+    """The headers. A list gives a line for each item."""
     body: JsonTemplate = None
     """A string is sent as text, and any other value as JSON."""
 

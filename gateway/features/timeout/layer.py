@@ -18,6 +18,7 @@ from gateway.core.worst_case import Case, WorstCase
 from gateway.http.errors import BadBody, ConnectFailed, LocalFailure, UpstreamTimeout
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.reasons import DEADLINE, TIMED_OUT
+from gateway.http.spool import Spooled
 from gateway.http.streams import BUFFER_LIMIT, Pipe, Stream, buffer
 from gateway.model.plan import Place, PlacedLayer, RouteLayer, StepLayer, UpstreamLayer
 from gateway.resilience.deadline import enforce_deadline, start_deadline
@@ -111,7 +112,7 @@ class _PacedUpload(Stream):
 
     def __init__(self, upload: Stream, countdown: Countdown) -> None:
         super().__init__(upload.length)
-        self._upload = upload
+        self._upload = upload.copy() if isinstance(upload, Spooled) else upload  # which leaves it for the next attempt
         self._countdown = countdown
 
     async def _next(self) -> bytes:

@@ -25,12 +25,12 @@ from gateway.features.writes.recovery_layer import journal_of, recovery_of
 from gateway.features.writes.routes import Scope
 from gateway.features.writes.sequence import BODY_TIMEOUT, RECORD_WAIT, SETTLE_WAIT, RecordedRoute, Sequence
 from gateway.features.writes.undo_layer import later_resends
-from gateway.http.bodies import read_body
 from gateway.http.caller import CREDENTIAL, RENEWED_CLAIMS, Caller, claim
 from gateway.http.errors import BadStatus, ClientError
-from gateway.http.forms import boundary_of
+from gateway.http.forms import boundary_of, read_or_digest
 from gateway.http.messages import ANONYMOUS, SAFE, Handler, Request, Response, digest, header
 from gateway.http.reasons import BAD_REQUEST, Reason
+from gateway.http.spool import Spooled
 from gateway.model.plan import Place, Plan, RouteLayer
 from gateway.model.route import RouteConfig
 from gateway.store import redis, sqlite_file
@@ -125,14 +125,14 @@ class IdempotencyLayer(RouteLayer[bool]):
             key = _key_of(request, config) if config else None
             if key is None and not route.has_sequence:
                 return await inner(request)
-            body = b"" if key is None else await read_body(request, limit)
+            body, spooled = (b"", None) if key is None else await read_or_digest(request, limit)
             try:
                 if keys is None or key is None:
                     record = Record(os.urandom(16).hex(), route.name, request.request_id, b"", _UNKEYED_TTL)
                     record.version, record.is_proxied = VERSION, route.proxy is not None
                     holder = await journal.claim(record)
                 else:
-                    record, holder = await keys.claim(request, key, body)
+                    record, holder = await keys.claim(request, key, body, spooled)
             except OSError:
                 count("unavailable")
                 raise ClientError(STORE_UNAVAILABLE, headers=RETRY_SOON) from None
@@ -234,7 +234,9 @@ class _Keys:
         self._uses_all = bool(route.proxy or route.uses_python or reads & {(), ("headers",)})
         self._ignored, self._has_replicas = ANONYMOUS | ignored, plan.config.redis is not None
 
-    async def claim(self, request: Request, key: bytes, body: bytes) -> tuple[Record, Lease | Record]:
+    async def claim(
+        self, request: Request, key: bytes, body: bytes, spooled: bytes | None
+    ) -> tuple[Record, Lease | Record]:
         """The request's record, and its lease or the record that holds its key. Raises OSError."""
         caller = request.context.caller
         scopes = await self._journal.scopes(self._scope, request.path)
@@ -243,7 +245,7 @@ class _Keys:
         )
         boundary = boundary_of(request.headers)  # a client picks a new one each time that it sends a form
         content = body.replace(b"--" + boundary, b"--\0") if boundary else body
-        fingerprint, proof = _fingerprint(request, content), self._proof(request, caller)
+        fingerprint, proof = _fingerprint(request, content, spooled), self._proof(request, caller)
         record = Record(own, self._name, request.request_id, fingerprint, self._ttl, proof=proof, version=VERSION)
         record.is_proxied, record.max_response = self._is_proxied, self._max_response
         first_id = self._has_replicas and digest(*self._scope, _first_owner(request), key)[:16].hex()
@@ -269,9 +271,9 @@ class _Keys:
         return digest(host, credentials, others, [claim(request.claims or {}, name) for name in self._claims])
 
 
-def _fingerprint(request: Request, body: bytes) -> bytes:
+def _fingerprint(request: Request, body: bytes, spooled: bytes | None) -> bytes:
     """`digest` works on a `repr`, which is slow for a large body. A small one is the same to a replica of version 1."""
-    content = [body] if len(body) <= _SMALL_BODY else ["sha256", sha256(body).digest()]
+    content = [body] if len(body) <= _SMALL_BODY and not spooled else ["sha256", spooled or sha256(body).digest()]
     return digest(request.method, request.target, *content)
 
 
@@ -287,7 +289,8 @@ def _first_owner(request: Request) -> Any:
 def _is_same_request(first: Record, second: Record, request: Request, body: bytes) -> bool:
     if first.fingerprint == second.fingerprint:
         return True
-    return first.version == 1 and first.fingerprint == digest(request.method, request.target, body)
+    is_held = not isinstance(request.body, Spooled)
+    return is_held and first.version == 1 and first.fingerprint == digest(request.method, request.target, body)
 
 
 def _duplicate(request: Request, body: bytes, first: Record, second: Record, count: Callable[[str], None]) -> Response:

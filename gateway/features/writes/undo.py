@@ -128,7 +128,9 @@ class UndoTemplate:
 
     def _body_for(self, scope: Scope) -> str | None:
         if self._body:
-            return text_of(self._body.render(scope))
+            body = self._body.render(scope)
+            assert isinstance(body, bytes)  # an undo sends no files
+            return text_of(body)
         return None if self.config.method == "DELETE" else ""
 
     def pending(self, target: str, call: Kept | None, result: str = "") -> Pending:

@@ -1,17 +1,20 @@
 """The configured routes as OpenAPI 3.1."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from zlib import crc32
 
 from gateway.core.document import TEXT_SCHEMA, OperationDocument, place_of
 from gateway.core.layer import Facts
+from gateway.core.worst_case import Case
 from gateway.model.plan import Plan
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.openapi.bundle import Bundle, Json
 from gateway.openapi.document import METHODS, Operation
 from gateway.openapi.files import BrokenReference, Located
+from gateway.runtime.guards import guard_stack
 from gateway.runtime.stack import plan_for
 from gateway.tools.openapi.paths import Listing, listings, proxied
 from gateway.tools.openapi.responses import problem_schema, responses
@@ -47,6 +50,29 @@ def add_routes(document: Json, config: Config) -> Json:
         operation["responses"] = dict(sorted(operation["responses"].items()))
         paths.setdefault(listing.path, {})[listing.method.lower()] = operation
     _add_operation_ids(paths)
+    if schemes:
+        components["securitySchemes"] = schemes
+    return document
+
+
+def add_guards(document: Json, config: Config, routes: Iterable[RouteConfig], own: Json) -> Json:
+    """Add what their guards ask and answer to the operations of routes that were added in Python, which `own` lists."""
+    plan, bundle, components = plan_for(config), Bundle("#/components/schemas/"), document["components"]
+    bundle.definitions, schemes = components["schemas"], components.get("securitySchemes", {})
+    checker = TypeChecker(config)
+    for route in routes:
+        stack = guard_stack(plan, route)
+        for method in route.methods or ():
+            if method.lower() in own.get("paths", {}).get(route.path, ()):
+                operation = document["paths"][route.path][method.lower()]
+                operation.setdefault("parameters", [])
+                worst = stack.worst_case(Case(method, [method]))
+                for status, error in responses(route, [], worst, checker.route(route), bundle).items():
+                    if status[0] in "45":
+                        known = operation["responses"].setdefault(status, error)
+                        known["content"] = known.get("content", {}) | error["content"]
+                for layer in stack.layers:
+                    layer.document(OperationDocument(method, operation, bundle, schemes))
     if schemes:
         components["securitySchemes"] = schemes
     return document

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from graphlib import TopologicalSorter
 
+from gateway.core.documents import JsonSchema
 from gateway.core.worst_case import Finding
 from gateway.features.python.config import PythonConfig
 from gateway.features.request.config import RequestConfig, needs_body
@@ -12,6 +13,7 @@ from gateway.http.routing import pattern
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.openapi.document import Operation
+from gateway.openapi.query import QuerySchema
 from gateway.templates.inference import Inference, Report
 from gateway.templates.types import (
     INTEGER,
@@ -74,7 +76,7 @@ class TypeChecker:
             "query": self._query(route.request),
             "headers": object_of({}, STRING),
             "cookies": object_of({}, STRING),
-            "files": object_of({}, _FILE | array_of(_FILE)),
+            "files": _files(route),
             "claims": UNKNOWN,
             "body": self._body(route),
         }
@@ -82,18 +84,18 @@ class TypeChecker:
     def _query(self, request: RequestConfig | None) -> Type:
         if request is None or request.query is None or request.query_schema is None:
             return object_of({}, STRING | array_of(STRING))
-        declared, defaults = (
-            as_one_object(self.schemas.of(request.query.located).only("object")),
-            request.query_schema.defaults,
-        )
+        return self._converted(request.query, request.query_schema)
+
+    def _converted(self, schema: JsonSchema, texts: QuerySchema) -> Type:
+        declared, defaults = as_one_object(self.schemas.of(schema.located).only("object")), texts.defaults
         fields = {name: Field(each.type, each.required or name in defaults) for name, each in declared.fields.items()}
         return of(Alternative("object", fields, declared.members))
 
     def _body(self, route: RouteConfig) -> Type:
-        if route.request is None or route.request.body is None:
-            return UNKNOWN
-        is_sent = all(needs_body(method, route.allowed) for method in route.allowed or ["GET"])
-        return self.schemas.of(route.request.body.located) | (NEVER if is_sent else NULL)
+        request, unsent = route.request, NEVER if _has_body(route) else NULL
+        if request and request.form and request.form_schema:
+            return self._converted(request.form, request.form_schema) | unsent
+        return self.schemas.of(request.body.located) | unsent if request and request.body else UNKNOWN
 
     def _composition(self, route: RouteConfig, types: RouteTypes, scope: dict[str, Type]) -> Type:
         steps, reporter = route.compose or {}, partial(self._reporter, route, types)
@@ -168,3 +170,17 @@ def _merge(route: RouteConfig, values: dict[str, Type], reporter: Callable[..., 
         result = merged(result, part)
         owners |= dict.fromkeys(part.fields, name)
     return of(result)
+
+
+def _has_body(route: RouteConfig) -> bool:
+    return all(needs_body(method, route.allowed) for method in route.allowed or ["GET"])
+
+
+def _files(route: RouteConfig) -> Type:
+    if route.request is None or not route.request.takes_form:
+        return object_of({}, _FILE | array_of(_FILE))
+    fields = {
+        name: Field(_FILE if rule.max_count == 1 else array_of(_FILE), rule.required and _has_body(route))
+        for name, rule in route.request.files.items()
+    }
+    return of(Alternative("object", fields))
