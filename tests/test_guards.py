@@ -130,8 +130,8 @@ async def test_a_call_has_the_caller_and_sends_a_token_only_when_told(upstream):
     await client(app).get("/call", headers=bearer())
     await app.call("up", "/")
     await app._gateway.stop()
-    sent = [(each.get("x-user"), each.get("authorization")) for each in up.requests]
-    assert sent == [("ann", None), ("ann", bearer()["authorization"]), ("nobody", None)]
+    sent = [(each["x-user"], each.all("authorization")) for each in up.requests]
+    assert sent == [("ann", []), ("ann", [bearer()["authorization"].encode()]), ("nobody", [])]
 
 
 async def test_a_websocket_is_guarded(asgi):

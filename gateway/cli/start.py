@@ -1,13 +1,14 @@
 """The commands that write a document: `init`, `schema` and `openapi`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
 
-from gateway.cli.options import File
 from gateway.config.json_schema import json_schema
+from gateway.core.modules import load_module
 from gateway.tools.drill.file import as_json
 from gateway.tools.test.format import Suite
 
@@ -32,8 +33,21 @@ def schema(tests: Annotated[bool, typer.Option("--tests", help="That of a file o
     typer.echo(as_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **keys}), nl=False)
 
 
-def openapi(file: File) -> None:
+def openapi(
+    source: Annotated[
+        str, typer.Argument(metavar="FILE", help="The configuration file, or your application as module:name.")
+    ],
+) -> None:
     """Print the public OpenAPI document, without serving."""
-    from gateway.app import create_app  # FastAPI is slow to import
+    from gateway.app import GatewayApp, create_app  # FastAPI is slow to import
 
-    typer.echo(msgspec.json.format(msgspec.json.encode(create_app(file).openapi())))
+    if (named := re.fullmatch(r"([\w.]{2,}):(\w+)", source)) and not Path(source).exists():
+        try:
+            app = getattr(load_module(named[1], Path.cwd()), named[2], None)
+        except ImportError as error:
+            raise typer.BadParameter(f"{source} cannot be loaded: {error}") from None
+        if not isinstance(app, GatewayApp):
+            raise typer.BadParameter(f"{source} is not an application from create_app")
+    else:
+        app = create_app(Path(source))
+    typer.echo(msgspec.json.format(msgspec.json.encode(app.openapi())))

@@ -8,7 +8,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from starlette.types import Message, Receive, Scope, Send
 
@@ -120,7 +120,8 @@ class Visit:
         _ENDPOINT.set(context, endpoint)
         BODY_LIMIT.set(context, limit)
         self._passages.append(passage := _Passage(request, answer, loop.create_task(run())))
-        await asyncio.wait([passed, passage.layers], return_when=asyncio.FIRST_COMPLETED)
+        ends: list[asyncio.Future[Any]] = [passed, passage.layers]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         if not passed.done():
             raise Refused(passage.layers.result())
         if self.request is None or passed.result().claims is not None:

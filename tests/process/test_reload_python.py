@@ -38,7 +38,7 @@ async def test_an_edit_takes_effect_unless_it_fails_to_load(launch, tmp_path, wa
             gateway.process.send_signal(signal.SIGHUP)
         await eventually(lambda: gateway.log.count(logged) > before)
         response = await gateway.get()
-        return response.body, response.get("x-stamp")
+        return response.body, response["x-stamp"]
 
     assert await after("neighbour.py", "WORD = 2") == (b'{"word":2}', "old 1")
     assert await after(gateway.file.name, gateway.file.read_text() + "\n") == (b'{"word":2}', "old 2")

@@ -15,6 +15,7 @@ from gateway.core.steps import StepCall, StepHandler
 from gateway.http.context import Context
 from gateway.http.errors import GatewayError
 from gateway.http.messages import Handler, Headers, Request, Response
+from gateway.http.spool import Spooled
 from gateway.http.streams import BUFFER_LIMIT, Stream, Tapped, buffer
 from gateway.model.plan import Place, Plan, Stack, StepLayer, UpstreamLayer
 from gateway.model.root import Config
@@ -150,7 +151,8 @@ class _WatchCall(UpstreamLayer[Seen]):
                 if reader is not None:
                     await reader(response)
 
-            body = request.body and call.request.watching(request.body)
+            sent = request.body.copy() if isinstance(request.body, Spooled) else request.body
+            body = sent and call.request.watching(sent)
             try:
                 response = await inner(replace(request, body=body, reader=reader and read))
                 if call.status is None:
