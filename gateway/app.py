@@ -100,8 +100,8 @@ class GatewayApp(OfflineDocsApp):
     def guards(self, **keys: Any) -> Callable[..., Awaitable[dict[str, Any] | None]]:
         """A dependency that guards a route of your own, and gives the caller's claims: `Depends(app.guards())`.
 
-        It takes a route's `auth`, `rate_limit`, `request` and `require`. Those that are left out come from the file's
-        `defaults.route`. Raises ConfigError.
+        It takes a route's `auth`, `rate_limit`, `request`, `require` and `errors`. Those that are left out come from
+        the file's `defaults.route`. Raises ConfigError.
         """
         return self._guarded.guards(keys)
 

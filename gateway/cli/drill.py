@@ -13,7 +13,7 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from rich.text import Text
 
-from gateway.cli.options import AsJson, File, HeaderLines, parse_headers, show, table
+from gateway.cli.options import AsJson, File, FormLines, HeaderLines, parse_form, parse_headers, show, table
 from gateway.config import Config, load_config
 from gateway.core.types import duration_text
 from gateway.tools.clock import real_time, run_virtually
@@ -32,6 +32,7 @@ from gateway.tools.drill.file import (
 from gateway.tools.drill.record import record
 from gateway.tools.drill.redact import query_without_secrets
 from gateway.tools.drill.replay import comparable, outcomes
+from gateway.tools.forms import LABEL
 from gateway.values import as_text, decode
 from gateway.values.variables import Variables
 
@@ -44,6 +45,7 @@ def drill(
     ] = None,
     header: HeaderLines = None,
     body: Annotated[str | None, typer.Option(help="A JSON body for the requests that are not GET.")] = None,
+    form: FormLines = None,
     answers: Annotated[Path | None, typer.Option(help="A file of upstream answers to use in place of calls.")] = None,
     save: Annotated[Path | None, typer.Option(help="Write the recordings and outcomes to this file.")] = None,
     expect: Annotated[Path | None, typer.Option(help="Replay a saved drill, and exit with 1 if it differs.")] = None,
@@ -53,9 +55,14 @@ def drill(
     config = load_config(file)
     errors = _UnexpectedErrors()
     requests = [_asked(path, parse_headers(header), body) for path in paths or ()]
+    for asked in requests:
+        if form and asked.method != "GET":
+            asked.body, asked.headers["content-type"] = parse_form(form, body, with_content=False), LABEL
     if expect is not None:
-        if header or body or answers:
-            raise DrillError("--expect replays the saved requests, so it takes no --header, --body or --answers")
+        if header or body or form or answers:
+            raise DrillError(
+                "--expect replays the saved requests, so it takes no --header, --body, --form or --answers"
+            )
         saved = read_drill(expect)
         requests, recordings = _chosen(saved, requests, expect, config.variables), saved.recordings
     elif requests:

@@ -3,7 +3,7 @@
 import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich import box
@@ -13,12 +13,25 @@ from rich.text import Text
 
 from gateway.http.charsets import header_texts, wire_bytes
 from gateway.http.messages import TOKEN
+from gateway.tools.forms import read_fields
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The configuration file.", show_default=False)]
 Method = Annotated[str, typer.Argument(metavar="METHOD", show_default=False)]
 Target = Annotated[str, typer.Argument(metavar="PATH", help="With its query, if any.", show_default=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 HeaderLines = Annotated[list[str] | None, typer.Option("--header", "-H", help="A request header, as 'Name: value'.")]
+FormLines = Annotated[
+    list[str] | None, typer.Option("--form", "-F", help="A field of a multipart body, as name=text or name=@file.")
+]
+
+
+def parse_form(lines: list[str], body: str | None, *, with_content: bool) -> dict[str, list[Any]]:
+    try:
+        if body:
+            raise ValueError("it cannot go with --body")
+        return read_fields(lines, with_content=with_content)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--form") from None
 
 
 def parse_headers(lines: list[str] | None) -> dict[str, str]:

@@ -10,9 +10,10 @@ import msgspec
 import typer
 from rich.text import Text
 
-from gateway.cli.options import AsJson, File, HeaderLines, Method, Target, parse_headers, show
+from gateway.cli.options import AsJson, File, FormLines, HeaderLines, Method, Target, parse_form, parse_headers, show
 from gateway.config import load_config
 from gateway.http.messages import TOKEN
+from gateway.tools.forms import encode_form
 from gateway.tools.trace import run as tracing
 from gateway.tools.trace.report import Json, Report
 from gateway.values import decode, encode
@@ -27,6 +28,7 @@ def trace(
     path: Target,
     header: HeaderLines = None,
     body: Annotated[str, typer.Option(help="The request's body. It is JSON unless -H gives a Content-Type.")] = "",
+    form: FormLines = None,
     claims: Annotated[str | None, typer.Option(help="Skip `auth`, and use this JSON object as the claims.")] = None,
     write: Annotated[bool, typer.Option("--write", help="Go on even if the request may change something.")] = False,
     json: AsJson = False,
@@ -36,7 +38,10 @@ def trace(
         raise typer.BadParameter("expected a method and a path, such as GET /orders/1")
     config = load_config(file)
     headers = ({"content-type": "application/json"} if body else {}) | parse_headers(header)
-    request = tracing.TracedRequest(method.upper(), path, headers, body.encode(), _claims(claims))
+    content = body.encode()
+    if form:
+        headers["content-type"], content = encode_form(parse_form(form, body, with_content=True))
+    request = tracing.TracedRequest(method.upper(), path, headers, content, _claims(claims))
     route = tracing.route_for(config, request)
     if route and not write and (writes := tracing.writes_of(route, request.method)):
         typer.echo(f"Nothing was sent. This request may write: {'; '.join(writes)}. Add --write to run it.", err=True)

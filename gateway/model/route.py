@@ -6,8 +6,8 @@ from pydantic import Field, PlainValidator, model_validator
 
 from gateway.core.types import (
     Duration,
+    HeaderLines,
     HeaderName,
-    HeaderValue,
     Host,
     Many,
     Method,
@@ -78,12 +78,12 @@ class RouteConfig(Section):
     """The composition's body, as a template or `{python: module:function}`, in place of the merge."""
     status: Annotated[int | str, PlainValidator(_status, json_schema_input_type=int | str)] = 200
     """The composition's status."""
-    headers: dict[HeaderName, HeaderValue] = default({})
-    """The headers of the composition's response."""
+    headers: dict[HeaderName, HeaderLines] = default({})
+    """The headers of the composition's response. A list gives a line for each item."""
     forward_headers: Many[HeaderName] = ()
     """The client's headers that every step sends, such as Authorization."""
     body_limit: Size | None = None
-    """Replaces `limits.body`. A composition that reads the body is also held to `limits.part`."""
+    """Replaces `limits.body`. A body that is read, other than a form's files, is also held to `limits.part`."""
     deadline: Duration | None = None
     """The time for the whole request, retries included, until the response begins."""
     fallback: Off[FallbackConfig] = default(False)
@@ -182,10 +182,11 @@ class RouteConfig(Section):
             raise ValueError("`idempotency` is for a proxy or a composition that takes writes; give it `methods: POST`")
         if (
             self.request
-            and self.request.body
+            and (self.request.body or self.request.takes_form)
             and not any(needs_body(m, self.allowed) for m in self.allowed or ["POST"])
         ):
-            raise ValueError("`request.body` needs a method that has a body; set `methods`, such as POST")
+            key = "body" if self.request.body else "form" if self.request.form else "files"
+            raise ValueError(f"`request.{key}` needs a method that has a body; set `methods`, such as POST")
         if self.fallback and self.fallback.upstream and not self.proxy:
             raise ValueError("only a proxy falls back to an upstream; a step has `secondary` for that")
         if self.proxy and (self.proxy.new_path or "").endswith("/**") and not self.path.endswith("/**"):

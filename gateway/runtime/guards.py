@@ -21,7 +21,7 @@ from gateway.http.messages import Handler, Request, Response, header
 from gateway.http.reasons import TOO_LARGE
 from gateway.model.plan import Plan, Stack
 from gateway.model.route import RouteConfig
-from gateway.runtime.stack import OWN_ROUTE_EDGE
+from gateway.runtime.stack import NOT_ON_OWN_ROUTES
 from gateway.server.asgi import request_of, with_added
 from gateway.server.forwarded import RequestSanitizer
 
@@ -41,7 +41,7 @@ class Guarded(NamedTuple):
 
 
 def guard_stack(plan: Plan, route: RouteConfig) -> Stack:
-    edge = [layer for layer in plan.edge().layers if isinstance(layer, OWN_ROUTE_EDGE)]
+    edge = [layer for layer in plan.edge().layers if not isinstance(layer, NOT_ON_OWN_ROUTES)]
     return Stack([*edge, *(layer for layer in plan.route(route).layers if not layer.is_innermost)])
 
 

@@ -130,10 +130,10 @@ ENDPOINT: list[type[AnyLayer]] = [
     *(TransportLayer, MockLayer),  # an endpoint has exactly one of these
 ]
 
-OWN_ROUTE_KEYS = [kind.key for kind in (AuthLayer, RateLimitLayer, RequestLayer, RequireLayer)]
+OWN_ROUTE_KEYS = ["auth", "rate_limit", "request", "require", "errors"]
 """The keys that a route which is added in Python can have. It gets the route layers that they turn on."""
-OWN_ROUTE_EDGE = (BuffersLayer, SpoolLayer)
-"""The edge layers that its guards run in. The others are left to the application's middleware."""
+NOT_ON_OWN_ROUTES = (RecoveryLayer, OverloadLayer, CorsLayer, CompressLayer)
+"""Its guards run in all edge layers but these, which serve the whole process or are the job of middleware."""
 
 
 def plan_for(config: Config, mode: Mode = "live") -> Plan:

@@ -28,6 +28,7 @@ from gateway.tools.drill.fields import compare
 from gateway.tools.drill.file import DIES, Asked, DrillError, Outcome, Recording
 from gateway.tools.drill.redact import Redactor, query_without_secrets
 from gateway.tools.drill.writes import is_undo, settled_writes, stored_during, taken_over
+from gateway.tools.forms import LABEL, encode_form
 from gateway.tools.simulation import ClientResponse, StandIn, routed, simulate
 from gateway.values import decode, encode
 from gateway.values.variables import Variables
@@ -66,9 +67,10 @@ async def ask(
     headers = {"x-request-id": "drill"} | ({} if asked.body is None else {"content-type": "application/json"})
     body = b"" if asked.body is None else encode(asked.body)
     headers |= dict.fromkeys(gateway.compiled.plan.facts(route).unique_headers, "drill")
-    responding = simulate(
-        gateway, asked.target, asked.method, headers | asked.headers, body, replace(asgi, handler=with_claims)
-    )
+    headers |= asked.headers
+    if headers.get("content-type") == LABEL and isinstance(asked.body, dict):
+        headers["content-type"], body = encode_form(asked.body)
+    responding = simulate(gateway, asked.target, asked.method, headers, body, replace(asgi, handler=with_claims))
     try:
         response = await asyncio.wait_for(responding, FOREVER)
     except TimeoutError:
