@@ -61,8 +61,9 @@ $(CLIENTS)/.python: Makefile | $(READY)
 	mkdir -p $(CLIENTS)/path && ln -sf ../python/bin/openapi-python-client $(CLIENTS)/path
 	@touch $@
 
+# Also the OpenID provider that a browser logs in at.
 $(CLIENTS)/.node: Makefile | $(READY)
 	npm install --prefix $(CLIENTS) --no-save --no-package-lock --no-audit --no-fund --ignore-scripts \
-		openapi-typescript@7.13.0 typescript@5.9.3
+		openapi-typescript@7.13.0 typescript@5.9.3 oidc-provider@9.16.1
 	mkdir -p $(CLIENTS)/path && ln -sf ../node_modules/.bin/openapi-typescript ../node_modules/.bin/tsc $(CLIENTS)/path
 	@touch $@

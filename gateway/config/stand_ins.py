@@ -110,7 +110,7 @@ def _candidates(name: str, uses: Sequence[Use]) -> list[str]:
     for use in uses:
         if use.field == "public_key":
             return [str(_FILES / f"{kind}.pub") for kind in ("rsa", "p256", "ed25519", "p384", "p521")]
-        if use.field in ("urls", "url", "token_url", "jwks_url", "origins"):
+        if use.field in ("urls", "url", "token_url", "jwks_url", "issuer", "origins"):
             is_port = use.before.endswith(":") and "@" not in use.after
             return ["443"] if is_port else [host, "/stand-in"] if use.before else [f"https://{host}"]
     return [text, "1s", "100", "1", "false", "1MiB", "/stand-in", "192.0.2.1", str(_FILES / "keys.yaml")]

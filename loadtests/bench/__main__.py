@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from gateway.server.sockets import allow_many_files
-from loadtests.bench import peers, report
+from loadtests.bench import logins, peers, report
 from loadtests.bench.rows import RATIOS
 from loadtests.bench.startup import startup_seconds
 from loadtests.bench.streams import kib_per_stream
@@ -28,6 +28,7 @@ def prepare(rig: Rig, names: Collection[str]) -> dict[str, Run]:
     """Start the servers of these runs. Runs that are compared are neighbours, so that they are close in time."""
     backend = peers.upstream(rig)
     ours, nginx = partial(peers.ours, rig, backend), cache(partial(peers.nginx, rig, backend))
+    provider = cache(partial(logins.Provider, rig, backend))
     runs: dict[str, Callable[[], Run]] = {
         "pick": lambda: Run(rig, ours(access_log=True), PICK),
         "nginx pick": lambda: Run(rig, nginx(access_log=True), PICK),
@@ -44,6 +45,8 @@ def prepare(rig: Rig, names: Collection[str]) -> dict[str, Run]:
         "Caddy proxy": lambda: Run(rig, peers.caddy(rig, backend), PROXY),
         "two calls": lambda: Run(rig, ours(access_log=False), TWO_CALLS),
         "nginx two calls": lambda: Run(rig, nginx(access_log=False), TWO_CALLS),
+        "proxy, login": lambda: provider().login(),
+        "proxy, bearer": lambda: provider().bearer(),
         "checkout": lambda: Run(rig, peers.checkout(rig, backend), CHECKOUT),
         "checkout, no store": lambda: Run(rig, peers.checkout(rig, backend), UNRECORDED_CHECKOUT),
     }

@@ -31,6 +31,7 @@ def upstream(rig: Rig) -> Server:
     small = {"/restaurants/": RESTAURANT, "/distances/": DISTANCE}
     locations = "".join(f"location {at} {{ return 200 '{json.dumps(value)}'; }}" for at, value in small.items())
     locations += f"location /parts/ {{ alias {rig.folder}/; }}"
+    locations += "location = /token { error_page 405 =200 /parts/tokens; return 405; }"  # a file, for a POST
     return _nginx(rig, LOAD_CORE, locations, "access_log off; sendfile on; tcp_nopush on; open_file_cache max=100;")
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import uuid
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import httpx
@@ -47,8 +48,8 @@ class Sample(NamedTuple):
     """For each request, so the report shows whether the access log was really on."""
 
 
-def checked_body(server: Server, workload: Workload) -> str:
-    response = httpx.request(workload.method, server.url + workload.path, trust_env=False)
+def checked_body(server: Server, workload: Workload, headers: Mapping[str, str] | None = None) -> str:
+    response = httpx.request(workload.method, server.url + workload.path, headers=headers, trust_env=False)
     if response.status_code != 200 or response.json() != workload.expected:
         raise RuntimeError(f"{workload.path} gave {response.status_code}: {response.text[:1000]}")
     return response.text
@@ -64,11 +65,19 @@ def _wait_until_idle(server: Server) -> None:
 class Run:
     """One workload on one server."""
 
-    def __init__(self, rig: Rig, server: Server, workload: Workload, connections: int = 50) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        server: Server,
+        workload: Workload,
+        connections: int = 50,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
         self._rig, self._server, self._connections = rig, server, connections
         self._url = server.url + workload.path
         self._idle = server.memory()
-        self._script = _SCRIPT % checked_body(server, workload)
+        self._script = _SCRIPT % checked_body(server, workload, headers)
+        self._headers = [f"-H{name}: {value}" for name, value in (headers or {}).items()]
         self._single_seconds = httpx.request(workload.method, self._url, trust_env=False).elapsed.total_seconds()
         self._is_keyed = workload.method == "POST"
 
@@ -79,7 +88,7 @@ class Run:
         pace = _PACE % (2000 * self._connections / rate) if rate else ""
         script = self._rig.write("check.lua", self._script + pace + (_KEYED % uuid.uuid4() if self._is_keyed else ""))
         options = ("-t1", f"-c{self._connections}", f"-d{seconds}s", "--timeout=10s", "-s", script)
-        command = pinned(LOAD_CORE, [program("wrk"), *options, self._url])
+        command = pinned(LOAD_CORE, [program("wrk"), *options, *self._headers, self._url])
         server.log.write_bytes(b"")
         before = server.cpu_seconds()
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -17,6 +17,8 @@ from gateway.runtime.gateway import Gateway
 from gateway.tools.simulation import StandIn, simulate
 from tests.features.auth.api_keys import key_of, write_keys
 from tests.features.auth.tokens import SECRET, token
+from tests.features.login.conftest import provider  # noqa: F401
+from tests.features.login.site import Browser, Site, login_text
 from tests.virtual import load, virtual
 
 SEEDS = range(150)
@@ -43,6 +45,7 @@ def caller(name, kind):
     headers, credentials = {
         "token": ({"authorization": f"Bearer {jwt}"}, {jwt: "authorization"}),
         "token cookie": ({"cookie": f"jwt={jwt}"}, {jwt: "authorization"}),
+        "token login": ({}, {secret: "authorization"}),
         "authorization": ({"authorization": f"Basic {secret}"}, {secret: "authorization"}),
         "cookie": ({"cookie": f"id={secret}"}, {secret: "cookie"}),
         "header": ({"x-session": f"{name}-mark"}, {}),
@@ -125,6 +128,7 @@ class System:
         kinds = [
             "token",
             "token cookie",
+            "token login",
             "key and authorization",
             "key and cookie",
             "authorization",
@@ -145,7 +149,17 @@ class System:
         route = {"path": "/", "methods": self.method} | self._guards(folder)
         route |= self._proxy() if self.is_proxied else self._composition()
         self.text = f"upstreams: {json.dumps(upstreams)}\nroutes: [{json.dumps(route)}]"
+        self.text += "\n" + login_text() * (self.kind == "token login")
         self.gateway = Gateway(load(self.text, folder), dict.fromkeys(UPSTREAMS, self._connect))
+        self.login_cookies = []
+
+    async def log_in(self, site):
+        site.gateways = [self.gateway]
+        for each in self.callers if self.kind == "token login" else ():
+            site.provider.answer = {"access_token": next(iter(each.credentials))}
+            cookies = (await Browser(site).log_in(f"{each.name}-mark")).cookies
+            each.headers["cookie"] = "; ".join(map("=".join, cookies.items()))
+            self.login_cookies += cookies.values()
 
     def maybe(self, chance=0.5):
         return self.random.random() < chance
@@ -164,7 +178,9 @@ class System:
         guards = self.some(idempotency=True) if self.method == "POST" else {}
         if self.method == "GET" and self.maybe():
             guards["cache"] = {"ttl": "10s"} | self.some(per_user=True, stale_if_error="1h")
-        if self.kind.startswith("token"):
+        if self.kind == "token login":
+            guards["auth"] = {"login": True}
+        elif self.kind.startswith("token"):
             guards["auth"] = {"secret": SECRET, "audience": "api", "cookie": "jwt"}
         elif self.kind.startswith("key"):
             write_keys(folder, app={"sub": "app"})
@@ -226,6 +242,7 @@ class System:
         hides_callers = not self.is_proxied or self.own_credential or backend.credentials in ("key", "oauth2")
         credentials = {secret: name for each in self.callers for secret, name in each.credentials.items()}
         clients = [secret for secret, name in credentials.items() if hides_callers and name not in self.named]
+        clients += self.login_cookies
         return [key_of("app"), *clients, *(each.secret for each in self.backends.values() if each is not backend)]
 
 
@@ -236,15 +253,16 @@ def found_in(message, marks):
 
 @pytest.mark.parametrize("first", SEEDS[::50])
 @virtual
-async def test_no_mark_reaches_another_caller_or_an_upstream_that_it_was_not_meant_for(first, tmp_path):
+async def test_no_mark_reaches_another_caller_or_an_upstream_that_it_was_not_meant_for(first, tmp_path, provider):  # noqa: F811
     own_marks = 0
     for seed in range(first, first + 50):
         system = System(seed, tmp_path)
+        await system.log_in(Site(provider, tmp_path))
         where = f"seed {seed}, {system.kind}:\n{system.text}"
         marks = {each.name: each.marks for each in system.callers}
         async for asker, response in system.exchanges():
             assert not found_in(response, marks["bob" if asker.name == "ann" else "ann"]), f"crossed callers, {where}"
-            assert not found_in(response, ["gateway-secret"]), f"a client got a secret, {where}"
+            assert not found_in(response, ["gateway-secret", *system.login_cookies]), f"a client got a secret, {where}"
             own_marks += response.status == 200 and bool(found_in(response, asker.marks))
         for backend in system.backends.values():
             for request in backend.requests:

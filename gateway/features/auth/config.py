@@ -66,9 +66,13 @@ class ApiKeysConfig(Section):
             raise self.unauthorized("The API key is not valid.")
         return claims
 
+    @property
+    def challenge(self) -> str:
+        """RFC 9110, section 15.5.2 requires one."""
+        return f'ApiKey header="{self.header}"'
+
     def unauthorized(self, detail: str) -> ClientError:
-        challenge = f'ApiKey header="{self.header}"'.encode()  # RFC 9110, section 15.5.2 requires one
-        return ClientError(UNAUTHORIZED, detail, headers=[(b"www-authenticate", challenge)])
+        return ClientError(UNAUTHORIZED, detail, headers=[(b"www-authenticate", self.challenge.encode())])
 
     @model_validator(mode="after")
     def _loads(self) -> Self:

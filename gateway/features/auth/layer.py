@@ -54,7 +54,8 @@ class AuthLayer(RouteLayer[AuthConfig]):
         auth = self.settings
         check_key = self._key_checker(auth.api_keys) if auth.api_keys else None
         check_token = self._token_checker(build) if auth.takes_tokens else None
-        check_login = partial(guard_of(self.plan, build).check, self._access()) if auth.login else None
+        challenges = ["Bearer"] * auth.takes_tokens + ([auth.api_keys.challenge] if auth.api_keys else [])
+        check_login = partial(guard_of(self.plan, build).check, self._access(), challenges) if auth.login else None
         varies = [auth.optional and auth.takes_tokens and "Authorization", (auth.cookie or auth.login) and "Cookie"]
         vary = [(b"vary", name.encode()) for name in (*varies, auth.api_keys and auth.api_keys.header) if name]
 

@@ -48,7 +48,7 @@ class Guard:
         context.caller.claims, context.caller.has_token = claims, True
         return request
 
-    async def check(self, access: Access, request: Request, optional: bool) -> Request | Response:
+    async def check(self, access: Access, others: list[str], request: Request, optional: bool) -> Request | Response:
         """The request to pass on, or the response that sends a browser to log in. Raises ClientError."""
         if (passed_on := await self.identify(request)) is not None:
             if not access.allows(passed_on.claims or {}):
@@ -57,7 +57,7 @@ class Guard:
         if optional and header(request.headers, b"authorization") is None:  # an upstream might believe that header
             return request
         if request.method not in ("GET", "HEAD") or not is_page_load(request):
-            raise not_logged_in(self.config.url_of("login"))
+            raise not_logged_in(self.config.url_of("login"), others)
         request.context.outcome.reason = UNAUTHORIZED.name
         return_to = quote(self.config.base_path.encode() + request.target, safe="/")
         return redirect(f"{self.config.url_of('login')}?return_to={return_to}")

@@ -11,7 +11,7 @@ from gateway.features.login.config import LoginConfig
 from gateway.features.login.cookies import take_cookies, without_ours
 from gateway.features.login.reasons import LOGIN_FAILED, LOGIN_UNAVAILABLE, LOGINS, LOGOUTS, REFRESHES
 from gateway.features.login.storage import TABLE, Storage, file_beside
-from gateway.http.errors import BadStatus, ClientError
+from gateway.http.errors import BadStatus, ClientError, GatewayError
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.reasons import METHOD_NOT_ALLOWED, Reason
 from gateway.http.routing import Route, pattern
@@ -63,8 +63,10 @@ class LoginLayer(EdgeLayer[LoginConfig]):
             take_cookies(request)
             try:
                 response = await inner(request)
-            except BadStatus as error:  # a proxy's client still gets this response
-                error.response.headers = without_ours(error.response.headers)
+            except GatewayError as error:
+                error.headers = without_ours(error.headers)
+                if isinstance(error, BadStatus):  # a proxy's client still gets this response
+                    error.response.headers = without_ours(error.response.headers)
                 raise
             response.headers = without_ours(response.headers)
             return response

@@ -81,6 +81,8 @@ class Memory:
             endings = _decode(await self._store.get(_KEY) or b"[]")
         except OSError:
             return False
+        if trusted_until < self._trusted_until:  # a later reading has overtaken this one
+            return True
         ids = [name for name, _ in endings]
         if (latest := ids[-1] if ids else None) != self.position:
             if self.position in ids:
@@ -90,5 +92,5 @@ class Memory:
             else:
                 self._entries = LRUCache(CAPACITY, getsizeof=_size)
             self.position = latest
-        self._trusted_until = max(self._trusted_until, trusted_until)
+        self._trusted_until = trusted_until
         return True

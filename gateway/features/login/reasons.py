@@ -1,5 +1,7 @@
 """How login fails, and what it counts."""
 
+from collections.abc import Sequence
+
 from gateway.http.errors import ClientError
 from gateway.http.reasons import UNAUTHORIZED, Reason
 from gateway.telemetry.counters import Counter
@@ -19,6 +21,8 @@ def unavailable() -> ClientError:
     return ClientError(LOGIN_UNAVAILABLE, headers=[(b"retry-after", b"%d" % RETRY_AFTER)])
 
 
-def not_logged_in(login_url: str) -> ClientError:
-    challenge = f'Login url="{login_url}"'.encode()  # RFC 9110, section 15.5.2 requires one
-    return ClientError(UNAUTHORIZED, "A login is required.", headers=[(b"www-authenticate", challenge)])
+def not_logged_in(login_url: str, others: Sequence[str] = ()) -> ClientError:
+    """`others` are the challenges of the other credentials that would do."""
+    challenge = ", ".join([f'Login url="{login_url}"', *others]).encode()  # RFC 9110, section 15.5.2 requires one
+    detail = "A login, or another credential that this route takes, is required." if others else "A login is required."
+    return ClientError(UNAUTHORIZED, detail, headers=[(b"www-authenticate", challenge)])
