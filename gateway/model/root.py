@@ -41,6 +41,7 @@ from gateway.core.types import (
 )
 from gateway.features.compress.config import CompressConfig
 from gateway.features.cors.config import CorsConfig
+from gateway.features.login.config import LoginConfig
 from gateway.features.pool.config import require_tls
 from gateway.model.route import RouteConfig
 from gateway.model.upstream import UpstreamConfig
@@ -206,6 +207,7 @@ class Config(Section):
     """Services by name."""
     routes: tuple[RouteConfig, ...] = ()
     """The most specific path wins, whatever the order."""
+    login: LoginConfig | None = None
     cors: Switch[CorsConfig] = default(False)
     compress: Switch[CompressConfig] = default(False)
     limits: LimitsConfig = default({})

@@ -118,7 +118,7 @@ class Gateway:
             hide_in_logs(config.variables)
             self.after_swap()
             if self.metrics is not None:
-                self.metrics.keep_only(config.upstreams, {route.name for route in config.routes})
+                self.metrics.keep_only(config.upstreams, {route.name for route in compiled.router.routes})
             for service in old.keys() - build.services.keys():
                 await service.stop(0)
             if fixed := self.needs_restart:
@@ -164,7 +164,8 @@ class Gateway:
         return Router([_route(route, plan, build) for route in plan.config.routes])
 
     def _assemble(self, plan: Plan, build: Build, router: Router) -> Compiled:
-        config, build.router = plan.config, router
+        own = [route for layer in plan.edge_layers for route in layer.routes(build)]
+        config, build.router = plan.config, Router([*own, *router.routes]) if own else router
         limits = Limits(**{field.name: getattr(config.limits, field.name) for field in fields(Limits)})
         observers: list[Observer] = [log_access] if config.access_log and plan.mode == "live" else []
         if self.metrics is not None:

@@ -24,6 +24,7 @@ from gateway.features.fault.layer import FaultLayer, StepOutageLayer
 from gateway.features.limits.bodies_layer import BodyLimitLayer, BuffersLayer
 from gateway.features.limits.overload_layer import OverloadLayer
 from gateway.features.limits.spool_layer import SpoolLayer
+from gateway.features.login.layer import LoginLayer
 from gateway.features.match.layer import MatchLayer
 from gateway.features.mock.layer import MockLayer
 from gateway.features.pages.layer import PagesLayer
@@ -52,7 +53,8 @@ from gateway.telemetry.counters import Counter, Gauge
 EDGE: list[type[AnyLayer]] = [
     RecoveryLayer,
     OverloadLayer,
-    CorsLayer,
+    CorsLayer,  # outside login, since it looks at the cookies that login takes
+    LoginLayer,
     CompressLayer,
     BuffersLayer,
     SpoolLayer,

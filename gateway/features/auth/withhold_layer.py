@@ -72,7 +72,7 @@ class Sensitive:
     def withheld_on(self, route: RouteConfig) -> Withheld:
         services = self._identities.keys() if route.uses_python else self._destinations.services(route)
         names = self._key_headers.union(*(self._identities.get(service, ()) for service in services))
-        checks_token = route.auth is not None and route.auth.takes_tokens
+        checks_token = route.auth is not None and (route.auth.takes_tokens or route.auth.login)
         if checks_token:
             names.discard(b"authorization")
         if route.proxy is None:

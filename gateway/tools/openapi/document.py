@@ -28,6 +28,8 @@ def add_routes(document: Json, config: Config) -> Json:
     bundle.definitions = components.setdefault("schemas", {})
     bundle.definitions["GatewayProblem"] = problem_schema()
     schemes = components.pop("securitySchemes", {})
+    for edge in plan.edge_layers:
+        edge.add_paths(paths, schemes)
     types: dict[int, RouteTypes] = {}
     for listing in listings(config, paths):
         route = listing.route

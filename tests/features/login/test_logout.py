@@ -119,7 +119,8 @@ async def test_the_provider_ends_logins_by_session_or_by_user(site, provider, na
         logins = ("ann", "a1"), ("ann", "a2"), ("ann", None), ("bob", "b1")
         browsers = [await Browser(site).log_in(user, sid=sid) for user, sid in logins]
         assert [await each.status(at=1) for each in browsers] == [200] * 4
-        assert await site.notify(token := provider.logout_token(**named)) == 200
+        token = provider.logout_token(**named)
+        assert await site.notify(token) == 200
         assert [await each.status(at=1) for each in browsers] == statuses
 
         again = await Browser(site).log_in("ann", sid="a1")
