@@ -18,6 +18,7 @@ from gateway.features.compress.layer import CompressLayer
 from gateway.features.cors.layer import CorsLayer
 from gateway.features.credentials.layer import ClientCredentialsLayer, HeadersLayer, OAuth2Layer
 from gateway.features.each.layer import EachLayer
+from gateway.features.errors import layer as errors
 from gateway.features.etag.layer import EtagLayer
 from gateway.features.fallback.layer import RouteFallbackLayer, SecondaryLayer, StepFallbackLayer, WaitLayer
 from gateway.features.fault.layer import FaultLayer, StepOutageLayer
@@ -37,6 +38,7 @@ from gateway.features.releases.mirror_layer import MirrorLayer
 from gateway.features.releases.split_layer import SplitLayer
 from gateway.features.request.layer import RequestLayer
 from gateway.features.require.layer import RequireLayer
+from gateway.features.require.step_layer import StepGuardsLayer, StepRequireLayer
 from gateway.features.respond.layer import RespondLayer
 from gateway.features.retry import layer as retry
 from gateway.features.telemetry import layer as telemetry
@@ -56,12 +58,14 @@ EDGE: list[type[AnyLayer]] = [
     CorsLayer,  # outside login, since it looks at the cookies that login takes
     LoginLayer,
     CompressLayer,
+    errors.EarlyErrorsLayer,
     BuffersLayer,
     SpoolLayer,
 ]
 
 ROUTE: list[type[AnyLayer]] = [
     MatchLayer,
+    errors.ErrorsLayer,  # outside all that stores, counts or traces an error
     BodyLimitLayer,
     telemetry.RequestSpanLayer,
     telemetry.ServerTimingLayer,
@@ -70,6 +74,7 @@ ROUTE: list[type[AnyLayer]] = [
     RateLimitLayer,
     RequestLayer,
     RequireLayer,
+    StepGuardsLayer,
     WithholdLayer,  # after the guards, which may read what it takes, and before policies, which may set it
     ClientCredentialsLayer,
     policies.RoutePoliciesLayer,  # outside the cache, so that it sees every request
@@ -80,11 +85,14 @@ ROUTE: list[type[AnyLayer]] = [
     RouteFallbackLayer,  # outside the cache, so that a substitute is never stored
     CacheLayer,
     timeout.RouteDeadlineLayer,
+    errors.CauseLayer,
     *(ProxyLayer, ComposeLayer, RespondLayer),  # a route has exactly one of these
 ]
 
 STEP: list[type[AnyLayer]] = [
     telemetry.StepSpanLayer,
+    errors.StepCauseLayer,
+    StepRequireLayer,
     WhenLayer,
     EachLayer,
     StepFallbackLayer,
