@@ -26,7 +26,7 @@ _ONE_SCHEMA = frozenset(
 )
 _LISTS_OF_SCHEMAS = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
 _SCHEMAS_BY_NAME = frozenset({"properties", "patternProperties", "dependentSchemas"})
-_DROPPED = frozenset({"$id", "$schema", "$defs", "definitions", "nullable", "discriminator", "xml"})
+_DROPPED = frozenset({"$id", "$schema", "$defs", "definitions", "nullable", "x-nullable", "discriminator", "xml"})
 """Each of these means something only in the file that it was written in."""
 _PLAIN_KEYS = frozenset(
     ["name", "in", "summary", "description", "required", "deprecated", "style", "explode", "example", "value"]
@@ -86,7 +86,9 @@ class Bundle:
                 continue  # an extension's references would name nothing in the copy
             elif key not in _DROPPED:
                 copy[key] = member.value
-        return _from_openapi_3_0(copy, nullable=schema.value.get("nullable") is True)
+        if "type" in copy:
+            copy |= {"type": standard_type(copy)} | ({"format": "binary"} if copy["type"] == "file" else {})
+        return _from_openapi_3_0(copy, nullable=is_nullable(schema.value))
 
     def _reference(self, schema: Located) -> Json:
         try:
@@ -109,6 +111,19 @@ class Bundle:
                 self.definitions[name] = {}
                 self._pending.append((name, target))
         return {"$ref": self._prefix + self._names[id(target.value)][0]}
+
+
+def is_nullable(schema: Json) -> bool:
+    """As OpenAPI 3.0 and Swagger 2.0 say it."""
+    return schema.get("nullable") is True or schema.get("x-nullable") is True
+
+
+def standard_type(schema: Json) -> Any:
+    """Its `type`. Swagger 2.0 has one for a file, and only a format for what is either text or a number."""
+    written = schema.get("type")
+    if written == "string" and schema.get("format") == "int-or-string":
+        return ["string", "integer"]
+    return "string" if written == "file" else written
 
 
 def _is_same(copy: Any, schema: Any) -> bool:

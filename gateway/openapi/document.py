@@ -1,4 +1,4 @@
-"""An upstream's OpenAPI 3.0 or 3.1 document, and finding the operation that a call belongs to."""
+"""An upstream's OpenAPI or Swagger document, and finding the operation that a call belongs to."""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from gateway.http.wildcards import wildcard_pattern
 from gateway.openapi.files import Located, SchemaFile, read_file
+from gateway.openapi.swagger import from_swagger
 
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
 ANY = "\0"
@@ -59,7 +60,12 @@ def json_content(message: Located) -> Located | None:
 
 @dataclass(frozen=True)
 class ApiDocument:
-    file: SchemaFile
+    written: SchemaFile
+
+    @cached_property
+    def file(self) -> SchemaFile:
+        """As OpenAPI 3. Each load converts it anew, since another file that it refers to may have changed."""
+        return from_swagger(self.written) if "swagger" in self.written.root else self.written
 
     @cached_property
     def paths(self) -> dict[str, dict[str, Operation]]:
@@ -133,10 +139,8 @@ def read_document(path: Path) -> ApiDocument:
     """Equal for as long as the file is unchanged. Raises ValueError."""
     file = read_file(path)
     root = file.root if isinstance(file.root, dict) else {}
-    if "swagger" in root:
-        raise ValueError(f"{file.path} is Swagger 2.0; convert it to OpenAPI 3, for example with swagger2openapi")
-    if not str(root.get("openapi")).startswith(("3.0", "3.1")):
-        raise ValueError(f"{file.path} is not an OpenAPI 3.0 or 3.1 document")
+    if str(root.get("swagger")) != "2.0" and not str(root.get("openapi")).startswith(("3.0", "3.1")):
+        raise ValueError(f"{file.path} is not an OpenAPI 3.0, OpenAPI 3.1 or Swagger 2.0 document")
     document = ApiDocument(file)
     if not document.paths:
         raise ValueError(f"{file.path} has no paths")

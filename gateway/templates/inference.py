@@ -59,7 +59,7 @@ class Inference:
             return object_of({name: self.at(name).template(member, scope) for name, member in source.items()})
         if isinstance(source, list | tuple):
             return array_of(union(*(self.at(at).template(item, scope) for at, item in enumerate(source))))
-        if not isinstance(source, str):
+        if not isinstance(source, str) or "{{" not in source:
             return type_of_literal(source)
         types = [self.expression(part, scope) if isinstance(part, Expression) else STRING for part in split(source)]
         return types[0] if len(types) == 1 else STRING
@@ -218,8 +218,15 @@ def _with_holders(node: Node) -> Iterator[Node]:
 
 
 def _when_true(value: Type) -> Type:
-    is_changed = any(each.is_false for each in value.alternatives)
-    return (of(*(each for each in value.alternatives if not each.is_false)) if is_changed else value).without("null")
+    def true(each: Alternative) -> Alternative:
+        return replace(each, values=tuple(filter(None, each.values))) if has_false(each) and each.values else each
+
+    def has_false(each: Alternative) -> bool:
+        return each.kind in ("string", "boolean") and not all(each.values or ())
+
+    if any(each.is_false or has_false(each) for each in value.alternatives):
+        value = of(*(true(each) for each in value.alternatives if not each.is_false))
+    return value.without("null")
 
 
 def _json_kinds(value: Type) -> set[str]:

@@ -35,6 +35,10 @@ class Alternative:
     """Only a lack of knowledge allows it. It is published, and raises no alarm."""
     is_false: bool = False
     """It is the one value of its kind that is false, such as the empty text."""
+    values: tuple[Any, ...] | None = None
+    """All that a text, a number or a boolean can be, if a literal or an enum says so."""
+    is_written: bool = False
+    """It is a literal in a template."""
 
 
 class Type:
@@ -99,11 +103,13 @@ def type_of_literal(value: Any) -> Type:
         return object_of({name: type_of_literal(member) for name, member in value.items()})
     if isinstance(value, list):
         return array_of(union(*map(type_of_literal, value)))
-    return (
-        NUMBER
-        if isinstance(value, float)
-        else {type(None): NULL, bool: BOOLEAN, int: INTEGER, str: STRING}.get(type(value), UNKNOWN)
-    )
+    kind = kind_of_scalar(value)
+    return of(Alternative(kind, values=None if kind in ("null", "unknown") else (value,), is_written=True))
+
+
+def kind_of_scalar(value: Any) -> Kind:
+    kinds: dict[type, Kind] = {type(None): "null", bool: "boolean", int: "integer", str: "string"}
+    return "number" if isinstance(value, float) else kinds.get(type(value), "unknown")
 
 
 def when_false(value: Type) -> Type:

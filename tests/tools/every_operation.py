@@ -19,12 +19,43 @@ def field_paths(schema, depth=3):
         yield from (f".{json.dumps(name)}{rest}" for rest in ["", *field_paths(member, depth - 1)])
 
 
+def value_for(parameter):
+    """One that its schema allows."""
+    schema = parameter.child("schema").resolved()
+    schema = schema.child("items").resolved() if schema.child("items").value else schema
+    return str((schema.child("enum").value or ["1"])[0])
+
+
+def sample(schema, depth=3):
+    """A value with each field that the schema declares. Below the depth, a template of unknown type stands for it."""
+    schema = schema.resolved()
+    written = schema.value or {}
+    if written.get("enum"):
+        return written["enum"][0]
+    if not depth or written.keys() & {"allOf", "anyOf", "oneOf"}:
+        return "{{ body }}"
+    if "properties" in written:
+        return {name: sample(each, depth - 1) for name, each in schema.child("properties").members().items()}
+    if "items" in written:
+        return [sample(schema.child("items"), depth - 1)]
+    return {"string": "a", "integer": 1, "number": 1.5, "boolean": True}.get(str(written.get("type")), "{{ body }}")
+
+
+def body_for(documented):
+    if content := json_content(documented):
+        return {"body": sample(content.child("schema"))}
+    for kind, content in documented.child("content").members().items():
+        if "form" in kind:
+            return {"multipart" if "multipart" in kind else "form": sample(content.child("schema"))}
+    return {"content": "a"} if documented.value else {}
+
+
 def route(number, operation):
     step = {"upstream": "api", "method": operation.method, "path": re.sub(r"{.*?}", "{{ path.id }}", operation.path)}
-    required = [each.value for each in operation.parameters() if each.value.get("required")]
+    parameters = operation.parameters()
     for place, key in (("query", "query"), ("header", "headers")):
-        step[key] = {each["name"]: "1" for each in required if each["in"] == place}
-    step |= {"body": "{{ body }}"} if operation.request_body().value else {}
+        step[key] = {each.value["name"]: value_for(each) for each in parameters if each.value["in"] == place}
+    step |= body_for(operation.request_body())
     contents = filter(None, map(json_content, operation.successes().values()))
     paths = [path for content in contents for path in field_paths(content.child("schema"))]
     reads = ["{{ steps.a" + path + " }}" for path in paths[:: len(paths) // 20 + 1]]

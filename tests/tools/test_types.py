@@ -218,7 +218,7 @@ def test_a_functions_annotation_is_its_type(typed, function, properties):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("swagger: '2.0'", "convert it to OpenAPI 3"), ("a: [", ":1: this is not valid YAML"), ("[]", "not an OpenAPI")],
+    [("swagger: '2.0'", "has no paths"), ("a: [", ":1: this is not valid YAML"), ("[]", "not an OpenAPI")],
 )
 def test_a_document_that_cannot_be_used_is_refused(typed, tmp_path, text, message):
     (tmp_path / "bad.yaml").write_text(text)

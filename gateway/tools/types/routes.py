@@ -93,7 +93,7 @@ class TypeChecker:
         if route.request is None or route.request.body is None:
             return UNKNOWN
         is_sent = all(needs_body(method, route.allowed) for method in route.allowed or ["GET"])
-        return self.schemas.of(route.request.body.located) | (NEVER if is_sent else NULL)
+        return self._upstreams.requests.of(route.request.body.located) | (NEVER if is_sent else NULL)
 
     def _composition(self, route: RouteConfig, types: RouteTypes, scope: dict[str, Type]) -> Type:
         steps, reporter = route.compose or {}, partial(self._reporter, route, types)

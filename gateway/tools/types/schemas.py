@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from pydantic import TypeAdapter
 
+from gateway.openapi.bundle import is_nullable, standard_type
 from gateway.openapi.files import BrokenReference, Located, inline
 from gateway.templates.types import (
     NUMBER,
@@ -20,6 +21,7 @@ from gateway.templates.types import (
     Kind,
     Type,
     array_of,
+    kind_of_scalar,
     of,
     type_of_literal,
     union,
@@ -37,8 +39,10 @@ _UNSTATED = of(Alternative("unknown"))
 class SchemaTypes:
     """An object with declared fields is taken to have no others, unless its schema says so in words."""
 
-    def __init__(self) -> None:
-        self.broken: dict[str, None] = {}
+    def __init__(self, of_responses: "SchemaTypes | None" = None) -> None:
+        """Given those of responses, it gives the types of requests, in which a `writeOnly` field can be required."""
+        self._is_of_requests = of_responses is not None
+        self.broken: dict[str, None] = of_responses.broken if of_responses else {}
         """What is wrong with each reference that was needed and could not be followed."""
         self._types: dict[int, Type] = {}
         self._expanding: set[int] = set()
@@ -66,7 +70,7 @@ class SchemaTypes:
         finally:
             self._expanding.discard(id(schema.value))
         found = [_covered(each, schema) for each in found]
-        if schema.value.get("nullable") is True:
+        if is_nullable(schema.value):
             return [*found, Alternative("null")]
         return [replace(found[0], schema=schema)] if len(found) == 1 else found or UNKNOWN.alternatives
 
@@ -87,6 +91,8 @@ class SchemaTypes:
         """What it says apart from the schemas that it combines."""
         value = schema.value
         kinds = _kinds(value)
+        if not kinds and self._is_of_requests and isinstance(value.get("required"), list):
+            kinds = ["object"]
         for kind in kinds:
             exact = None if value.keys() & set(_COMBINING) else _narrowed(schema, kind)
             if kind == "object":
@@ -95,7 +101,7 @@ class SchemaTypes:
                 items = UNKNOWN if "prefixItems" in value else self.of(schema.child("items"))
                 yield Alternative("array", members=items, schema=exact)
             else:
-                yield Alternative(kind, schema=exact if kind != "null" else None)
+                yield Alternative(kind, schema=exact if kind != "null" else None, values=_values(value, kind))
         if not kinds:
             yield Alternative("unknown")
 
@@ -104,7 +110,8 @@ class SchemaTypes:
         required = [str(each.value) for each in schema.child("required").members().values()]
         fields = {name: Field(UNKNOWN) for name in required if name not in properties}
         for name, member in properties.items():
-            fields[name] = Field(self.of(member), name in required and member.child("writeOnly").value is not True)
+            is_there = self._is_of_requests or member.child("writeOnly").value is not True
+            fields[name] = Field(self.of(member), name in required and is_there)
         return Alternative("object", fields, self._other_fields(schema), exact)
 
     def _other_fields(self, schema: Located) -> Type | None:
@@ -118,7 +125,17 @@ class SchemaTypes:
 
 
 def _narrowed(schema: Located, kind: Kind) -> Located:
-    return Located({key: each for key, each in schema.value.items() if key != "nullable"} | {"type": kind}, schema.file)
+    kept = {key: each for key, each in schema.value.items() if key not in ("nullable", "x-nullable")}
+    return Located(kept | {"type": kind}, schema.file)
+
+
+def _values(schema: dict[str, Any], kind: Kind) -> tuple[Any, ...] | None:
+    listed = [schema["const"]] if "const" in schema else schema.get("enum")
+    if not isinstance(listed, list) or kind == "null":
+        return None
+    kinds = ("integer", "number") if kind in ("integer", "number") else (kind,)
+    # An enum with no value of its own type is a slip of the document, as when YAML reads `1` or `true`.
+    return tuple(each for each in listed if kind_of_scalar(each) in kinds) or None
 
 
 def _covered(found: Alternative, schema: Located) -> Alternative:
@@ -128,7 +145,7 @@ def _covered(found: Alternative, schema: Located) -> Alternative:
 
 
 def _kinds(schema: dict[str, Any]) -> list[Kind]:
-    if written := schema.get("type"):
+    if written := standard_type(schema):
         return [kind for kind in (written if isinstance(written, list) else [written]) if kind in _KINDS]
     if (values := [schema["const"]] if "const" in schema else schema.get("enum")) and isinstance(values, list):
         return sorted(union(*map(type_of_literal, values)).kinds)
@@ -144,7 +161,8 @@ def _both(one: Alternative, other: Alternative) -> Alternative | None:
     if one.kind != other.kind:
         return Alternative("integer") if {one.kind, other.kind} == {"integer", "number"} else None
     if one.kind not in ("object", "array"):
-        return other if one.schema is None else one
+        values = tuple(each for each in one.values if each in other.values) if one.values and other.values else None
+        return replace(other if one.schema is None else one, values=values or one.values or other.values)
     fields = dict(one.fields)
     for name, new in other.fields.items():
         old = fields.get(name, new)
@@ -176,7 +194,8 @@ def type_of_samples(samples: Sequence[Any]) -> Type:
     if all(each is None for each in samples):
         return UNKNOWN
     scalars = [each for each in samples if not isinstance(each, dict | list)]
-    types = [NUMBER if type(each) is int else type_of_literal(each) for each in scalars]
+    kinds = dict.fromkeys(map(kind_of_scalar, scalars))
+    types = [NUMBER if kind == "integer" else of(Alternative(kind)) for kind in kinds]
     if lists:
         types.append(array_of(type_of_samples([item for each in lists for item in each])))
     if objects:

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
+from gateway.features.compose.composition import ALWAYS_FORWARDED
 from gateway.features.python.config import PythonConfig
 from gateway.model.route import RouteConfig
 from gateway.model.step import StepConfig
 from gateway.openapi.document import Operation
-from gateway.templates.expression import Expression, expression
+from gateway.openapi.files import BrokenReference
+from gateway.templates.expression import expression
 from gateway.templates.inference import Inference, Report, kinds_in_words
 from gateway.templates.template import expressions_in
 from gateway.templates.types import (
@@ -30,7 +33,10 @@ from gateway.templates.types import (
     union,
     values_of,
 )
+from gateway.tools.types.calls import Call, Written
 from gateway.tools.types.schemas import SchemaTypes, return_schema
+from gateway.tools.types.sends import SendCheck
+from gateway.tools.types.trust import is_guarded, is_trusted
 from gateway.tools.types.upstreams import UpstreamTypes
 
 STATUS_AND_HEADERS = {"status": INTEGER, "headers": object_of({}, UNKNOWN)}
@@ -44,7 +50,7 @@ class StepTyping:
     scope: dict[str, Type]
     schemas: SchemaTypes
     upstreams: UpstreamTypes
-    reporter: Callable[[str], Report]
+    reporter: Callable[..., Report]
     """Gives the Report for one of the step's keys."""
     operations: list[Operation] = field(default_factory=list)
 
@@ -123,8 +129,8 @@ class StepTyping:
         return value.during(frozenset({self.step.upstream or self.name}))
 
     def _response(self, upstream: str) -> Type:
-        step, forwarded = self.step, {name.lower() for name in self.route.forward_headers}
-        body, operation = self.upstreams.response(upstream, step, forwarded, self.reporter("path"))
+        step = self.step
+        body, operation = self.upstreams.response(upstream, step, self.reporter("path"))
         self.operations += filter(None, [operation])
         self.scope["response"] = object_of(STATUS_AND_HEADERS | {"body": body})
         self._template("fail_when", step.fail_when)
@@ -171,6 +177,12 @@ class StepTyping:
     def _check_request(self) -> None:
         step = self.step
         self.scope["cursor"] = UNKNOWN
+        added = {}
+        if step.batch and step.batch.param:
+            added[step.batch.param] = Written("{{ keys[0] }}", ("batch", "param"))
+        if step.pages and step.pages.param:
+            added[step.pages.param] = Written("{{ cursor }}", ("pages", "param"), is_always_sent=False)
+        self._check_sent(Call(step, set(), added), self.scope)
         for key in ("headers", "body", "multipart", "content"):
             if source := getattr(step, key):
                 self._template(key, source)
@@ -178,7 +190,7 @@ class StepTyping:
             for part in expressions_in(getattr(step, key)):
                 value = Inference(self.reporter(key)).expression(part, object_of(self.scope))
                 nulls = [each for each in value.alternatives if each.kind == "null" and not each.is_unproven]
-                if nulls and not (step.optional or part.from_client or self._is_guarded(part)):
+                if nulls and not (step.optional or part.from_client or is_guarded(self.route, step, part)):
                     outages = sorted({name for each in nulls for name in each.outages})
                     when = f"is lost while {' or '.join(outages)} is failing" if outages else "may be null"
                     remedy = "give it a default with ||, or the step a `when` or a `fallback`"
@@ -198,15 +210,26 @@ class StepTyping:
             scope[name] = of(merged(as_one_object(scope[name]), Alternative("object", {self.name: Field(own)})))
         templates = [undo.path, undo.query, undo.headers, undo.body, undo.form]
         Inference(self.reporter("undo")).template(templates, object_of(scope))
+        own_headers = {name for name, value in self.step.headers.items() if value is not None}
+        self._check_sent(Call(undo, own_headers), scope, "undo")
 
-    def _is_guarded(self, part: Expression) -> bool:
-        """Whether some condition may rule the null out. Conditions are not evaluated, so any that could is trusted."""
-        step, steps = self.step, self.route.compose or {}
-        if any(read[:1] in ((), ("steps",), ("responses",)) for read in step.reads.get("when", ())):
-            return True
-        if any(read[:1] == ("item",) for read in part.reads) and (step.item_condition or "[?" in (step.each or "")):
-            return True
-        return any(steps[name].fail_when or (step.when and steps[name].condition) for name in step.inputs)
+    def _check_sent(self, call: Call, scope: dict[str, Type], *keys: str) -> None:
+        def reporter(*more: str) -> Report:
+            report = self.reporter(*keys, *more)
+            return lambda code, subject, *rest: report(code, ".".join((*keys, subject)), *rest)
+
+        step = self.step
+        passed = {*map(bytes.decode, ALWAYS_FORWARDED), "x-request-id", *self.route.forward_headers, *call.inherited}
+        passed |= {"idempotency-key"} if step.writes else set()
+        trusted = partial(is_trusted, self.route, step)
+        for name in filter(None, (step.upstream, step.secondary)):
+            for side, operation in self.upstreams.operations(name, call.config, reporter("path")):
+                sent = replace(call, inherited={each.lower() for each in (*passed, *side.headers)})
+                schemas, has_policies = self.upstreams.requests, bool(side.policies)
+                try:
+                    SendCheck(sent, operation, object_of(scope), schemas, reporter(), trusted, has_policies).run()
+                except BrokenReference as error:
+                    schemas.broken[str(error)] = None
 
     def _template(self, key: str, source: Any) -> Type:
         return NULL if source is None else Inference(self.reporter(key)).template(source, object_of(self.scope))

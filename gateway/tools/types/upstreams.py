@@ -1,26 +1,23 @@
 """What an upstream returns for a step's call, and whether its document has that call."""
 
 import re
+from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
 
-from gateway.http.query import query_values
+from gateway.features.writes.config import UndoConfig
 from gateway.model.root import Config
 from gateway.model.step import StepConfig
 from gateway.model.upstream import UpstreamConfig
 from gateway.openapi.document import ANY, PARAMETER, Operation, is_certain, json_content
-from gateway.openapi.files import BrokenReference, Located, read_file
+from gateway.openapi.files import BrokenReference, read_file
 from gateway.templates.inference import Report
 from gateway.templates.template import split
 from gateway.templates.types import NULL, UNKNOWN, Type, union
 from gateway.tools.types.schemas import SchemaTypes, type_of_samples
 
-_ALWAYS_SENT = {"accept", "content-type", "authorization", "x-request-id", "host", "content-length"}
-"""The gateway sends these, or OpenAPI says to ignore a parameter of that name."""
 
-
-def _target(step: StepConfig) -> tuple[str, str]:
+def _target(step: StepConfig | UndoConfig) -> tuple[str, str]:
     """Its path and the query written in that, with ANY for each template."""
     path, _, query = "".join(part if isinstance(part, str) else ANY for part in split(step.path or "/")).partition("?")
     return path, query
@@ -30,16 +27,21 @@ class UpstreamTypes:
     def __init__(self, config: Config, schemas: SchemaTypes) -> None:
         self._config = config
         self._schemas = schemas
+        self.requests = SchemaTypes(schemas)
 
-    def response(
-        self, name: str, step: StepConfig, forwarded: set[str], report: Report
-    ) -> tuple[Type, Operation | None]:
+    def operations(
+        self, name: str, call: StepConfig | UndoConfig, report: Report
+    ) -> Iterator[tuple[UpstreamConfig, Operation]]:
+        """The documented operation that the call reaches on each side of the upstream."""
+        for side in self._config.side_configs(name):
+            if operation := _operation(name, side, call, report):
+                yield side, operation
+
+    def response(self, name: str, step: StepConfig, report: Report) -> tuple[Type, Operation | None]:
         """The body of a 2xx. The step's own `schema` goes first, then the document, then the samples."""
         upstream = self._config.side_configs(name)[0]
         try:
             operation = _operation(name, upstream, step, report)
-            if operation is not None:
-                _check_parameters(operation, upstream, step, forwarded, report)
             if step.method == "HEAD":
                 return NULL, operation
             if step.response_schema is not None:
@@ -72,7 +74,7 @@ class UpstreamTypes:
         )
 
 
-def _operation(name: str, upstream: UpstreamConfig, step: StepConfig, report: Report) -> Operation | None:
+def _operation(name: str, upstream: UpstreamConfig, step: StepConfig | UndoConfig, report: Report) -> Operation | None:
     if upstream.openapi is None:
         return None
     path, paths = _target(step)[0], upstream.openapi.paths
@@ -91,35 +93,3 @@ def _operation(name: str, upstream: UpstreamConfig, step: StepConfig, report: Re
         message = f"{name} has no {step.method} {found[0]}; it has {', '.join(paths[found[0]]) or 'no method'}"
         report("undocumented_method", "method", message, "correct `method`")
     return None
-
-
-def _is_object(parameter: Located) -> bool:
-    """Such a parameter is sent under its fields' names."""
-    return bool(parameter.child("schema").resolved().child("type").value == "object")
-
-
-def _check_parameters(
-    operation: Operation, upstream: UpstreamConfig, step: StepConfig, forwarded: set[str], report: Report
-) -> None:
-    written = query_values(_target(step)[1].encode())
-    query = {*written, *(step.query if isinstance(step.query, dict) else [ANY]), step.batch and step.batch.param}
-    sent: dict[str, set[Any]] = {
-        "query": query,
-        "header": {name.lower() for name in (*step.headers, *upstream.headers)} | forwarded | _ALWAYS_SENT,
-    }
-    if upstream.policies:  # they may add anything
-        return
-    for parameter in operation.parameters():
-        place, name = str(parameter.child("in").value), str(parameter.child("name").value)
-        names = {each for each in sent.get(place, {ANY}) if each}
-        is_sent = (name.lower() if place == "header" else name) in names or any(
-            ANY in each or each.startswith(f"{name}[") for each in names
-        )
-        if parameter.child("required").value is True and not is_sent and not _is_object(parameter):
-            message = f"{operation.method} {operation.path} needs the {place} parameter {name!r}"
-            message += "".join(f", and the step sends {near!r}" for near in get_close_matches(name, names, 1))
-            report("missing_parameter", name, message, "send it")
-    if operation.request_body().child("required").value is True and step.body_template is None:
-        report(
-            "missing_parameter", "body", f"{operation.method} {operation.path} needs a body", "give the step a `body`"
-        )
