@@ -42,6 +42,11 @@ TRACING = frozenset(
 )
 """Fields that differ on every request, and do not say who is asking."""
 
+ALWAYS_FORWARDED = TRACING | frozenset(
+    b"accept-language baggage x-forwarded-for x-forwarded-host x-forwarded-port x-forwarded-proto".split()
+)
+"""The client's fields that every step sends."""
+
 ANONYMOUS = TRACING | frozenset(
     b"user-agent referer cache-control pragma if-none-match if-modified-since via forwarded x-forwarded-for x-real-ip "
     b"priority dnt upgrade-insecure-requests sec-fetch-dest sec-fetch-mode sec-fetch-site sec-fetch-user sec-gpc "

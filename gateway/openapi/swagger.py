@@ -115,7 +115,7 @@ def _scheme(written: Located) -> Json:
     kind, flow = written.child("type").value, str(written.child("flow").value)
     scheme = _without(written, "flow", "authorizationUrl", "tokenUrl", "scopes")
     if kind == "oauth2":
-        details = {"scopes": {}} | _only(written.value, "authorizationUrl", "tokenUrl", "scopes")
+        details: Json = {"scopes": {}} | _only(written.value, "authorizationUrl", "tokenUrl", "scopes")
         return scheme | {"flows": {_FLOWS.get(flow, flow): details}}
     return scheme | ({"type": "http", "scheme": "basic"} if kind == "basic" else {})
 
@@ -128,7 +128,7 @@ def _followed(part: Located, root: Located) -> Json:
         found = part
     if not isinstance(found.value, dict):
         return {}
-    return found.value if found.file is root.file else _moved(found.value, found.file)  # type: ignore[no-any-return]
+    return found.value if found.file is root.file else _moved(found.value, found.file)
 
 
 def _moved(value: Any, file: SchemaFile) -> Any:

@@ -13,7 +13,7 @@ from gateway.features.compose.step import SKIPPED, Builder, Step
 from gateway.features.python.client import UpstreamFailure
 from gateway.http.context import StepTime
 from gateway.http.errors import BadBody, GatewayError, reason_of
-from gateway.http.messages import TRACING, Request, Response, whole, without
+from gateway.http.messages import ALWAYS_FORWARDED, Request, Response, whole, without
 from gateway.http.reuse import REUSE, restricted
 from gateway.templates.expression import BadValue
 from gateway.templates.needs import Read
@@ -23,9 +23,6 @@ from gateway.values import encode
 from gateway.values.partial import PartialDecoder
 from gateway.values.size import encoded_size
 
-ALWAYS_FORWARDED = TRACING | frozenset(
-    b"accept-language baggage x-forwarded-for x-forwarded-host x-forwarded-port x-forwarded-proto".split()
-)
 _RELAYED = frozenset({b"content-type", b"content-language", b"www-authenticate", b"retry-after"})
 _THE_GATEWAYS_OWN = frozenset({b"accept", b"origin", b"user-agent"})
 """Parts often vary by these, but the client's reach them only if the route forwards them."""

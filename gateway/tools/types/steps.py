@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from gateway.features.compose.composition import ALWAYS_FORWARDED
 from gateway.features.python.config import PythonConfig
+from gateway.http.messages import ALWAYS_FORWARDED
 from gateway.model.route import RouteConfig
 from gateway.model.step import StepConfig
 from gateway.openapi.document import Operation
@@ -219,7 +219,7 @@ class StepTyping:
             return lambda code, subject, *rest: report(code, ".".join((*keys, subject)), *rest)
 
         step = self.step
-        passed = {*map(bytes.decode, ALWAYS_FORWARDED), "x-request-id", *self.route.forward_headers, *call.inherited}
+        passed = {*map(bytes.decode, ALWAYS_FORWARDED), *self.route.forward_headers, *call.inherited}
         passed |= {"idempotency-key"} if step.writes else set()
         trusted = partial(is_trusted, self.route, step)
         for name in filter(None, (step.upstream, step.secondary)):
