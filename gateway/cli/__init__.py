@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.check import check
+from gateway.cli.diff import diff
 from gateway.cli.drill import drill
 from gateway.cli.explain import explain
 from gateway.cli.key import key
@@ -52,7 +53,7 @@ def run(
     process.run(file, workers=workers, watch=watch, log_format=log_format)
 
 
-for command in (check, test, explain, trace, drill, openapi, import_zuul, init, key, schema):
+for command in (check, test, explain, trace, drill, diff, openapi, import_zuul, init, key, schema):
     app.command()(command)
 
 

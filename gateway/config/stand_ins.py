@@ -12,7 +12,7 @@ from gateway.model.root import Config
 from gateway.values.variables import Use
 
 _UNSET = re.compile(r"the variable \w+ is not set|.*: cannot be read: ")
-_ONLY_FOR_SERVING = ("listen", "tls", "admin", "redis", "store", "store_key", "tracing")
+ONLY_FOR_SERVING = ("listen", "tls", "admin", "redis", "store", "store_key", "tracing")
 _FILES = Path(__file__).with_name("stand_in_files")
 """Public keys whose private halves were never saved, and a file of no API keys."""
 
@@ -25,7 +25,11 @@ class Loaded(NamedTuple):
 
 def load_without_secrets(path: Path) -> Loaded:
     """For a gateway that opens no port, connection or store. Raises ConfigError."""
-    document = read(path)
+    return validate_without_secrets(read(path), path)
+
+
+def validate_without_secrets(document: Document, path: Path) -> Loaded:
+    """It changes the document."""
     if not (isinstance(document.data, dict) and document.is_whole):
         return Loaded(validate(document, path, path.parent), {})
     _drop_what_only_serving_needs(document)
@@ -49,7 +53,7 @@ def load_without_secrets(path: Path) -> Loaded:
 
 def _drop_what_only_serving_needs(document: Document) -> None:
     data = document.data
-    for key in _ONLY_FOR_SERVING:
+    for key in ONLY_FOR_SERVING:
         data.pop(key, None)
     for upstream in data["upstreams"].values() if isinstance(data.get("upstreams"), dict) else ():
         if isinstance(upstream, dict):
@@ -57,7 +61,7 @@ def _drop_what_only_serving_needs(document: Document) -> None:
     document.substituted = {
         keys: each
         for keys, each in document.substituted.items()
-        if keys[0] not in _ONLY_FOR_SERVING and (keys[0], *keys[2:3]) != ("upstreams", "tls")
+        if keys[0] not in ONLY_FOR_SERVING and (keys[0], *keys[2:3]) != ("upstreams", "tls")
     }
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias,
 from pydantic import BaseModel
 
 from gateway.core.build import Build
+from gateway.core.changes import Change, Edit
 from gateway.core.document import OperationDocument
 from gateway.core.needs import StepNeeds
 from gateway.core.worst_case import Case, Finding, WorstCase
@@ -56,6 +57,8 @@ class Facts(NamedTuple):
     """The request headers that a client gives a new value for each request. A drill makes them up."""
     conditions: Collection[Conditions] = ()
     """What a request must have, besides its path, to take the route. A route has one at most."""
+    requires_caller: Collection[str] = ()
+    """The guards that refuse whoever does not prove who they are."""
 
     @classmethod
     def of_all(cls, parts: Sequence["Facts"]) -> "Facts":
@@ -166,6 +169,15 @@ class Layer(Generic[S, H, P]):
     def branches(self) -> Iterable[Branch]:
         """For a route's or a step's layer. By default it has one if it is a guard."""
         return [Branch("guard", self.key)] if self.facts().guards and not self.is_innermost else []
+
+    @staticmethod
+    def changes(edit: Edit) -> Iterable[Change]:
+        """What an edit at its level means, for `gateway diff`. It is asked also where it is off."""
+        return ()
+
+    def compared(self) -> Mapping[str, object]:
+        """For `gateway diff`, its settings that follow from the rest of the file."""
+        return {}
 
     def before_drill(self, request: Request) -> None:
         """A drill saves claims, not credentials. Take a credential out of the request, and set the caller's claims."""

@@ -93,6 +93,10 @@ class LimitsConfig(Section):
     """With `--workers`, how long a worker's event loop may stand still before the worker is replaced. At least 1s."""
 
     @property
+    def compared(self) -> dict[str, object]:
+        return {"response": self.response_size, "buffers": self.buffers_size}
+
+    @property
     def response_size(self) -> int:
         return self.response if "response" in self.model_fields_set else max(self.response, 4 * self.part)
 

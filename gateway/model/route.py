@@ -100,6 +100,10 @@ class RouteConfig(Section):
     cache: Switch[CacheConfig] = default(False)
 
     @property
+    def compared(self) -> dict[str, object]:
+        return {"rate_limit": tuple(sorted(self.rate_limits, key=repr)), "accept": None}
+
+    @property
     def name(self) -> str:
         """How logs, metrics and the dashboard call it."""
         return f"{','.join(self.methods or ())} {self.host or ''}{self.path}{self._match_label}".strip()

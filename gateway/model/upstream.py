@@ -142,6 +142,11 @@ class UpstreamConfig(Section):
     tls: ClientTlsConfig = default({})
 
     @property
+    def compared(self) -> dict[str, object]:
+        urls = (UrlConfig.model_construct(url=each.url.removesuffix("/"), weight=each.weight) for each in self.urls)
+        return {"urls": tuple(sorted(urls, key=lambda each: each.url)) or None}
+
+    @property
     def has_several_endpoints(self) -> bool:
         return len(self.urls) > 1 or self.discovery is not None
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from hmac import compare_digest
 from pathlib import Path
@@ -26,6 +26,11 @@ class ApiKeys:
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    @cached_property
+    def claims(self) -> dict[bytes, Claims]:
+        """By each key's hash."""
+        return {hashed: decode(claims) for hashed, claims in self._entries.values()}
 
     def claims_of(self, key: bytes) -> Claims | None:
         hashed = sha256(key).digest()

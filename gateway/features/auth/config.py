@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from gateway.core.changes import Opaque
 from gateway.core.types import (
     File,
     HeaderName,
@@ -44,6 +45,10 @@ class ApiKeysConfig(Section):
     """The keys' hashes and claims. `gateway key NAME` prints an entry. A reload reads it again."""
     header: HeaderName = "X-Api-Key"
     """The header that carries the key. It is not passed on."""
+
+    @property
+    def compared(self) -> dict[str, object]:
+        return {"file": Opaque(self.keys.claims)}
 
     @cached_property
     def keys(self) -> ApiKeys:
@@ -222,6 +227,11 @@ class AuthConfig(IssuerConfig):
     """A query parameter that may carry the token. It is not passed on."""
     cookie: Annotated[str, checked(_name)] | None = None
     """A cookie that may carry the token. It is not passed on."""
+
+    @property
+    def compared(self) -> dict[str, object]:
+        by_name = {", ".join(sorted(each.issuer or ())): each for each in self.issuers or ()}
+        return {"issuers": by_name or None}
 
     @property
     def takes_tokens(self) -> bool:

@@ -11,6 +11,7 @@ from gateway.core.document import OperationDocument
 from gateway.core.layer import DRILL, GIVEN_CLAIMS, Branch, Facts, Node, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.auth.access import Access
+from gateway.features.auth.changes import auth_changes
 from gateway.features.auth.config import ApiKeysConfig, AuthConfig, IssuerConfig
 from gateway.features.auth.credentials import KEYS_UNAVAILABLE, TokenSources, cache_headers
 from gateway.http.errors import ClientError
@@ -29,6 +30,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
     key = "auth"
     reasons = (UNAUTHORIZED, FORBIDDEN, KEYS_UNAVAILABLE)
     off_in = DRILL  # tokens expire and keys are secret, so a drill takes the saved claims
+    changes = staticmethod(auth_changes)
 
     def facts(self) -> Facts:
         """The roles are a guard of their own, so that a route which asks for more is as well guarded."""
@@ -36,7 +38,12 @@ class AuthLayer(RouteLayer[AuthConfig]):
         guards: dict[str, object] = {"auth": auth.model_copy(update={"roles": ()})}
         guards |= {"auth.roles": frozenset(auth.roles)} if auth.roles else {}
         taken = [auth.api_keys.header] if auth.api_keys else []
-        return Facts(guards=guards, secret_headers=taken, supplied=[("header", name) for name in taken])
+        return Facts(
+            requires_caller=[] if auth.optional else [self.key],
+            guards=guards,
+            secret_headers=taken,
+            supplied=[("header", name) for name in taken],
+        )
 
     def branches(self) -> Iterator[Branch]:
         auth = self.settings

@@ -12,7 +12,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gateway.core.build import Build
+from gateway.core.changes import WITHHELD
 from gateway.core.layer import Node
+from gateway.features.auth.changes import withhold_changes
 from gateway.features.auth.config import ApiKeysConfig
 from gateway.features.credentials.layer import has_credentials
 from gateway.http.cookies import without_cookies
@@ -127,6 +129,7 @@ def _identities(route: RouteConfig, headers: Mapping[str, str | None]) -> Iterat
 
 class WithholdLayer(RouteLayer[Withheld]):
     key = "withhold"
+    changes = staticmethod(withhold_changes)
 
     @classmethod
     def read(cls, place: Place) -> Withheld | None:
@@ -150,6 +153,14 @@ class WithholdLayer(RouteLayer[Withheld]):
             return inner(replace(request, headers=headers, query=query))
 
         return withholding
+
+    def compared(self) -> dict[str, object]:
+        names, in_query, keys, cookies = self.settings
+        tokens = {f"parameter {name}" for name in in_query} | {f"cookie {name.decode()}" for name in cookies}
+        return {
+            WITHHELD: frozenset(map(bytes.decode, names - _OTHER_PATH)) or None,
+            "withheld_tokens": frozenset(tokens | ({"API key"} if keys else set())) or None,
+        }
 
     def describe(self, parent: Node, request: Request) -> Request:
         names, in_query, _, cookies = self.settings

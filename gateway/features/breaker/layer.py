@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gateway.core.build import Build
+from gateway.core.changes import Change, Edit
 from gateway.core.layer import Problem
 from gateway.core.types import past_timeout
 from gateway.features.breaker.config import BreakerConfig, FailureKind
@@ -28,6 +29,11 @@ _KINDS: dict[FailureKind, type[Exception]] = {
 class BreakerLayer(UpstreamLayer[BreakerConfig]):
     key = "breaker"
     reasons = (CIRCUIT_OPEN,)
+
+    @staticmethod
+    def changes(edit: Edit) -> Iterator[Change]:
+        if edit.keys == ("breaker",) and edit.new is None:
+            yield edit.change("resilience", "protection_removed", "it is called however much it fails")
 
     def ignored(self) -> Iterator[Problem]:
         config = self.settings

@@ -5,6 +5,7 @@ from time import perf_counter
 from typing import cast
 
 from gateway.core.build import Build
+from gateway.core.changes import Change, Edit
 from gateway.core.layer import Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.bulkhead.config import BulkheadConfig
@@ -18,6 +19,13 @@ from gateway.resilience import Bulkhead
 class BulkheadLayer(UpstreamLayer[BulkheadConfig]):
     key = "bulkhead"
     reasons = (BULKHEAD_FULL,)
+
+    @staticmethod
+    def changes(edit: Edit) -> Iterator[Change]:
+        if edit.keys == ("bulkhead",) and edit.new is None:
+            yield edit.change("resilience", "protection_removed", "its slow calls can pile up")
+        elif edit.keys == ("bulkhead", "max_concurrent") and edit.new < edit.old:
+            yield edit.change("resilience", "limit_lowered", "calls are refused sooner")
 
     def ignored(self) -> Iterator[Problem]:
         config = self.settings

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gateway.core.build import Build
 from gateway.core.layer import Problem
 from gateway.core.worst_case import Case, WorstCase
+from gateway.features.cache.changes import cache_changes
 from gateway.features.cache.config import CacheConfig
 from gateway.features.cache.lookup import BODY_TIMEOUT, Cache, ResponseLookup
 from gateway.features.cache.rules import Rules
@@ -29,6 +30,7 @@ _STATUSES = {"hit": b"hit", "revalidated": b"fwd=stale; fwd-status=304"}
 class CacheLayer(RouteLayer[CacheConfig]):
     key = "cache"
     metrics = (CACHE_REQUESTS,)
+    changes = staticmethod(cache_changes)
 
     def ignored(self) -> Iterator[Problem]:
         if self.route.allowed and "HEAD" not in self.route.allowed:

@@ -31,6 +31,10 @@ class CorsConfig(Section):
     max_age: Wait = default("10m")
     """How long a browser may cache the response to a preflight."""
 
+    @property
+    def compared(self) -> dict[str, object]:
+        return {key: ("*",) for key in ("methods", "headers") if getattr(self, key) is None}
+
     def origin_pattern(self) -> re.Pattern[bytes]:
         """Matches the listed origins as a browser writes them, which is without a default port."""
         origins = (re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", each.lower()) for each in self.origins)

@@ -1,6 +1,7 @@
 """`cors`: cross-origin resource sharing, as the Fetch standard defines it. Our headers replace an upstream's."""
 
 from gateway.core.build import Build
+from gateway.features.cors.changes import cors_changes
 from gateway.features.cors.config import CorsConfig
 from gateway.http.errors import ClientLeft, error_response
 from gateway.http.messages import Handler, Headers, Request, Response, header
@@ -12,6 +13,7 @@ _ALWAYS_EXPOSED = ("Gateway-Degraded", "X-Request-Id", "Retry-After", "Location"
 
 class CorsLayer(EdgeLayer[CorsConfig]):
     key = "cors"
+    changes = staticmethod(cors_changes)
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         rules = _CorsRules(self.settings, sorted(self.plan.everywhere.exposed_headers))

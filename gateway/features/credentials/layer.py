@@ -12,9 +12,11 @@ from urllib.parse import quote_plus, urlencode, urlsplit
 from msgspec.structs import replace
 
 from gateway.core.build import Build
+from gateway.core.changes import WITHHELD
 from gateway.core.layer import Facts, Mode, Node, S
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.compose.parts import read_whole
+from gateway.features.credentials.changes import credentials_changes
 from gateway.features.credentials.config import OAuth2Config
 from gateway.features.credentials.screening import (
     CLIENT_CREDENTIALS,
@@ -60,6 +62,10 @@ def fixed_among(templates: Mapping[str, str | None]) -> Headers:
 class _CredentialsLayer(UpstreamLayer[S]):
     # Only real calls need credentials. A token server that is down has the effect of an upstream that is.
     off_in = ("record", "replay")
+    changes = staticmethod(credentials_changes)
+
+    def compared(self) -> dict[str, object]:
+        return {WITHHELD: frozenset(map(bytes.decode, CLIENT_CREDENTIALS))} if has_credentials(self.upstream) else {}
 
 
 class HeadersLayer(_CredentialsLayer[object]):

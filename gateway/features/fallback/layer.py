@@ -19,6 +19,7 @@ from gateway.core.types import duration_text
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.compose.call_layer import request_template
 from gateway.features.compose.step import Recovery
+from gateway.features.fallback.changes import fallback_changes
 from gateway.features.fallback.config import FallbackConfig
 from gateway.features.python.config import PythonConfig
 from gateway.features.python.layer import builder_for, builder_needs, written_as
@@ -38,6 +39,7 @@ MAX_OVERDUE = 20
 
 class RouteFallbackLayer(RouteLayer[FallbackConfig]):
     key = "fallback"
+    changes = staticmethod(fallback_changes)
 
     def facts(self) -> Facts:
         return Facts(self.settings.templates(self.key), upstreams=[*filter(None, [self.settings.upstream])])

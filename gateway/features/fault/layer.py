@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.core.build import Build
+from gateway.core.changes import Change, Edit
 from gateway.core.layer import DRILL, FAILING_STEP
 from gateway.core.steps import StepCall, StepHandler
 from gateway.features.fault.config import FaultConfig
@@ -17,6 +18,11 @@ from gateway.resilience import Fault
 class FaultLayer(UpstreamLayer[FaultConfig]):
     key = "fault"
     off_in = DRILL  # a drill injects its own failures
+
+    @staticmethod
+    def changes(edit: Edit) -> Iterator[Change]:
+        if edit.keys[0] == "fault" and edit.after.get("fault"):
+            yield edit.change("resilience", "fault_injected", "its calls are slow or fail on purpose")
 
     def prepare(self) -> Iterator[tuple[int, str]]:
         yield logging.WARNING, f"the configuration injects a fault into {self.place.name}"

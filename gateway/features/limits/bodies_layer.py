@@ -3,9 +3,10 @@
 import asyncio
 import gc
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from gateway.core.build import Build
+from gateway.core.changes import Change, Edit
 from gateway.core.layer import Node
 from gateway.http.context import Memory
 from gateway.http.errors import Overloaded
@@ -23,6 +24,12 @@ class BodyLimitLayer(RouteLayer[int]):
 
     key = "body_limit"
     reasons = (TOO_LARGE,)
+
+    @staticmethod
+    def changes(edit: Edit) -> Iterator[Change]:
+        if edit.keys == ("body_limit",):  # with none, `limits.body` applies, which may be more or less
+            is_unknown = None in (edit.old, edit.new)
+            yield from edit.guard(is_unknown or edit.new > edit.old, is_unknown or edit.new < edit.old, "bodies")
 
     def describe(self, parent: Node, request: Request) -> None:
         parent.add(self.key, {"size": self.route.model_dump(mode="json", include={self.key})[self.key]})

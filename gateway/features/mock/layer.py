@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import msgspec
 
 from gateway.core.build import Build
+from gateway.core.changes import Change, Edit
 from gateway.core.layer import Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.mock.echo import Asked, echoes
@@ -126,6 +127,11 @@ class MockLayer(UpstreamLayer[ApiDocument]):
     is_innermost = True
     # Those of the transport, so that clients are built for the real service.
     reasons = TransportLayer.reasons
+
+    @staticmethod
+    def changes(edit: Edit) -> Iterator[Change]:
+        if edit.keys == ("mock",):
+            yield edit.change("breaking", "mock_changed", f"clients get {'made-up' if edit.new else 'real'} data")
 
     @classmethod
     def read(cls, place: Place) -> ApiDocument | None:

@@ -13,6 +13,7 @@ from gateway.core.layer import Facts, Node
 from gateway.core.python import reference_to
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.fallback.layer import RouteFallbackLayer
+from gateway.features.policies.changes import policy_changes
 from gateway.features.policies.config import PolicyConfig
 from gateway.features.python.functions import contained
 from gateway.http.errors import FAILURES, BadStatus, UpstreamTimeout, reason_of
@@ -27,6 +28,7 @@ from gateway.telemetry.metrics import REJECTIONS
 
 class _PoliciesLayer(PlacedLayer[tuple[PolicyConfig, ...], Handler]):
     key = "policies"
+    changes = staticmethod(policy_changes)
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         return _guarded(self._chain(inner, build))

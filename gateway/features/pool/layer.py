@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gateway.core.build import Build
 from gateway.core.layer import Node, Problem
 from gateway.core.worst_case import Case, WorstCase
+from gateway.features.pool.changes import pool_changes
 from gateway.http.messages import Handler, Request
 from gateway.http.reasons import BAD_BODY, BAD_STATUS, CONNECT_FAILED, CONNECTION_LOST, NO_ENDPOINT
 from gateway.model.plan import Place, UpstreamLayer
@@ -17,6 +18,7 @@ class PoolLayer(UpstreamLayer[str]):
     off_in = ()
     is_innermost = True
     reasons = (NO_ENDPOINT,)
+    changes = staticmethod(pool_changes)
 
     def ignored(self) -> Iterator[Problem]:
         if (discovery := self.upstream.discovery) and discovery.type == "dns" and discovery.service:

@@ -46,6 +46,11 @@ class ProxyConfig(Section):
     response_headers: HeaderRulesConfig | None = None
 
     @property
+    def compared(self) -> dict[str, object]:
+        rules = {key: getattr(self, key) or HeaderRulesConfig() for key in ("request_headers", "response_headers")}
+        return {"strip_prefix": None, "rewrite": self.new_path, **rules}
+
+    @property
     def new_path(self) -> str | None:
         return "/**" if self.strip_prefix else self.rewrite
 

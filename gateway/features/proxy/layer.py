@@ -9,6 +9,7 @@ from gateway.core.layer import Facts, Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.credentials.layer import with_own_credentials
 from gateway.features.proxy.addresses import REWRITERS, UNCHANGED, Addresses, Prefixes, Rewrite
+from gateway.features.proxy.changes import proxy_changes
 from gateway.features.proxy.config import ProxyConfig
 from gateway.features.proxy.protected import Protection
 from gateway.http.errors import BadStatus
@@ -30,6 +31,7 @@ _DROPPED = HOP_BY_HOP | {b"x-request-id"}
 class ProxyLayer(RouteLayer[ProxyConfig]):
     key = "proxy"
     is_innermost = True
+    changes = staticmethod(proxy_changes)
 
     def facts(self) -> Facts:
         proxy = self.settings

@@ -15,6 +15,7 @@ from gateway.core.caller_keys import caller_id, subscriber
 from gateway.core.document import OperationDocument
 from gateway.core.layer import Facts, Node, Problem
 from gateway.core.worst_case import Case, WorstCase
+from gateway.features.rate_limit.changes import rate_limit_changes
 from gateway.features.rate_limit.config import RateLimitConfig, as_count
 from gateway.http.errors import ClientError
 from gateway.http.messages import Handler, Request, Response
@@ -135,6 +136,7 @@ class RateLimitLayer(RouteLayer[tuple[RateLimitConfig, ...]]):
     key = "rate_limit"
     metrics = (LIMITED,)
     reasons = (RATE_LIMITED,)
+    changes = staticmethod(rate_limit_changes)
 
     @classmethod
     def read(cls, place: Place) -> tuple[RateLimitConfig, ...] | None:

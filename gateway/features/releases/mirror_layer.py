@@ -11,6 +11,7 @@ from gateway.core.layer import DRILL, Facts, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.credentials.layer import has_credentials
 from gateway.features.credentials.screening import without_unasked
+from gateway.features.releases.changes import release_changes
 from gateway.features.releases.config import MirrorConfig
 from gateway.http.bodies import decompress
 from gateway.http.charsets import as_utf8
@@ -41,6 +42,7 @@ class MirrorLayer(UpstreamLayer[MirrorConfig]):
     key = "mirror"
     off_in = ("trace", *DRILL)  # a copy changes nothing that a client gets
     metrics = (MIRRORED,)
+    changes = staticmethod(release_changes)
 
     def facts(self) -> Facts:
         return Facts(upstreams=[self.settings.upstream])

@@ -10,6 +10,7 @@ from gateway.core.document import TEXT_SCHEMA, OperationDocument
 from gateway.core.layer import Facts, Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.request.ambiguity import QueryCheck, read_guarded_json
+from gateway.features.request.changes import request_changes
 from gateway.features.request.config import RequestConfig, needs_body
 from gateway.http.errors import ClientError
 from gateway.http.messages import Handler, Request, Response
@@ -44,6 +45,7 @@ class _BodyDecoder:
 class RequestLayer(RouteLayer[RequestConfig]):
     key = "request"
     reasons = (INVALID_REQUEST,)
+    changes = staticmethod(request_changes)
 
     def facts(self) -> Facts:
         return Facts(guards={self.key: self.settings})

@@ -9,6 +9,7 @@ from gateway.core.build import Build
 from gateway.core.layer import Facts, Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.request.ambiguity import HeaderCheck, QueryCheck, read_guarded_json
+from gateway.features.require.changes import require_changes
 from gateway.features.require.config import RequirementConfig
 from gateway.features.require.forms import CookieCheck, FormCheck, check_framing
 from gateway.http.errors import refusal
@@ -29,6 +30,7 @@ from gateway.values.partial import Decoder, LazyDecoder
 
 class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
     key = "require"
+    changes = staticmethod(require_changes)
 
     @classmethod
     def read(cls, place: Place) -> tuple[RequirementConfig, ...] | None:

@@ -9,6 +9,7 @@ from gateway.core.build import Build
 from gateway.core.layer import DRILL, Mode, Problem
 from gateway.core.types import duration_text, past_timeout
 from gateway.core.worst_case import Case, WorstCase
+from gateway.features.retry.changes import retry_changes
 from gateway.features.retry.config import BudgetConfig, HedgeConfig, RetryConfig
 from gateway.http.errors import BadStatus, UpstreamError, was_never_sent
 from gateway.http.messages import IDEMPOTENT, Handler, Request, Response
@@ -25,6 +26,7 @@ RETRIES = Counter("gateway_upstream_retries", "Attempts that followed a failure.
 class RetryLayer(UpstreamLayer[RetryConfig]):
     key = "retry"
     metrics = (RETRIES,)
+    changes = staticmethod(retry_changes)
 
     def ignored(self) -> Iterator[Problem]:
         config = self.settings

@@ -15,6 +15,7 @@ from gateway.core.layer import Branch, Node
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
+from gateway.features.writes.changes import write_changes
 from gateway.features.writes.log import RECOVERY, STEP, WRITES, StepWrite, WriteLog
 from gateway.features.writes.record import RETRY_FOR
 from gateway.features.writes.recovery import FIRST_WAIT, LONGEST_WAIT
@@ -31,6 +32,7 @@ from gateway.values.needs import DECODED, Needs, union
 
 class UndoLayer(StepLayer[bool]):
     key = "undo"
+    changes = staticmethod(write_changes)
 
     @classmethod
     def read(cls, place: Place) -> bool | None:

@@ -11,6 +11,7 @@ from gateway.core.build import Build
 from gateway.core.layer import Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.credentials.layer import has_credentials
+from gateway.features.writes.changes import resend_changes
 from gateway.features.writes.log import RECOVERY, WRITES, is_refusal, is_success
 from gateway.features.writes.recovery_layer import RESENDS, needs_journal
 from gateway.http.caller import Caller, credentials_in
@@ -91,6 +92,7 @@ class ResendLayer(UpstreamLayer[bool]):
 
     key = "deduplicates"
     metrics = (RESENDS,)
+    changes = staticmethod(resend_changes)
 
     @classmethod
     def read(cls, place: Place) -> bool | None:

@@ -1,0 +1,138 @@
+"""All the changes between two versions of a configuration."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from gateway.core.changes import KINDS, WITHHELD, Change, edits, listed
+from gateway.model.route import RouteConfig
+from gateway.tools.diff.credentials import CLIENT, Flow, flow_changes, flows
+from gateway.tools.diff.judging import judged
+from gateway.tools.diff.routes import RoutePair, opened
+from gateway.tools.diff.routing import USUAL_METHODS, Move, by_identity, identity, moves
+from gateway.tools.diff.settings import leaves
+from gateway.tools.diff.top import top_changes
+from gateway.tools.diff.version import Version, label
+
+
+def compare(old: Version, new: Version) -> list[Change]:
+    """The gravest first. No variable's value is in them."""
+
+    def hidden(text: str) -> str:
+        return str(new.config.variables.hide(old.config.variables.hide(text)))
+
+    found = (
+        each._replace(detail=hidden(each.detail), route=each.route and hidden(each.route))
+        for each in _Comparison(old, new).changes()
+    )
+    return sorted(dict.fromkeys(found), key=lambda each: KINDS.index(each.kind))
+
+
+def _about(route: RouteConfig, changes: Iterable[Change]) -> Iterator[Change]:
+    return (each._replace(route=label(route), detail=f"{label(route)} {each.detail}") for each in changes)
+
+
+class _Comparison:
+    def __init__(self, old: Version, new: Version) -> None:
+        self._old, self._new = old, new
+        self._before, self._after = by_identity(old), by_identity(new)
+        self._upstreams = {name for name, settings in new.upstreams.items() if old.upstreams.get(name) != settings}
+        trees = old.code.trees, new.code.trees
+        self._modules = {name for name in trees[0].keys() & trees[1].keys() if trees[0][name] != trees[1][name]}
+
+    def changes(self) -> Iterator[Change]:
+        old, new = self._old, self._new
+        for edit in edits(old.top, new.top):
+            for each in judged(edit, new.plan.order.edge, top_changes(edit)):
+                yield each._replace(detail=f"The gateway {each.detail}")
+        for name in old.upstreams | new.upstreams:
+            for each in self._of_upstream(name):
+                yield each._replace(upstream=name, detail=f"The upstream {name} {each.detail}")
+        for key, now in self._after.items():
+            if was := self._before.get(key):
+                yield from _about(now, RoutePair(old, was, new, now).changes(self._is_affected(now)))
+        moved = moves(old, new)
+        for move in moved:
+            yield from self._of_move(move)
+        yield from self._gained(moved)
+        yield from self._of_python()
+
+    def _is_affected(self, route: RouteConfig) -> bool:
+        if route.uses_python:
+            return True
+        plan = self._new.plan
+        return not self._upstreams.isdisjoint(plan.reached(plan.facts(route).upstreams))
+
+    def _of_upstream(self, name: str) -> Iterator[Change]:
+        before, after, order = self._old.upstreams.get(name), self._new.upstreams.get(name), self._new.plan.order
+        if before is None or after is None:
+            yield Change("info", *(("upstream_added", "is new") if after else ("upstream_removed", "is gone")))
+            if after is None or not isinstance(after["tls"], dict):
+                return
+            # It must not arrive unnoticed with its certificate check off.
+            before = after | {"tls": after["tls"] | {"verify": True}}
+        layers = [*dict.fromkeys([*order.split, *order.upstream, *order.endpoint])]
+        for edit in edits(before, after):
+            if edit.keys != (WITHHELD,):  # each route that this affects says so
+                yield from judged(edit, layers)
+
+    def _of_move(self, move: Move) -> Iterator[Change]:
+        was, now = move.old, move.new
+        if was is None:
+            return
+        methods = move.methods - {"HEAD"} or move.methods
+        which = "requests" if move.methods >= (was.allowed or USUAL_METHODS) else f"{listed(methods)} requests"
+        is_gone = identity(was) not in self._after
+        if now is None:
+            is_kept = any(each.reach == was.reach for each in self._after.values())
+            detail = f"no longer takes {listed(methods)}" if is_kept else f"is gone, so its {which} find no route"
+            yield from _about(was, [Change("breaking", "method_removed" if is_kept else "route_removed", detail)])
+            return
+        pair = RoutePair(self._old, was, self._new, now)
+        if is_gone and identity(now) not in self._before:  # one route, whose path or methods were edited
+            yield from _about(now, pair.changes(True))
+            return
+        detail = f"now takes {which} that went to {label(was)}"
+        if lost := pair.lost_guards():
+            yield from _about(now, [Change("security", "guard_bypassed", f"{detail}, without its {listed(lost)}")])
+        if is_gone:
+            yield from _about(was, [Change("breaking", "route_removed", f"loses its {which} to {label(now)}")])
+            found = flow_changes(flows(self._old, was), flows(self._new, now))
+            yield from _about(was, (each for each in found if each.kind == "security"))
+        else:
+            is_catch_all = was.path.endswith("/**") and not now.respond and not now.path.endswith("/**")
+            yield from _about(now, [Change("info" if is_catch_all else "breaking", "rerouted", detail)])
+
+    def _gained(self, moved: list[Move]) -> Iterator[Change]:
+        """For each new or widened route, the requests that it did not take before."""
+        gained: dict[int, tuple[RouteConfig, set[str]]] = {}
+        edited = set()
+        for was, now, methods in moved:
+            if now is None or identity(now) in self._before:
+                continue
+            if was is not None and identity(was) not in self._after:
+                edited.add(id(now))
+            else:
+                gained.setdefault(id(now), (now, set()))[1].update(methods)
+        for key, (route, methods) in gained.items():
+            yield from _about(route, opened(self._new, route, methods, key not in edited))
+            if key not in edited:
+                sent = {flow for flow in flows(self._new, route) if flow.to != CLIENT}
+                yield from _about(route, flow_changes(sent & self._old_flows, sent))
+
+    @cached_property
+    def _old_flows(self) -> set[Flow]:
+        return {flow for route in self._before.values() for flow in flows(self._old, route)}
+
+    def _of_python(self) -> Iterator[Change]:
+        if not self._modules:
+            return
+        new, unclaimed = self._new, set(self._modules)
+        for route in self._after.values():
+            functions = (each.value for each in leaves(new.route(route, {})) if callable(each.value))
+            if changed := self._modules & {name for each in functions for name in new.code.behind(each.__module__)}:
+                unclaimed -= changed
+                detail = f"runs Python that changed, in {listed(changed)}; review it, since it cannot be judged"
+                yield from _about(route, [Change("security", "python_changed", detail)])
+        if unclaimed:
+            detail = f"The gateway runs Python that changed, in {listed(unclaimed)}; review it"
+            yield Change("security", "python_changed", f"{detail}, since it cannot be judged")

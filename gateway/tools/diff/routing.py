@@ -1,0 +1,132 @@
+"""Which route each request took, and which it takes now. The real router is asked, wherever two routes overlap."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import product, takewhile
+from typing import NamedTuple, NoReturn
+from urllib.parse import quote, urlencode
+
+from gateway.http.context import Context
+from gateway.http.errors import ClientError
+from gateway.http.messages import Request
+from gateway.http.routing import Param, Route, Router, pattern
+from gateway.http.shapes import Shape
+from gateway.model.route import RouteConfig
+from gateway.tools.diff.version import Version
+
+USUAL_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
+
+
+class Move(NamedTuple):
+    """Requests that took one route and now take another. None stands for a 404 or a 405."""
+
+    old: RouteConfig | None
+    new: RouteConfig | None
+    methods: set[str]
+
+
+def identity(route: RouteConfig) -> object:
+    return route.reach, route.allowed
+
+
+def by_identity(version: Version) -> dict[object, RouteConfig]:
+    """Of two equal routes, the first wins."""
+    found: dict[object, RouteConfig] = {}
+    for route in version.config.routes:
+        found.setdefault(identity(route), route)
+    return found
+
+
+def _never_called(request: Request) -> NoReturn:
+    raise AssertionError("this router only matches")
+
+
+class _Table:
+    def __init__(self, version: Version) -> None:
+        self._routes = version.config.routes
+        self._router = Router(
+            Route(
+                str(at),
+                pattern(route.path),
+                route.allowed,
+                route.host,
+                _never_called,
+                facts.guards,
+                conditions=next(iter(facts.conditions), None),
+            )
+            for at, route in enumerate(self._routes)
+            for facts in [version.plan.facts(route)]
+        )
+
+    def taking(self, request: Request) -> RouteConfig | None:
+        try:
+            return self._routes[int(self._router.match(request).name)]
+        except ClientError:
+            return None
+
+
+def moves(old: Version, new: Version) -> list[Move]:
+    before, after = by_identity(old), by_identity(new)
+    routes = before | after
+    sharing: dict[object, int] = defaultdict(int)
+    for route in routes.values():
+        sharing[pattern(route.path).shape] += 1
+    # Among routes with one path, the order in the file can decide.
+    changed = [
+        route
+        for key, route in routes.items()
+        if key not in before or key not in after or sharing[pattern(route.path).shape] > 1
+    ]
+    if not changed:
+        return []
+    tables, index = (_Table(old), _Table(new)), _Index([*routes.values()])
+    found: dict[tuple[int, int], Move] = {}
+    for route in changed:
+        for request in (each for other in index.near(route) for each in _requests(route, other)):
+            was, now = (table.taking(request) for table in tables)
+            if (was and identity(was)) != (now and identity(now)):
+                found.setdefault((id(was), id(now)), Move(was, now, set())).methods.add(request.method)
+    return list(found.values())
+
+
+class _Index:
+    """Routes by their literal segments, so that a large file is not compared pair by pair."""
+
+    def __init__(self, routes: list[RouteConfig]) -> None:
+        self._at: dict[object, list[RouteConfig]] = defaultdict(list)
+        self._below: dict[object, list[RouteConfig]] = defaultdict(list)
+        for route in routes:
+            self._at[start := _start(route)].append(route)
+            for end in range(len(start)):
+                self._below[start[:end]].append(route)
+
+    def near(self, route: RouteConfig) -> list[RouteConfig]:
+        start = _start(route)
+        return [each for end in range(len(start) + 1) for each in self._at[start[:end]]] + self._below[start]
+
+
+def _start(route: RouteConfig) -> tuple[object, ...]:
+    return tuple(takewhile(lambda segment: isinstance(segment, bytes), pattern(route.path).segments))
+
+
+def _requests(one: RouteConfig, other: RouteConfig) -> Iterator[Request]:
+    """Requests that both could take."""
+    if any(
+        isinstance(ours, bytes) and isinstance(theirs, bytes) and ours != theirs
+        for ours, theirs in zip(pattern(one.path).segments, pattern(other.path).segments, strict=False)
+    ) or not (shape := Shape.of(one.path).overlap(Shape.of(other.path))):
+        return
+    path = "".join(f"/{quote(_sample(segment), safe='')}" for segment in shape.segments)
+    paths = [path or "/", f"{path}/~any~", f"{path}{'/~any~' * 12}"] if shape.wildcard else [path]
+    hosts = dict.fromkeys((each.host or "any.invalid").replace("*", "any").encode() for each in (one, other))
+    matches = [each.match for each in (one, other) if each.match]
+    headers = {name.lower().encode(): value.encode() for each in matches for name, value in each.headers.items()}
+    query = urlencode({name: value for each in matches for name, value in each.query.items()}).encode()
+    for method, target, host in product(sorted(one.allowed or USUAL_METHODS | (other.allowed or set())), paths, hosts):
+        yield Request(method, target.encode(), query, [*headers.items()], None, Context(b""), host)
+
+
+def _sample(segment: bytes | Param) -> bytes:
+    if isinstance(segment, bytes):
+        return segment
+    return segment.before + (b"918273645" if segment.integer else b"~any~") + segment.after
