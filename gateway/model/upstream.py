@@ -111,7 +111,7 @@ class UpstreamConfig(Section):
     idle_timeout: Off[Duration] = default("5m")
     """The longest silence within a streamed response."""
     openapi: Document | None = None
-    """Its OpenAPI 3.0 or 3.1 file, which gives steps their types. `package:NAME/FILE` is in a Python package."""
+    """Its OpenAPI 3 or Swagger 2.0 file, which gives steps types. `package:NAME/FILE` is in a Python package."""
     mock: Annotated[bool, WithJsonSchema({"type": ["boolean", "string"], "pattern": r"\$\{"})] = False
     """Responds from the `openapi` file's examples and schemas, and never connects to the service."""
     samples: Annotated[File, checked(_saved_drill)] | None = None
