@@ -15,7 +15,7 @@ OPENING = """\
 For examples see [Python](python.md), [your own policies](policies/custom.md) and
 [the library](policies/README.md#in-your-own-program).
 """
-MODULES = ("gateway", "gateway.config", "gateway.resilience")
+MODULES = ("gateway", "gateway.config", "gateway.resilience", "gateway.testing")
 WIDTH = 100
 
 # The public members of the classes that also have internal ones.
@@ -26,6 +26,9 @@ PUBLIC = {
     "Response": ("status", "headers", "header", "with_headers", "close"),
     "UpstreamError": (),
     "Config": (),
+    "Call": ("upstream", "method", "target", "headers", "body", "outcome"),
+    "Seen": ("status", "headers", "body", "degraded", "calls"),
+    "Tester": ("run", "run_files"),
 }
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef

@@ -15,15 +15,23 @@ from gateway.tools.test.format import Suite
 def init(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write.")] = Path("gateway.yaml"),
 ) -> None:
-    """Write a starter configuration."""
-    starter = Path(__file__).with_name("starter.yaml").read_text("utf-8")
-    try:
-        with file.open("x", encoding="utf-8") as output:
-            output.write(starter.replace(" gateway.yaml ", f" {file.name} "))
-    except OSError as error:
-        typer.echo(f"{file} was not written: {error.strerror}", err=True)
-        raise typer.Exit(1) from None
-    typer.echo(f"Wrote {file}. Put your services' URLs in it, and then run: gateway check {file}")
+    """Write a starter configuration, and a first test for it."""
+    tests = file.parent / f"{file.stem}.test.yaml"
+    starters = {file: "starter.yaml", tests: "starter.test.yaml"}
+    for path in filter(Path.exists, starters):
+        typer.echo(f"Nothing was written: {path} exists", err=True)
+        raise typer.Exit(1)
+    for path, name in starters.items():
+        starter = Path(__file__).with_name(name).read_text("utf-8")
+        try:
+            with path.open("x", encoding="utf-8") as output:
+                output.write(
+                    starter.replace(" gateway.test.yaml", f" {tests.name}").replace(" gateway.yaml ", f" {file.name} ")
+                )
+        except OSError as error:
+            typer.echo(f"{path} was not written: {error.strerror}", err=True)
+            raise typer.Exit(1) from None
+    typer.echo(f"Wrote {file} and {tests}. Put in your services' URLs, and then run: gateway check {file}")
 
 
 def schema(tests: Annotated[bool, typer.Option("--tests", help="That of a file of tests.")] = False) -> None:

@@ -13,6 +13,8 @@ from rich.text import Text
 from gateway.cli.options import AsJson, File, HeaderLines, Method, Target, parse_headers, show
 from gateway.config import load_config
 from gateway.http.messages import TOKEN
+from gateway.model.root import Config
+from gateway.tools.test.from_trace import FromTrace
 from gateway.tools.trace import run as tracing
 from gateway.tools.trace.report import Json, Report
 from gateway.values import decode, encode
@@ -30,10 +32,13 @@ def trace(
     claims: Annotated[str | None, typer.Option(help="Skip `auth`, and use this JSON object as the claims.")] = None,
     write: Annotated[bool, typer.Option("--write", help="Go on even if the request may change something.")] = False,
     json: AsJson = False,
+    as_test: Annotated[bool, typer.Option("--as-test", help="Print it as a test, for `gateway test`.")] = False,
 ) -> None:
     """Run one real request, and print each step's request, response, value and time."""
     if not re.fullmatch(TOKEN, method) or not path.startswith("/"):
         raise typer.BadParameter("expected a method and a path, such as GET /orders/1")
+    if json and as_test:
+        raise typer.BadParameter("give --json or --as-test, and not both")
     config = load_config(file)
     headers = ({"content-type": "application/json"} if body else {}) | parse_headers(header)
     request = tracing.TracedRequest(method.upper(), path, headers, body.encode(), _claims(claims))
@@ -41,13 +46,26 @@ def trace(
     if route and not write and (writes := tracing.writes_of(route, request.method)):
         typer.echo(f"Nothing was sent. This request may write: {'; '.join(writes)}. Add --write to run it.", err=True)
         raise typer.Exit(1)
-    report = Report(config, asyncio.run(tracing.trace(config, route, request))).json()
+    run = asyncio.run(tracing.trace(config, route, request))
+    if as_test:
+        _print_test(config, run)
+        return
+    report = Report(config, run).json()
     for part, key in ((report, "route"), *((step, "when") for step in report["steps"])):  # quoted from the file
         part[key] = config.variables.hide(part[key])
     if json:
         typer.echo("\n".join(map(_printable, _indented(report).split("\n"))))
     else:
         show(*(Text(_printable(line), style) for line, style in _lines(report)))
+
+
+def _print_test(config: Config, run: tracing.Run) -> None:
+    text, result = FromTrace(config, run).written()
+    typer.echo(text.encode(), nl=False)
+    if result.failures or result.seen[0].status != run.status:
+        how = "fails" if result.failures else f"gets {result.seen[0].status}, where the real request got {run.status}"
+        typer.echo(f"This test {how}. It may depend on a value that was redacted, or on timing.", err=True)
+        raise typer.Exit(1)
 
 
 def _claims(written: str | None) -> dict[str, Any] | None:

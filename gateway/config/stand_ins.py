@@ -45,10 +45,11 @@ def validate_without_secrets(document: Document, path: Path) -> Loaded:
         except ConfigError as error:
             if not (unfit := gaps.behind(error.problems)):
                 raise
-        for name in unfit:
-            choices[name].pop(0)
-            if not choices[name]:
-                raise ConfigError(path, [gaps.unset[keys] for keys, _ in gaps.places[name]]) from None
+            for name in unfit:
+                choices[name].pop(0)
+                if not choices[name]:
+                    unset = [gaps.unset[keys] for keys, _ in gaps.places[name]]
+                    raise ConfigError(path, unset + error.problems) from None
 
 
 def _drop_what_only_serving_needs(document: Document) -> None:

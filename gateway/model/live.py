@@ -23,6 +23,7 @@ from gateway.upstream.pool import BALANCERS, Pool
 from gateway.upstream.transport import Address, ConnectionOptions, Transport
 
 _REAL_CALLS = ("trace", "fetch")
+_NO_CONNECTIONS = ("record", "replay", "stubbed")
 Connect: TypeAlias = Callable[[Address, ConnectionOptions], Transport]
 
 
@@ -46,7 +47,7 @@ def keep_upstream(build: Build, name: str, config: Config, mode: Mode, connect: 
     files = [file.read_bytes() for file in (spec.tls.ca, spec.tls.cert, spec.tls.key) if file]
 
     def make() -> Upstream:
-        upstream = Upstream(name, spec, limits, connect)
+        upstream = Upstream(name, spec, limits, connect, connects=mode not in _NO_CONNECTIONS)
         if old is not None:
             upstream.inherit(old)
         return upstream
@@ -56,12 +57,15 @@ def keep_upstream(build: Build, name: str, config: Config, mode: Mode, connect: 
 
 
 class Upstream:
-    def __init__(self, name: str, spec: UpstreamConfig, limits: LimitsConfig, connect: Connect | None) -> None:
-        """`connect` replaces the configured transport."""
+    def __init__(
+        self, name: str, spec: UpstreamConfig, limits: LimitsConfig, connect: Connect | None, *, connects: bool = True
+    ) -> None:
+        """`connect` replaces the configured transport. Unless it `connects` it has no TLS, which is slow to set up."""
+        self._connects = connects
         self.name = name
         self.spec = spec
         self.fault = spec.fault
-        self.pool = _pool(name, spec, limits, connect or _transport(spec.transport))
+        self.pool = _pool(name, spec, limits, connect or _transport(spec.transport), connects)
         self._limits = limits
         self.breaker: Breaker | None = None
         self.bulkhead: Bulkhead | None = None
@@ -86,7 +90,7 @@ class Upstream:
         spec = self.spec.model_copy(
             update={"urls": (UrlConfig(url=url),), "discovery": None, "fault": None, "tls": tls}
         )
-        pool = _pool(f"{self.name}'s {role}", spec, self._limits, self.pool.connect)
+        pool = _pool(f"{self.name}'s {role}", spec, self._limits, self.pool.connect, self._connects)
         self._other_pools.append((spec, pool))
         return pool.attempt
 
@@ -130,14 +134,15 @@ def _weights(spec: UpstreamConfig) -> dict[Address, int]:
     return weights
 
 
-def _pool(name: str, spec: UpstreamConfig, limits: LimitsConfig, connect: Connect) -> Pool:
+def _pool(name: str, spec: UpstreamConfig, limits: LimitsConfig, connect: Connect, connects: bool) -> Pool:
     weights = _weights(spec)
+    has_tls = connects and (spec.registry or any(address.secure for address in weights))
     options = ConnectionOptions(
         connect_timeout=spec.time_to_connect,
         idle_timeout=spec.idle_timeout,
         keep_idle=spec.keep_alive.idle,
         max_age=spec.keep_alive.max_age,
-        tls=spec.tls.context() if spec.registry or any(address.secure for address in weights) else None,
+        tls=spec.tls.context() if has_tls else None,
         server_name=spec.tls.server_name,
         http2=spec.http2,
         max_message=limits.websocket_message,

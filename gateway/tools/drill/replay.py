@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -28,17 +28,16 @@ from gateway.tools.drill.fields import compare
 from gateway.tools.drill.file import DIES, Asked, DrillError, Outcome, Recording
 from gateway.tools.drill.redact import Redactor, query_without_secrets
 from gateway.tools.drill.writes import is_undo, settled_writes, stored_during, taken_over
-from gateway.tools.simulation import ClientResponse, StandIn, routed, simulate
+from gateway.tools.simulation import FOREVER, ClientResponse, Simulated, StandIn, exchange, routed
 from gateway.values import decode, encode
 from gateway.values.variables import Variables
 
-FOREVER = 86400
 _UUID = "00000000-0000-4000-8000-000000000000"
 
 
 def rehearsal(config: Config, handlers: Mapping[str, Handler], mode: Mode) -> Gateway:
     """A gateway whose upstreams are these handlers. Each layer decides what it does in this mode."""
-    return Gateway(config, {name: StandIn(handler) for name, handler in handlers.items()}, mode)
+    return Simulated(plan_for(config, mode), lambda name: StandIn(handlers[name]))
 
 
 class Result(NamedTuple):
@@ -50,29 +49,22 @@ class Result(NamedTuple):
 async def ask(
     gateway: Gateway, asked: Asked, failing_step: str | None = None, failing_upstreams: Container[str] = ()
 ) -> Result:
-    asgi, contexts = gateway.compiled.asgi, list[Context]()
+    contexts = list[Context]()
     route, _ = routed(gateway, asked.method, asked.target, asked.headers)
 
-    def with_claims(request: Request) -> Awaitable[Response]:
-        request.context.caller.claims = asked.claims
-        FAILING_STEP.set(request.context, failing_step)
-        FAILING_UPSTREAMS.set(request.context, failing_upstreams)
+    def prepare(context: Context) -> None:
+        context.caller.claims = asked.claims
+        FAILING_STEP.set(context, failing_step)
+        FAILING_UPSTREAMS.set(context, failing_upstreams)
         FIXED_UUID.set(_UUID)
         if asked.time is not UNSET:
-            TIME.set(request.context, asked.time)
-        contexts.append(request.context)
-        return asgi.handler(request)
+            TIME.set(context, asked.time)
+        contexts.append(context)
 
     headers = {"x-request-id": "drill"} | ({} if asked.body is None else {"content-type": "application/json"})
     body = b"" if asked.body is None else encode(asked.body)
     headers |= dict.fromkeys(gateway.compiled.plan.facts(route).unique_headers, "drill")
-    responding = simulate(
-        gateway, asked.target, asked.method, headers | asked.headers, body, replace(asgi, handler=with_claims)
-    )
-    try:
-        response = await asyncio.wait_for(responding, FOREVER)
-    except TimeoutError:
-        response = None
+    response = await exchange(gateway, asked.method, asked.target, headers | asked.headers, body, prepare)
     is_virtual = gateway.compiled.plan.mode == "replay"  # undos may take an hour
     return Result(response, await settled_writes(gateway, contexts[0]) if contexts and is_virtual else None)
 

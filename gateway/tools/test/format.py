@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, WrapValidator, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, ValidationInfo, WithJsonSchema, WrapValidator, model_validator
 
 from gateway.core.types import (
     Count,
@@ -59,10 +59,11 @@ def _or_present(value: object, validate: Callable[[object], object]) -> object:
 
 Target = Annotated[str, checked(_target)]
 CallPath = Annotated[Target, checked(_not_a_pattern)]
-Line = Annotated[Text, checked(_one_line)]
+Word = Annotated[Text, WithJsonSchema({"type": ["string", "number"]})]
+Line = Annotated[Word, checked(_one_line)]
 _present = WrapValidator(_or_present, json_schema_input_type=str | float | Literal[True] | None)
 WantedHeaders = dict[FieldName, Annotated[Line | None, _present]]
-WantedQuery = dict[str, Annotated[Many[Text] | None, BeforeValidator(_not_false)]]
+WantedQuery = dict[str, Annotated[Many[Word] | None, BeforeValidator(_not_false)]]
 
 
 class _Message(Section):
@@ -182,7 +183,9 @@ class _Exchange(Section):
     """For each, a list of stubs, or `down`, or `slow`. It holds until a later request gives that upstream others."""
     repeat: Annotated[Count, Field(le=10_000)] = 1
     """The request is sent this many times in a row, and `expect` holds for each."""
-    expect: Expect | None = None
+    expect: Annotated[Expect | None, BeforeValidator(lambda keys: {} if keys is None else keys)] = Field(
+        None, validate_default=False
+    )
 
 
 class Later(_Exchange):
@@ -204,8 +207,9 @@ class Case(_Exchange):
     then: tuple[Later, ...] = ()
 
     @model_validator(mode="after")
-    def _ends_by_expecting(self) -> Self:
-        if (self.then[-1] if self.then else self).expect is None:
+    def _ends_by_expecting(self, info: ValidationInfo) -> Self:
+        is_judged_by_caller = (info.context or {}).get("is_from_python")
+        if (self.then[-1] if self.then else self).expect is None and not is_judged_by_caller:
             raise ValueError("its last request expects nothing; give it `expect`")
         return self
 

@@ -31,10 +31,12 @@ class Seen:
     response: ClientResponse | None
     """None if it never came."""
     calls: list[Call]
+    """Every attempt, in order, with those that could not connect."""
     log: list[LogRecord]
 
     @property
     def status(self) -> int | None:
+        """None if no response ever came."""
         return self.response.status if self.response else None
 
     @property
@@ -44,10 +46,12 @@ class Seen:
 
     @property
     def body(self) -> Any:
+        """As JSON, or else as text."""
         return value_of(self.response.body, self.response.headers) if self.response else None
 
     @property
     def degraded(self) -> list[str]:
+        """The names in Gateway-Degraded, sorted."""
         marks = self.headers.get("gateway-degraded", "").split(",")
         return sorted({mark.partition(";")[0].strip() for mark in marks if mark})
 

@@ -25,7 +25,9 @@ class Call:
     """One attempt, as the upstream gets it."""
 
     upstream: str
+    """Its name. For a split, that of the side."""
     method: str
+    """In upper case."""
     target: str
     """The path below the upstream's URL, and the query."""
     fields: Headers
@@ -40,6 +42,7 @@ class Call:
 
     @property
     def body(self) -> Any:
+        """As JSON, as a form's fields, or else as text."""
         return value_of(self.content, self.fields)
 
     @property

@@ -16,6 +16,7 @@ from gateway.model.root import Config
 from gateway.sources import Glob, Unreadable, read_text
 from gateway.tools.test.format import Case, Later, Suite
 from gateway.tools.test.matching import hides
+from gateway.values import decode, encode
 
 
 @dataclass(frozen=True)
@@ -75,15 +76,18 @@ def parse_tests(text: str, file: str, config: Config) -> list[Written]:
 
 def given_test(keys: Mapping[str, Any], config: Config) -> Written:
     """From the same keys in Python. Raises ConfigError."""
-    return _validated(Document({"version": 1, "tests": [dict(keys)]}), "test", config)[0]
+    document = Document({"version": 1, "tests": [decode(encode(keys))]})
+    return _validated(document, "test", config, is_from_python=True)[0]
 
 
-def _validated(document: Document, file: str, config: Config) -> list[Written]:
+def _validated(document: Document, file: str, config: Config, is_from_python: bool = False) -> list[Written]:
     if not isinstance(document.data, dict):
         raise ConfigError(file, [document.problem((), "it has no tests; expected `version: 1` and `tests`")])
     data = {key: value for key, value in document.data.items() if not key.startswith("x-")}
     try:
-        cases = Suite.model_validate(data, context={"upstreams": config.upstreams}).tests
+        cases = Suite.model_validate(
+            data, context={"upstreams": config.upstreams, "is_from_python": is_from_python}
+        ).tests
     except ValidationError as error:
         cases, found = (), [explain_error(detail, data, Suite) for detail in error.errors()]
     else:

@@ -34,25 +34,29 @@ def content_of(message: Message) -> Any:
         return data[: error.start].decode() if was_cut else f"({message.size} bytes that are not UTF-8)"
 
 
-class Shown:
+def redactor_for(config: Config, run: Run, number: object = REDACTED) -> Redactor:
     """It learns from every message first, since a secret may be echoed before the place that names it."""
+    redactor = Redactor(plan_for(config).everywhere, number)
+    request = run.request
+    own = Message([(name.encode(), value.encode()) for name, value in request.headers.items()])
+    own.add(request.body)
+    redactor.learn_query(request.target)
+    for call in run.seen.calls:
+        redactor.learn_query(call.url)
+    exchanged = (each for call in run.seen.calls for each in (call.request, call.response))
+    for message in (own, run.response, *exchanged):
+        redactor.learn_headers(message.headers)
+        redactor.learn(content := content_of(message))
+        if isinstance(content, str):
+            redactor.learn_text(content)
+    return redactor
 
+
+class Shown:
     def __init__(self, config: Config, run: Run) -> None:
-        self._redactor = redactor = Redactor(plan_for(config).everywhere, number=REDACTED)
+        self._redactor = redactor_for(config, run)
         self._hide = config.variables.hide
         self._room = 0
-        request = run.request
-        own = Message([(name.encode(), value.encode()) for name, value in request.headers.items()])
-        own.add(request.body)
-        redactor.learn_query(request.target)
-        for call in run.seen.calls:
-            redactor.learn_query(call.url)
-        exchanged = (each for call in run.seen.calls for each in (call.request, call.response))
-        for message in (own, run.response, *exchanged):
-            redactor.learn_headers(message.headers)
-            redactor.learn(content := content_of(message))
-            if isinstance(content, str):
-                redactor.learn_text(content)
 
     def text(self, text: str) -> str:
         cleaned = text_without_secrets(self._redactor.clean(self._hide(text)))

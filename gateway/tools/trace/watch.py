@@ -60,6 +60,8 @@ class SeenCall:
     upstream: str
     method: str
     url: str
+    target: str
+    """Below the upstream's URL."""
     is_for_token: bool
     request: Message
     began: float = field(default_factory=perf_counter)
@@ -175,6 +177,7 @@ class _WatchCall(UpstreamLayer[Seen]):
             upstream=self.place.name,
             method=request.method,
             url=url.decode(errors="replace"),
+            target=request.target.decode(errors="replace"),
             is_for_token=not request.context.route,
             request=Message(framed_headers(request, origin)),
         )
