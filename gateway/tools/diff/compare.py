@@ -1,5 +1,6 @@
 """All the changes between two versions of a configuration."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -13,12 +14,15 @@ from gateway.tools.diff.settings import leaves
 from gateway.tools.diff.top import top_changes
 from gateway.tools.diff.version import Version, label
 
+_LONG_PARAMETER = re.compile(r"([?&][\w.-]+=)[\w.%~+/=-]{13,}")
+"""A key may be written into a path's query."""
+
 
 def compare(old: Version, new: Version) -> list[Change]:
     """The gravest first. No variable's value is in them."""
 
     def hidden(text: str) -> str:
-        return str(new.config.variables.hide(old.config.variables.hide(text)))
+        return _LONG_PARAMETER.sub(r"\1…", new.config.variables.hide(old.config.variables.hide(text)))
 
     found = (
         each._replace(detail=hidden(each.detail), route=each.route and hidden(each.route))
@@ -36,6 +40,7 @@ class _Comparison:
         self._old, self._new = old, new
         self._before, self._after = by_identity(old), by_identity(new)
         self._upstreams = {name for name, settings in new.upstreams.items() if old.upstreams.get(name) != settings}
+        self._reaches = {route.reach for route in new.config.routes}
         trees = old.code.trees, new.code.trees
         self._modules = {name for name in trees[0].keys() & trees[1].keys() if trees[0][name] != trees[1][name]}
 
@@ -83,7 +88,7 @@ class _Comparison:
         which = "requests" if move.methods >= (was.allowed or USUAL_METHODS) else f"{listed(methods)} requests"
         is_gone = identity(was) not in self._after
         if now is None:
-            is_kept = any(each.reach == was.reach for each in self._after.values())
+            is_kept = was.reach in self._reaches
             detail = f"no longer takes {listed(methods)}" if is_kept else f"is gone, so its {which} find no route"
             yield from _about(was, [Change("breaking", "method_removed" if is_kept else "route_removed", detail)])
             return

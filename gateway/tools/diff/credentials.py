@@ -16,6 +16,8 @@ CLIENT, PYTHON = "the client", "whatever its Python calls"
 _HARMLESS = re.compile(
     r"(accept|content|if)(-.*)?|x-(request|correlation)-id|idempotency-key|user-agent|cache-control|range|prefer|host"
 )
+IDENTIFYING = re.compile(r"auth|key|token|secret|passw|signature|session|cookie|user|role|admin|tenant|account|scope")
+"""In the name of a header whose fixed value says who is calling."""
 _PASSED_ON = ("authorization", "cookie")
 _WHOLE = {"headers": "every header", "cookies": "Cookie", "claims": "every claim"}
 
@@ -35,6 +37,11 @@ def _named(reads: Iterable[Read]) -> Iterator[str]:
             yield f"the {read[0][:-1]} {'.'.join(read[1:])}"
         elif read[0] == "headers" and not _HARMLESS.fullmatch(read[1].lower()):
             yield read[1].title()
+
+
+def _fixed(headers: dict[str, Any]) -> set[str]:
+    names = (name for name, value in headers.items() if value.value and value.reads is None)
+    return {f"a fixed {name.title()}" for name in names if IDENTIFYING.search(name)}
 
 
 def _reads(*settings: Any) -> set[Read]:
@@ -57,7 +64,7 @@ def flows(version: Version, route: RouteConfig) -> set[Flow]:
     for name in TopologicalSorter({name: step.inputs for name, step in steps.items()}).static_order():
         step, own = steps[name], settings["compose"][name]
         held[name] = carried(*map(own.get, ("pick", "fallback", "each")))
-        sent = carried(*map(own.get, (*SENT_KEYS, "undo", "each", "batch", "pages")))
+        sent = carried(*map(own.get, (*SENT_KEYS, "undo", "each", "batch", "pages"))) | _fixed(own["headers"])
         forwarded = (settings.get("forward_headers") or frozenset()) - withheld - own["headers"].keys()
         if step.python:
             found |= {Flow(what, PYTHON) for what in _named(("headers", each) for each in forwarded)}
@@ -76,7 +83,7 @@ def _replaced(version: Version, upstream: str) -> set[str]:
 
 def _of_proxy(version: Version, route: RouteConfig, settings: Any, withheld: frozenset[str]) -> Iterator[Flow]:
     proxy, rules = settings["proxy"], settings["proxy"]["request_headers"]
-    sent = set(_named(_reads(proxy.get("rewrite"), rules["set"])))
+    sent = set(_named(_reads(proxy.get("rewrite"), rules["set"]))) | _fixed(rules["set"])
     passed = set(_PASSED_ON) - withheld - rules["set"].keys() - (rules.get("remove") or frozenset())
     for to in (each for called in version.plan.facts(route).upstreams for each in version.receivers(called)):
         own = passed - _replaced(version, to) - (version.upstreams[to].get(WITHHELD) or frozenset())

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Iterator
 
 from gateway.core.changes import Change, Edit, listed
 from gateway.model.plan import Kinds
-from gateway.tools.diff.written import VARIABLES
+from gateway.tools.diff.written import ROUTING, VARIABLES
 
 
 def judged(edit: Edit, layers: Kinds, otherwise: Iterable[Change] = (), guards: Container[str] = ()) -> list[Change]:
@@ -19,7 +19,9 @@ def judged(edit: Edit, layers: Kinds, otherwise: Iterable[Change] = (), guards: 
 
 def _of_variables(edit: Edit) -> Iterator[Change]:
     """Equal values here say nothing of those in production. A section that comes or goes is reported by itself."""
-    if edit.added or edit.before.keys() - {VARIABLES} <= edit.after.keys():
-        parts = (("now takes", edit.added), ("no longer takes", edit.removed))
-        what = ", and ".join(f"{verb} {listed(names)}" for verb, names in parts if names)
-        yield Change("security", "variable_changed", f"{what}, whose value in production is not known here")
+    for verb, uses, other in (("now", edit.added, edit.before), ("no longer", edit.removed, edit.after)):
+        if names := {
+            f"{key} from ${{{name}}}" for top, key, name in uses if top in ROUTING or other.get(top) is not None
+        }:
+            detail = f"{verb} takes {listed(names)}, whose value in production is not known here"
+            yield Change("security", "variable_changed", detail)

@@ -7,6 +7,7 @@ from typing import Any
 from gateway.core.changes import Change, Edit
 from gateway.model.route import RouteConfig
 from gateway.model.step import SENT_KEYS, StepConfig
+from gateway.tools.diff.credentials import IDENTIFYING
 from gateway.tools.diff.settings import leaves
 from gateway.tools.diff.templates import Renames
 from gateway.tools.types.routes import RouteTypes
@@ -40,8 +41,13 @@ class Steps:
             yield edit.change("writes", "write_changed", "a write may get other values")
         if key[0] == "pick":
             yield from shown_changes(edit, typed, is_whole=len(edit.keys) == 3)
-        elif key[0] == "fallback" and edit.old is not None and edit.new is not None:
+        elif key[0] == "fallback" and (len(edit.keys) > 3 or None not in (edit.old, edit.new)):
             yield from shown_changes(edit, typed)
+        elif key[0] == "max_items" or edit.keys[2:] == ("pages", "max"):
+            if edit.new < edit.old:
+                yield edit.change("breaking", "limit_lowered", "long lists are cut shorter")
+        elif key[0] == "pages":
+            yield edit.change("breaking", "value_changed", "clients may get other items")
         elif key[0] in ("into", "join"):
             if edit.new is not False and "security" not in typed:
                 yield edit.change("security" if edit.old is False else "breaking", "value_changed")
@@ -110,7 +116,11 @@ def _computed(value: Any) -> bool:
 def _may_widen(edit: Edit) -> bool:
     """Whether a filter is gone, or a value comes from somewhere else. Where headers go is followed on its own."""
     if edit.keys[2] == "headers":
-        return edit.old is not None and edit.new is not None and (_computed(edit.old) or _computed(edit.new))
+        return (
+            edit.old is not None
+            and edit.new is not None
+            and bool(_computed([edit.old, edit.new]) or IDENTIFYING.search(edit.keys[-1]))
+        )
     return edit.old is not None or _computed(edit.new)
 
 

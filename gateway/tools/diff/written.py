@@ -12,6 +12,8 @@ from gateway.core.changes import Opaque
 from gateway.model.root import Config
 from gateway.tools.diff.settings import Settings
 
+ROUTING = ("path", "methods", "host", "match")
+"""The keys that choose a route's requests. The router compares them."""
 VARIABLES = "${}"
 """The key under which a place's variables are compared. Their values here need not be those in production."""
 
@@ -19,10 +21,12 @@ VARIABLES = "${}"
 class Written:
     def __init__(self, document: Document, folder: Path, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
-        self._variables: dict[Keys, set[str]] = defaultdict(set)
+        self._variables: dict[Keys, set[tuple[str, str, str]]] = defaultdict(set)
         for keys, text in document.substituted.items():
             place = keys[:2] if keys[0] in ("routes", "upstreams") else ()
-            self._variables[place] |= {f"${{{use.name}}} for {use.field}" for use in text.uses}
+            self._variables[place] |= {
+                (str(keys[len(place)]), use.field, use.name) for use in text.uses if keys != place
+            }
         data = document.data if isinstance(document.data, dict) else {}
         self.serving = {key: self._top(key, data) for key in ONLY_FOR_SERVING}
         upstreams = data["upstreams"] if isinstance(data.get("upstreams"), dict) else {}
@@ -32,7 +36,8 @@ class Written:
             if isinstance(each, dict) and "tls" in each
         }
 
-    def variables(self, *place: str | int) -> frozenset[str] | None:
+    def variables(self, *place: str | int) -> frozenset[tuple[str, str, str]] | None:
+        """For each use, the place's key that it is under, its own key, and the variable."""
         return frozenset(self._variables.get(place, ())) or None
 
     def of_upstream(self, name: str) -> dict[str, Any]:

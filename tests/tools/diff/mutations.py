@@ -43,7 +43,7 @@ ADDED = {
 DEFAULTS = {
     "route": {"priority": "normal", "auth": False, "etag": False, "require": []},
     "step": {"method": "GET", "format": "json", "into": True, "query": {}, "needs": []},
-    "upstream": {"connect_timeout": "2000ms", "bulkhead": {"max_concurrent": 1000}, "tls": {"verify": True}},
+    "upstream": {"idle_timeout": "300s", "bulkhead": {"max_concurrent": 1000}, "tls": {"verify": True}},
 }
 
 
@@ -153,7 +153,7 @@ def observed(example, file):
         try:
             for each in (each for result in run_file(config, tests) for each in result.seen):
                 seen += [each.status, each.headers, each.body, each.response and each.response.seconds]
-                seen += [(str(call), call.headers, call.body) for call in each.calls]
+                seen += sorted(((str(call), call.headers, call.body) for call in each.calls), key=repr)  # sent at once
         except ConfigError:  # a test names an upstream that is gone
             seen.append(None)
     drill = read_drill(ROOT / example / "drill.json")
@@ -161,7 +161,7 @@ def observed(example, file):
         random.seed(0)
         try:
             with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-                seen.append(runner.run(outcomes(config, asked, drill.recordings)))
+                seen.append({each.scenario: each for each in runner.run(outcomes(config, asked, drill.recordings))})
         except (DrillError, ClientError):
             seen.append(None)
     return seen
@@ -184,11 +184,11 @@ class Trial:
             return "FALSE: a refactoring does not load" if mutant.is_refactoring else "does not load"
         if mutant.is_refactoring:
             return "FALSE: a refactoring is reported" if changes else "a refactoring, not reported"
-        if any(each.kind != "info" for each in changes):
-            return "reported for review"
+        if changes:
+            return "reported for review" if any(each.kind != "info" for each in changes) else "reported as info"
         if observed(mutant.example, self.folder / "gateway.yaml") == self.seen:
-            return f"not seen, {'reported as info' if changes else 'not reported'}"
-        return "seen, reported as info" if changes else "FALSE: seen, and not reported"
+            return "not seen, not reported"
+        return "FALSE: seen, and not reported"
 
 
 if __name__ == "__main__":
@@ -199,7 +199,7 @@ if __name__ == "__main__":
             trial = Trial(example, Path(scratch) / "mutant")
             for each in mutants(example):
                 counts[verdict := trial.verdict(each)] += 1
-                if verdict.startswith(("FALSE", "seen", "not seen, not")):
+                if verdict.startswith(("FALSE", "not seen")):
                     print(verdict, each.name, flush=True)
     print(dict(counts))
     sys.exit(any(verdict.startswith("FALSE") for verdict in counts))
