@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 from gateway.http.messages import Handler
 from gateway.http.routing import Router
@@ -24,6 +24,14 @@ class Service(Protocol):
         """Raises OSError if it can never work, which refuses the file."""
 
     async def stop(self, timeout: float) -> None: ...
+
+
+@runtime_checkable
+class Deferring(Protocol):
+    """A service that puts work off without a task for it. `gateway test` starts no service, and calls this instead."""
+
+    async def catch_up(self, within: float) -> bool:
+        """Wait for the next work that is due within these seconds, and begin it. Returns whether there was any."""
 
 
 T = TypeVar("T")

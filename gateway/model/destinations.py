@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import takewhile
 from urllib.parse import unquote_to_bytes
 
@@ -26,6 +26,7 @@ class Destinations:
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._config = plan, plan.config
+        self._mounts = cache(self._find_mounts)  # by upstream, of which many routes share each
 
     @cached_property
     def _service(self) -> dict[str, str]:
@@ -41,7 +42,7 @@ class Destinations:
             together |= dict.fromkeys(joined, joined)
         return {name: min(group) for name, group in together.items()}
 
-    def _mounts(self, name: str) -> set[tuple[str, str]]:
+    def _find_mounts(self, name: str) -> set[tuple[str, str]]:
         """The service and base path of all that may get this upstream's calls: itself, its sides and their mirrors."""
         upstreams = self._config.upstreams
         names = {name, *(upstreams[name].split or ())}

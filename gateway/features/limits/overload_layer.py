@@ -15,7 +15,7 @@ from gateway.http.errors import ClientError, Overloaded, error_response
 from gateway.http.messages import Handler, Request, Response, header
 from gateway.http.reasons import OVERLOADED
 from gateway.http.routing import Router
-from gateway.model.plan import EdgeLayer
+from gateway.model.plan import EdgeLayer, Plan
 from gateway.server.admission import Admission, Priority
 from gateway.server.asgi import request_of
 from gateway.telemetry.counters import Counter, Gauge
@@ -27,6 +27,11 @@ QUEUED = Gauge("gateway_queued_requests", "Requests waiting for their turn to st
 SHEDDING = Gauge("gateway_shedding", "1 while the process is overloaded and sheds requests.")
 
 
+def _priorities(plan: Plan) -> dict[str, Priority]:
+    """Those that are not the default, by the route's name."""
+    return {route.name: route.priority for route in plan.config.routes if route.priority != "normal"}
+
+
 class OverloadLayer(EdgeLayer[bool]):
     key = "overload"
     metrics = (SHED, QUEUED, SHEDDING)
@@ -34,8 +39,7 @@ class OverloadLayer(EdgeLayer[bool]):
     is_always_on = True
 
     def _priorities(self) -> dict[str, Priority]:
-        """Those that are not the default, by the route's name."""
-        return {route.name: route.priority for route in self.plan.config.routes if route.priority != "normal"}
+        return self.plan.once(_priorities)
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         # The same one across reloads, since requests on both configurations share the processor.

@@ -186,6 +186,14 @@ class Journal:
             async with asyncio.timeout(SWEEP_INTERVAL):
                 await (self._has_room if has_more else asyncio.Event()).wait()
 
+    async def catch_up(self, within: float) -> bool:
+        """What sweeps would do for the next record that waits, without the rounds in between."""
+        for value in await self._store.listed(WAITING, clock.now() + within, 1):
+            await asyncio.sleep(decode(value).lease_ends - clock.now() + 0.001)
+            await self._take_over_from(WAITING, MAX_TAKEN)
+            return True
+        return False
+
     async def _take_over_from(self, index: str, most: int) -> bool:
         """Returns whether more may be due than this process had room for."""
         room = max(0, most - self._taken)

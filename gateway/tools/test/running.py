@@ -1,6 +1,7 @@
 """Runs tests. Each has its own gateway, clock and random numbers, so none depends on another."""
 
 import asyncio
+import gc
 import logging
 import random
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from gateway.config.document import Keys
+from gateway.core.build import Deferring
 from gateway.core.layer import GIVEN_CLAIMS
 from gateway.http.context import Context
 from gateway.http.messages import digest
@@ -54,6 +56,7 @@ class Runner:
         loop = partial(VirtualLoop, datetime.fromisoformat(now).timestamp() if now else None)
         with _seeded(), asyncio.Runner(loop_factory=loop) as runner:
             runner.run(self._run(test.case, result))
+        gc.collect(0)  # the command postpones this, and each later test would look through this one's dead tasks
         result.failures += self._misfits(test.case)
         return result
 
@@ -107,17 +110,21 @@ async def _send(gateway: Simulated, upstreams: Stubbed, request: ClientRequest, 
     headers = {name: value for name, value in fields.items() if value is not None}
     with _logging_to(log := list[logging.LogRecord]()):
         response = await exchange(gateway, request.method, request.path, headers, content, prepare)
-        await _settle()
+        await _settle(gateway)
     calls, upstreams.calls = upstreams.calls, []
     return Seen(f"{request.method} {request.path}", response, calls, log)
 
 
-async def _settle() -> None:
+async def _settle(gateway: Simulated) -> None:
     """The gateway is never started, so it has no lasting tasks. Any other than this one is a request's."""
     now = asyncio.get_running_loop().time
     ends = now() + SETTLE_TIMEOUT
-    while (others := asyncio.all_tasks() - {asyncio.current_task()}) and now() < ends - 1:
-        await asyncio.wait(others, timeout=ends - now())
+    services = [each for each in gateway.compiled.build.services if isinstance(each, Deferring)]
+    while now() < ends - 1:
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(others, timeout=ends - now())
+        elif not any([await each.catch_up(ends - now()) for each in services]):
+            return
 
 
 @contextmanager

@@ -161,11 +161,11 @@ UNDO_TEST = """
     up:
       - {method: POST, path: /a, body: {id: 7, other: 8}}
       - {method: POST, path: /b, status: 409}
-      - {method: DELETE, path: /a/7, status: 503, times: 4}
+      - {method: DELETE, path: /a/7, status: 503, times: 7}
       - {method: DELETE, path: /a/7, status: 204}
   expect:
     calls: [{upstream: up, method: POST, path: /a}, {upstream: up, method: POST, path: /b},
-            &undo {upstream: up, method: DELETE, path: /a/7}, *undo, *undo, *undo, *undo]
+            &undo {upstream: up, method: DELETE, path: /a/7}, *undo, *undo, *undo, *undo, *undo, *undo, *undo]
 """
 
 
