@@ -72,7 +72,7 @@ def others(value, key, upstreams):
     elif isinstance(value, int | float):
         yield from (value + 1, 1)
     elif not isinstance(value, str):
-        yield from [dict(reversed(value.items()))] if key == "compose" else [0] if value is None else ()
+        yield from [0] if value is None else ()
     elif re.fullmatch(r"\d+(ms|s|m|h)", value):
         yield from ("50ms", "7h")
     elif key == "upstream":
@@ -141,6 +141,9 @@ def mutants(example):
             yield named
         if level == "route":
             yield from (mutant(keys, True, each) for each in renamed(value))
+            if len(steps := value.get("compose", {})) > 1:  # their order counts only where two give one field
+                has_clash = "overwritten_field" in value.get("accept", "")
+                yield mutant((*keys, "compose"), not has_clash, dict(reversed(steps.items())))
             moved = mutant(keys, True)
             moved.files["moved.yaml"] = {"version": 1, "routes": [value]}
             moved.files["gateway.yaml"].setdefault("include", []).append("moved.yaml")
