@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 from urllib.parse import parse_qsl, unquote
 
@@ -78,6 +78,7 @@ class Call(Struct, omit_defaults=True):
         )
 
 
+@lru_cache(maxsize=256)
 def names_credential(name: str) -> bool:
     """Of a header or a parameter."""
     written = name.lower().encode()

@@ -224,6 +224,7 @@ class WriteLog:
         self._is_closed = True
         for task in self.tasks:
             task.cancel()
+        self.tasks, self._calls = [], {}  # they refer to the request, and so to this log
 
 
 WRITES = Slot[WriteLog]()

@@ -61,7 +61,7 @@ class Sequence:
             if self._needs_record:
                 await self._wait_until_kept()
             else:
-                may_undo = not record.is_complete and writes.tasks
+                may_undo = not (record.is_complete or record.is_proxied) and (writes.tasks or record.calls)
                 patience = max(0, min(SETTLE_WAIT, time_left())) if may_undo else SETTLE_WAIT
                 await asyncio.wait([self._is_kept], timeout=patience)
         except asyncio.CancelledError:

@@ -20,6 +20,7 @@ from gateway.http.messages import Headers, Response, without
 from gateway.templates.comparing import is_true
 from gateway.templates.expression import BadValue, Scope, expression
 from gateway.templates.needs import Read
+from gateway.templates.scope import reads_name
 from gateway.templates.template import Template, expressions_in
 from gateway.templates.url import whole_expression
 from gateway.values import decode, encode
@@ -94,6 +95,7 @@ class UndoTemplate:
         selectors = [*(step.pick or {}).values(), *map((step.batch or {}).get, ("match", "records"))]
         picked = {read for each in selectors if each for read in expression(each).root_reads}
         self._reads = config.reads | Template(step.fail_when).reads | self._condition_reads | picked | {("keys",)}
+        self._reads_response = reads_name(self._reads, "response") or reads_name(self._reads, "responses")
 
     def scope_to_store(self, scope: Scope) -> Raw:
         return _part_of(scope, self._reads)
@@ -103,7 +105,7 @@ class UndoTemplate:
         name, config = self._step.name, self.config
         if self._step.batch:
             value = list(value.values())
-        answer = _as_read(response)
+        answer = _as_read(response) if self._reads_response else None
         scope = {
             **scope,
             "response": answer,
@@ -115,8 +117,10 @@ class UndoTemplate:
         path, query = map(text_of, self._url.render(scope))
         headers, body = texts_of(self._headers_for(sent, scope, key)), self._body_for(scope)
         call = Call(config.method, path, query, headers, body, config.timeout, claims=sent.claims)
-        condition_scope = _part_of(scope, self._condition_reads)
-        return Undo(call, list(config.tolerate), self._step.format, self._step.undo_fails_when, condition_scope)
+        undo = Undo(call, list(config.tolerate), self._step.format, self._step.undo_fails_when)
+        if undo.fail_when:
+            undo.scope = _part_of(scope, self._condition_reads)
+        return undo
 
     def _headers_for(self, sent: Call, scope: Scope, key: str) -> Headers:
         content_type = self._body.content_type if self._body else None

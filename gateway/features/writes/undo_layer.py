@@ -45,8 +45,8 @@ class UndoLayer(StepLayer[bool]):
                 return call.scope if call.keys is None else {**call.scope, "keys": list(call.keys.values())}
 
             def add_undos(outcome: tuple[Response, Any] | Exception) -> None:
-                for each in step.calls:
-                    writes.add_undo(each, cast(Request, call.request), outcome)
+                while step.calls:  # each refers to the step, so one that stayed would make a cycle
+                    writes.add_undo(step.calls.pop(), cast(Request, call.request), outcome)
 
             STEP.set(step := StepWrite(name, may_stay, template, scope, []))
             try:
