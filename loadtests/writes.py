@@ -112,7 +112,7 @@ class Checkouts:
         return books["orders"], sum(count > 1 for count in books["charges"].values())
 
     async def settle(self) -> tuple[dict[str, str], int]:
-        """Wait for the records to end. Returns each doubt's cause by its request, and how many others have not ended."""
+        """Wait for the records to end. Returns each doubt's cause by its request, and how many have not ended."""
         redis = Redis(f"redis://127.0.0.1:{self._redis.port}") if self._redis else None
         store = RedisStore(redis, TABLE) if redis else SqliteStore(self._rig.folder / "writes.db")
         try:
