@@ -7,7 +7,7 @@ import pytest
 
 from gateway.config.loading import ConfigError
 from tests.features.auth.tokens import SECRET
-from tests.virtual import Service, Simulated, composed, virtual
+from tests.virtual import Service, Simulated, composed, load, virtual
 
 CALL = "upstream: up, path: /, into: a"
 BATCH = "each: '{{ `[1]` }}', batch: {param: ids%s}"
