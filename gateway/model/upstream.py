@@ -111,7 +111,7 @@ class UpstreamConfig(Section):
     idle_timeout: Off[Duration] = default("5m")
     """The longest silence within a streamed response."""
     openapi: Document | None = None
-    """Its OpenAPI 3.0 or 3.1 file, which gives steps their types. `package:NAME/FILE` is in a Python package."""
+    """Its OpenAPI 3 or Swagger 2.0 file, which gives steps types. `package:NAME/FILE` is in a Python package."""
     mock: Annotated[bool, WithJsonSchema({"type": ["boolean", "string"], "pattern": r"\$\{"})] = False
     """Responds from the `openapi` file's examples and schemas, and never connects to the service."""
     samples: Annotated[File, checked(_saved_drill)] | None = None
@@ -140,6 +140,11 @@ class UpstreamConfig(Section):
     """With `transport: httpx`, offers HTTP/2 to https endpoints and assumes it of http ones."""
     keep_alive: KeepAliveConfig = default({})
     tls: ClientTlsConfig = default({})
+
+    @property
+    def compared(self) -> dict[str, object]:
+        urls = (UrlConfig.model_construct(url=each.url.removesuffix("/"), weight=each.weight) for each in self.urls)
+        return {"urls": tuple(sorted(urls, key=lambda each: each.url)) or None}
 
     @property
     def has_several_endpoints(self) -> bool:

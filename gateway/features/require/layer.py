@@ -9,6 +9,7 @@ from gateway.core.build import Build
 from gateway.core.layer import Facts, Node
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.request.ambiguity import HeaderCheck, QueryCheck, read_guarded_json
+from gateway.features.require.changes import require_changes
 from gateway.features.require.config import RequirementConfig
 from gateway.features.require.forms import CookieCheck, FormCheck, check_framing
 from gateway.http.errors import ClientError, refusal
@@ -50,6 +51,7 @@ class Requirements:
 
 class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
     key = "require"
+    changes = staticmethod(require_changes)
 
     @classmethod
     def read(cls, place: Place) -> tuple[RequirementConfig, ...] | None:

@@ -15,6 +15,7 @@ from gateway.core.layer import Branch, Node
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
+from gateway.features.writes.changes import write_changes
 from gateway.features.writes.log import RECOVERY, STEP, WRITES, StepWrite, WriteLog
 from gateway.features.writes.record import RETRY_FOR
 from gateway.features.writes.recovery import FIRST_WAIT, LONGEST_WAIT
@@ -31,6 +32,7 @@ from gateway.values.needs import DECODED, Needs, union
 
 class UndoLayer(StepLayer[bool]):
     key = "undo"
+    changes = staticmethod(write_changes)
 
     @classmethod
     def read(cls, place: Place) -> bool | None:
@@ -52,8 +54,8 @@ class UndoLayer(StepLayer[bool]):
                 return call.scope if call.keys is None else {**call.scope, "keys": list(call.keys.values())}
 
             def add_undos(outcome: tuple[Response, Any] | Exception) -> None:
-                for each in step.calls:
-                    writes.add_undo(each, cast(Request, call.request), outcome)
+                while step.calls:  # each refers to the step, so one that stayed would make a cycle
+                    writes.add_undo(step.calls.pop(), cast(Request, call.request), outcome)
 
             STEP.set(step := StepWrite(name, may_stay, template, scope, []))
             try:

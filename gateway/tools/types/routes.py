@@ -95,7 +95,7 @@ class TypeChecker:
         request, unsent = route.request, NEVER if _has_body(route) else NULL
         if request and request.form and request.form_schema:
             return self._converted(request.form, request.form_schema) | unsent
-        return self.schemas.of(request.body.located) | unsent if request and request.body else UNKNOWN
+        return self._upstreams.requests.of(request.body.located) | unsent if request and request.body else UNKNOWN
 
     def _composition(self, route: RouteConfig, types: RouteTypes, scope: dict[str, Type]) -> Type:
         steps, reporter = route.compose or {}, partial(self._reporter, route, types)
