@@ -1,5 +1,8 @@
 """`app.guards` on routes that are added in Python."""
 
+import json
+import os
+from pathlib import Path
 from typing import Annotated
 
 import httpx
@@ -13,6 +16,7 @@ from websockets.exceptions import InvalidStatus
 from gateway import ConfigError, create_app
 from gateway.config import load_config
 from gateway.resilience import Policy
+from tests.command import command
 
 pytestmark = pytest.mark.anyio
 
@@ -147,3 +151,21 @@ async def test_a_websocket_is_guarded(asgi):
         assert await socket.recv() == "ann"
     with pytest.raises(InvalidStatus, match="401"):
         await connect(url, proxy=None)
+
+
+async def test_a_refusal_has_the_shape_that_the_files_errors_give_it():
+    defaults = {"route": {"auth": AUTH, "errors": [{"body": {"code": "{{ error.reason }}"}}]}}
+    app = with_me(create_app(FILE | {"defaults": defaults}))
+    response = await client(app).get("/me/1")
+    assert (response.status_code, response.json()) == (401, {"code": "unauthorized"})
+    own, configured = (app.openapi()["paths"][path]["get"]["responses"]["401"] for path in ("/me/{id}", "/set"))
+    assert own["content"] == configured["content"]
+
+
+def test_the_command_prints_an_applications_routes(tmp_path):
+    lines = ["from gateway import create_app", "from tests.test_guards import FILE, with_me"]
+    (tmp_path / "own.py").write_text("\n".join([*lines, "app = with_me(create_app(FILE))"]))
+    root = str(Path(__file__).parents[1])
+    printed = command("openapi", "own:app", cwd=tmp_path, env=os.environ | {"PYTHONPATH": root})
+    paths = json.loads(printed.stdout)["paths"]
+    assert paths["/me/{id}"]["get"]["security"] == paths["/set"]["get"]["security"]
