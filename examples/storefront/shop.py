@@ -1,15 +1,19 @@
 """The storefront's services, as one application to try the guides with."""
 
 import asyncio
+from email.parser import BytesParser
 from itertools import count
+from pathlib import Path
 from secrets import token_urlsafe
 from typing import Annotated, Any
 from urllib.parse import parse_qs
 
 from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBasic, HTTPBasicCredentials, HTTPBearer
+from fastapi.staticfiles import StaticFiles
 
 app = FastAPI()
+app.mount("/page", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
 ANSWERS: dict[str, object] = {}
 PRODUCTS = {1: "Kettle", 2: "Teapot", 3: "Green tea"}
 CART = [
@@ -32,6 +36,19 @@ def user(id: int) -> object:
 @app.get("/orders")
 def orders(user: int) -> object:
     return [{"id": 71, "product_ids": [1, 2]}, {"id": 72, "product_ids": [2, 3]}]
+
+
+@app.get("/orders/{id}")
+def order(id: int) -> object:
+    return {"id": id, "user": 7 if id in (71, 72) else 8}
+
+
+@app.post("/photos", status_code=201)
+async def add_photo(request: Request, content_type: Annotated[str, Header()]) -> object:
+    """It keeps nothing, and says what it got."""
+    form = BytesParser().parsebytes(f"Content-Type: {content_type}\r\n\r\n".encode() + await request.body())
+    photo = next(part for part in form.walk() if part.get_filename())
+    return {"id": next(IDS), "name": photo.get_filename(), "size": len(photo.get_payload(decode=True))}
 
 
 @app.get("/products")

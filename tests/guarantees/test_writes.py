@@ -69,16 +69,19 @@ def generated(draw, deduplicates):
         return text if draw.random() < chance else ""
 
     is_proxy, names = draw.random() < 0.25, ["debit", "credit", "fee"][: draw.randint(1, 3)]
+    is_chain = draw.random() < 0.3
     has_keys = is_proxy or len(names) == 1 or draw.random() < 0.7
     steps = [maybe("quote: {upstream: bank, method: POST, path: /read, safe: true, into: false}")]
     for before, name in zip([None, *names], names, strict=False):
         price = ", price: '{{ steps.quote.price }}'" * bool(steps[0])
         patience = maybe(f", retry_for: {draw.choice(['1s', '30s'])}")
         undo = maybe(f"undo: {{path: '/{name}/{{{{ steps.{name}.id }}}}', timeout: 1s{patience}}},", 0.6)
-        order = maybe(f"needs: {before},", 0.7) * bool(before) + maybe("secondary: spare,", 0.2)
+        order = maybe(f"needs: {before},", 1 if is_chain else 0.7) * bool(before) + maybe("secondary: spare,", 0.2)
+        order += maybe(f"require: [{{that: '{{{{ steps.{name}.id && body.order < 6 }}}}'}}],") * is_chain
         sent = f"method: POST, path: /{name}, body: {{order: '{{{{ body.order }}}}'{price}}}"
         steps.append(f"{name}: {{upstream: {draw.choice(['bank', 'both'])}, {undo} {order} {sent}, into: {name}}}")
     handler = "proxy: {upstream: bank}" if is_proxy else f"compose: {{{', '.join(filter(None, steps))}}}"
+    handler += maybe(", errors: [{status: 409, body: {why: '{{ error.body }}'}}]")
     policies = maybe("retry: true,") + maybe("hedge: {delay: 50ms},") + maybe("headers: {X-Api-Key: the-gateways-key},")
     text = f"""
         upstreams:
