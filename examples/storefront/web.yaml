@@ -40,10 +40,8 @@ routes:
 
   - path: /api/orders/{id:int}/photo
     methods: POST
-    require:
-      - that: "{{ contains(['image/png', 'image/jpeg'], files.photo.content_type) }}"
-        status: 415
-        detail: Choose a PNG or a JPEG.
+    request:
+      files: {photo: {types: [image/png, image/jpeg], max_size: 5MiB}}
     compose:
       order:
         upstream: orders

@@ -1,9 +1,11 @@
 """One operation of the gateway's OpenAPI document, as layers add to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from gateway.openapi.bundle import Bundle, Json
+from gateway.templates.types import Type
 
 TEXT_SCHEMA = {"type": "string"}
 
@@ -11,6 +13,20 @@ TEXT_SCHEMA = {"type": "string"}
 def place_of(parameter: Json) -> tuple[str, str]:
     kind, name = str(parameter.get("in")), str(parameter.get("name"))
     return kind, name.lower() if kind == "header" else name
+
+
+class ErrorShape(NamedTuple):
+    """What a layer makes of some errors. Of a route's shapes, the first that fits applies."""
+
+    fits: Callable[[Mapping[str, Any]], bool | None]
+    """Given the status, and maybe the reason and the step. None if it depends on more."""
+    status: int | None
+    body: Type | None
+    """None keeps the error's own, as it does for `status`."""
+    template: Any
+    media_type: str | None
+    may_fail: bool
+    """Whether it may give the plain problem document instead."""
 
 
 @dataclass

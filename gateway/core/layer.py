@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from gateway.core.build import Build
 from gateway.core.changes import Change, Edit
-from gateway.core.document import OperationDocument
+from gateway.core.document import ErrorShape, OperationDocument
 from gateway.core.needs import StepNeeds
 from gateway.core.worst_case import Case, Finding, WorstCase
 from gateway.http.conditions import Conditions
@@ -154,6 +154,10 @@ class Layer(Generic[S, H, P]):
 
     def document(self, operation: OperationDocument) -> None:
         """Add its part to the OpenAPI operation of each route that passes through it."""
+
+    def error_shapes(self) -> Iterable[ErrorShape]:
+        """For a route's layer that rewrites errors, so that the OpenAPI document has them as they are sent."""
+        return ()
 
     def fails_with(self, case: Case) -> Iterable[Reason]:
         return self.reasons

@@ -32,7 +32,7 @@ def expressions_in(source: Any) -> Iterator[Expression]:
     """Those in all the strings of a JSON value."""
     if isinstance(source, str):
         yield from (part for part in split(source) if isinstance(part, Expression))
-    elif isinstance(source, dict | list):
+    elif isinstance(source, dict | list | tuple):
         for member in source.values() if isinstance(source, dict) else source:
             yield from expressions_in(member)
 

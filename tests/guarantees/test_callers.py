@@ -148,6 +148,9 @@ class System:
             upstreams["main"]["mirror"] = {"upstream": "shadow", "methods": ["GET", "POST"]}
         route = {"path": "/", "methods": self.method} | self._guards(folder)
         route |= self._proxy() if self.is_proxied else self._composition()
+        if self.maybe(0.4):  # a rule that shows all that it can, of the error and of the caller
+            shown = {"error": "{{ error }}", "who": "{{ headers.baggage }}"}
+            route["errors"] = [{"body": shown} | self.some(when="{{ error.status != 403 }}", status=400)]
         self.text = f"upstreams: {json.dumps(upstreams)}\nroutes: [{json.dumps(route)}]"
         self.text += "\n" + login_text() * (self.kind == "token login")
         self.gateway = Gateway(load(self.text, folder), dict.fromkeys(UPSTREAMS, self._connect))

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, model_validator
 
-from gateway.core.types import HeaderName, HeaderValue, JsonTemplate, Section, WholeTemplate, default
+from gateway.core.types import HeaderLines, HeaderName, JsonTemplate, Section, WholeTemplate, default
 from gateway.templates.expression import Expression
 from gateway.templates.needs import Read
 from gateway.templates.template import expressions_in, reads_of
@@ -28,7 +28,7 @@ class ErrorRuleConfig(Section):
     """The rule fits when this is true. Without it, the rule fits every error."""
     status: Annotated[int, AfterValidator(_of_an_error)] | None = None
     """From 400 to 599. By default the error keeps its own."""
-    headers: dict[HeaderName, HeaderValue | None] = default({})
+    headers: dict[HeaderName, HeaderLines | None] = default({})
     """Headers to set, or with null to remove. The others stay."""
     body: JsonTemplate = None
     """A string is sent as text, and any other value as JSON. By default the error keeps its own."""

@@ -9,19 +9,28 @@ from typing import Any
 from msgspec.structs import replace
 
 from gateway.core.build import Build
+from gateway.core.document import ErrorShape
 from gateway.core.layer import Branch, Node, Problem
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, Finding, WorstCase
 from gateway.features.compose.call import Answered
 from gateway.features.credentials.screening import with_readable_codings
 from gateway.features.errors.config import ErrorRuleConfig
-from gateway.features.errors.failure import BODY_TIMEOUT, FIELDS, Failure, readable_headers, upstreams_cause
+from gateway.features.errors.failure import (
+    BODY_TIMEOUT,
+    FIELDS,
+    UPSTREAM_REFUSED,
+    Failure,
+    readable_headers,
+    upstreams_cause,
+)
 from gateway.features.errors.rules import FITTED, Rules
-from gateway.features.errors.types import type_of
+from gateway.features.errors.types import shape_of, type_of
 from gateway.http.causes import NOTES_CAUSES
 from gateway.http.context import Slot
 from gateway.http.errors import ClientLeft
 from gateway.http.messages import Handler, Headers, Request, Response, header, without
+from gateway.http.reasons import Reason
 from gateway.http.routing import pattern
 from gateway.model.plan import EdgeLayer, Place, RouteLayer, StepLayer
 from gateway.model.route import RouteConfig
@@ -38,6 +47,7 @@ class ErrorsLayer(RouteLayer[tuple[ErrorRuleConfig, ...]]):
     """Its templates are not among the route's facts: they shape nothing that is stored, so no key depends on them."""
 
     key = "errors"
+    reasons = (UPSTREAM_REFUSED,)
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         rules, route = Rules(self.settings), self.route
@@ -106,6 +116,13 @@ class ErrorsLayer(RouteLayer[tuple[ErrorRuleConfig, ...]]):
     def describe(self, parent: Node, request: Request) -> None:
         for rule in self.settings:
             parent.add(self.key, rule.model_dump(mode="json", exclude_unset=True))
+
+    def error_shapes(self) -> list[ErrorShape]:
+        return [shape_of(rule, self.route.path) for rule in self.settings]
+
+    def fails_with(self, case: Case) -> tuple[Reason, ...]:
+        """Its reason only names an upstream's own refusal."""
+        return ()
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         if not (self.route.proxy and self.route.reads_error("body")):
@@ -181,7 +198,8 @@ class CauseLayer(RouteLayer[bool]):
             return lambda request: inner(replace(request, headers=with_readable_codings(request.headers)))
 
         async def marked(request: Request) -> Response:
-            _REFUSED_WITH.set(request.context, refused_with := {})
+            refused_with: dict[str, Headers] = {}
+            _REFUSED_WITH.set(request.context, refused_with)
             response, outcome = await inner(request), request.context.outcome
             if outcome.step is not None and response.status >= 400:
                 cause = upstreams_cause(response.status, outcome.upstream, outcome.step)

@@ -58,6 +58,8 @@ class Rules:
         self._reuse = PRIVATELY._replace(vary=named) if asked else None
 
     async def response(self, failure: Failure, request: Request) -> Response:
+        if failure.response.status < 400:  # a function may raise a redirect
+            return failure.response
         try:
             response = await self._shaped(failure, request)
         except Exception as error:

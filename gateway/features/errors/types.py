@@ -1,8 +1,10 @@
 """The rules of `errors` without a request: the type of `error`, and which errors a rule may fit."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
+from gateway.core.document import ErrorShape
 from gateway.features.errors.config import ErrorRuleConfig
 from gateway.http.routing import pattern
 from gateway.templates.comparing import is_true
@@ -35,7 +37,14 @@ def type_of(template: Any, path: str, report: Report = lambda *_: None) -> Type:
     return Inference(report).template(template, object_of(scope | {"error": _ERROR}))
 
 
-def fits(rule: ErrorRuleConfig, known: Mapping[str, Any]) -> bool | None:
+def shape_of(rule: ErrorRuleConfig, path: str) -> ErrorShape:
+    given = next((value for name, value in rule.headers.items() if name.lower() == "content-type"), None)
+    media_type = given.partition(";")[0].strip() if isinstance(given, str) and "{{" not in given else None
+    body = type_of(rule.body, path) if rule.has_body else None
+    return ErrorShape(partial(_fits, rule), rule.status, body, rule.body, media_type, _may_fail(rule))
+
+
+def _fits(rule: ErrorRuleConfig, known: Mapping[str, Any]) -> bool | None:
     """For an error of which these fields are known. None if it depends on more."""
     return True if rule.when is None else _holds(whole_expression(rule.when).tree, known)
 
@@ -55,7 +64,7 @@ def _holds(node: Node, known: Mapping[str, Any]) -> bool | None:
         return None
 
 
-def may_fail(rule: ErrorRuleConfig) -> bool:
+def _may_fail(rule: ErrorRuleConfig) -> bool:
     """A function or an ordering can meet a value that it cannot use, and a header can meet a line break."""
     if any(each.fields not in (("error", "reason"), ("error", "status")) for each in rule.expressions["headers"]):
         return True

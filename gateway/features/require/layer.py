@@ -35,8 +35,8 @@ class Requirements:
         self._reads_cookies = [each.reads("cookies") for each in self.conditions]
 
     def needs(self) -> Needs:
-        templates = (*(each.expression for each in self.conditions), *self._details)
-        return union(*(each.needs(DECODED) for each in templates))
+        of_conditions = (each.expression.needs(DECODED) for each in self.conditions)
+        return union(*of_conditions, *(each.needs(DECODED) for each in self._details))
 
     def holds(self, index: int, scope: Scope) -> bool:
         condition, decoded = self.conditions[index], self._reads_cookies[index] and _with_decoded_cookies(scope)

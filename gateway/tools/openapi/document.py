@@ -40,7 +40,9 @@ def add_routes(document: Json, config: Config) -> Json:
             with suppress(BrokenReference):  # `check` reports it
                 operation = _with_upstreams_request(operation, listing.operation, route, plan, bundle)
         worst = plan.worst_case(route, method=listing.method)
-        operation["responses"] = responses(route, _relayed_from(listing, config), worst, types[id(route)], bundle)
+        rules = [rule for layer in plan.declaring("error_shapes", route) for rule in layer.error_shapes()]
+        relayed = _relayed_from(listing, config)
+        operation["responses"] = responses(route, relayed, worst, types[id(route)], bundle, rules)
         passed: list[Config | RouteConfig | str] = [config, route, *plan.reached(plan.facts(route).upstreams)]
         for section in passed:
             for layer in plan.declaring("document", section):
@@ -69,7 +71,8 @@ def add_guards(document: Json, config: Config, routes: Iterable[RouteConfig], ow
                 operation = document["paths"][route.path][method.lower()]
                 operation.setdefault("parameters", [])
                 worst = stack.worst_case(Case(method, [method]))
-                for status, error in responses(route, [], worst, checker.route(route), bundle).items():
+                rules = [rule for layer in stack.layers for rule in layer.error_shapes()]
+                for status, error in responses(route, [], worst, checker.route(route), bundle, rules).items():
                     if status[0] in "45":
                         known = operation["responses"].setdefault(status, error)
                         known["content"] = known.get("content", {}) | error["content"]

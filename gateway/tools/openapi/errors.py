@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from gateway.features.errors.config import ErrorRuleConfig
-from gateway.features.errors.types import fits, may_fail
+from gateway.core.document import ErrorShape
 from gateway.openapi.bundle import Json
 
 Source: TypeAlias = Mapping[str, Json | None]
@@ -16,7 +15,7 @@ _STATUSES = {"4XX": range(400, 500), "5XX": range(500, 600)}
 
 
 class Shape(NamedTuple):
-    rule: ErrorRuleConfig
+    rule: ErrorShape
     content: Json | None
     """None if the rule keeps the error's body."""
 
@@ -34,12 +33,12 @@ def reshaped(source: Source, shapes: Sequence[Shape], known: Mapping[str, Any]) 
         statuses = [each for each in _STATUSES[key] if str(each) not in errors] if key in _STATUSES else [int(key)]
         elsewhere: dict[str, Json | None] = dict.fromkeys(errors)
         for rule, content in shapes:
-            verdicts = {status: fits(rule, _with_status(known, status)) for status in statuses}
+            verdicts = {status: rule.fits(_with_status(known, status)) for status in statuses}
             if fitting := [status for status in statuses if verdicts[status] is not False]:
                 shaped = response if content is None else _with_content(response, content)
                 places = [key] if len(fitting) > 10 else map(str, fitting)
                 yield {str(rule.status): shaped} if rule.status else elsewhere | dict.fromkeys(places, shaped)
-                if may_fail(rule):
+                if rule.may_fail:
                     yield elsewhere | {key: _RULE_FAILED}
             statuses = [status for status in statuses if not verdicts[status]]
             elsewhere = elsewhere | {str(status): None for status in fitting if verdicts[status]}

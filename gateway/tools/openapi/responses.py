@@ -7,10 +7,8 @@ than one can give has the content of them all.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from gateway.core.document import TEXT_SCHEMA
+from gateway.core.document import TEXT_SCHEMA, ErrorShape
 from gateway.core.worst_case import WorstCase
-from gateway.features.errors.failure import UPSTREAM_REFUSED
-from gateway.features.errors.types import type_of
 from gateway.http.errors import phrase_of, refusal
 from gateway.http.reasons import BAD_REQUEST, Reason
 from gateway.model.route import RouteConfig
@@ -55,7 +53,7 @@ def problem_schema() -> Json:
         "required": ["status", "reason", "request_id"],
         "properties": {
             "status": {"type": "integer"},
-            "reason": {"enum": [reason.name for reason in (*declared_reasons(), UPSTREAM_REFUSED)]},
+            "reason": {"enum": [reason.name for reason in declared_reasons()]},
             "errors": _ERRORS,
             **dict.fromkeys(("type", "title", "detail", "upstream", "step", "request_id"), TEXT_SCHEMA),
         },
@@ -63,10 +61,15 @@ def problem_schema() -> Json:
 
 
 def responses(
-    route: RouteConfig, operations: Sequence[Operation | None], worst: WorstCase, types: RouteTypes, bundle: Bundle
+    route: RouteConfig,
+    operations: Sequence[Operation | None],
+    worst: WorstCase,
+    types: RouteTypes,
+    bundle: Bundle,
+    rules: Iterable[ErrorShape] = (),
 ) -> Json:
     """`operations` has one for each upstream of a proxy, or None where that is not documented."""
-    shapes = _error_shapes(route, bundle)
+    shapes = [_published(rule, bundle) for rule in rules]
 
     def shaped(found: Iterable[Source], **known: object) -> list[Source]:
         return [each for source in found for each in reshaped(source, shapes, known)] if shapes else list(found)
@@ -171,17 +174,14 @@ def _media_types(body: Type, is_fixed: bool) -> dict[str, Type]:
     return {kind: each for kind, each in kinds.items() if each.alternatives}
 
 
-def _error_shapes(route: RouteConfig, bundle: Bundle) -> list[Shape]:
-    shapes = []
-    for rule in route.errors:
-        given = next((value for name, value in rule.headers.items() if name.lower() == "content-type"), None)
-        stated = given.partition(";")[0].strip() if given and "{{" not in given else None
-        content = {
-            stated or kind: {"schema": with_constants(schema_of(each, bundle), rule.body)}
-            for kind, each in _media_types(type_of(rule.body, route.path), is_fixed=True).items()
-        }
-        shapes.append(Shape(rule, content if rule.has_body else None))
-    return shapes
+def _published(rule: ErrorShape, bundle: Bundle) -> Shape:
+    if rule.body is None:
+        return Shape(rule, None)
+    content = {
+        rule.media_type or kind: {"schema": with_constants(schema_of(body, bundle), rule.template)}
+        for kind, body in _media_types(rule.body, is_fixed=True).items()
+    }
+    return Shape(rule, content)
 
 
 def _problems(reasons: Iterable[Reason], refusals: Iterable[int]) -> Iterator[tuple[str, Json]]:

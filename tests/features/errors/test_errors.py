@@ -5,6 +5,7 @@ import gzip
 import logging
 
 import pytest
+from fastapi import HTTPException
 
 from gateway.config import ConfigError
 from gateway.features.errors.failure import MAX_BODY
@@ -95,6 +96,16 @@ async def test_a_cached_error_is_shaped_for_each_caller_and_no_shared_cache_may_
         assert answer.json() == {"step": step, "id": headers_of(answer)["x-request-id"]}
         assert "private" in headers_of(answer)["cache-control"]
     assert len(up.requests) == 1
+
+
+async def moved(context):
+    raise HTTPException(307, headers={"Location": "/there"})
+
+
+@virtual
+async def test_a_redirect_that_a_function_raises_is_left_alone():
+    answer = await composed(f"a: {{python: '{__name__}:moved'}}", "errors: [{status: 400}]", up=Service()).get()
+    assert (answer.status, answer.header("location")) == (307, "/there")
 
 
 async def test_the_gateways_own_errors_are_shaped_and_keep_their_headers(serve):
