@@ -167,7 +167,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
         if KEYS_UNAVAILABLE in self.fails_with(case):
             inner = inner.delayed(FETCH_TIMEOUT)
         if auth.login:
-            inner = inner.delayed(MAX_WAIT)
+            inner = inner.delayed(min(MAX_WAIT, self.route.deadline or MAX_WAIT))
         if auth.api_keys and not auth.api_keys.keys:
             message = f"{auth.api_keys.file} lists no keys, so every key is refused"
             inner = inner.warning("no_api_keys", ("auth", "api_keys"), message, "add an entry from `gateway key NAME`")

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 from gateway.features.login.cookies import new_secret
 from gateway.features.login.memory import TRUST, Memory
 from gateway.features.login.provider import Provider, Tokens
-from gateway.features.login.refresh import LEASE, Refresh, revoke
+from gateway.features.login.refresh import Refresh, revoke
 from gateway.features.login.rows import Login, Rows, key_of
 from gateway.features.login.sealing import Seal
 from gateway.features.login.storage import MAX_WAIT, Storage
 from gateway.http.caller import Claims
 from gateway.resilience import clock
+from gateway.resilience.deadline import time_left
 
 REMEMBER_FOR = 60
 MAX_REFRESHES = 1000
-assert MAX_WAIT > LEASE, "a request must be able to outwait a dead process's lease"
 
 
 class Logins:
@@ -54,7 +54,7 @@ class Logins:
         if login and clock.now() >= login.refresh_at:
             refresh = self._refresh(secret, route)
             if refresh and clock.now() >= login.expires:
-                await asyncio.wait([refresh], timeout=MAX_WAIT)
+                await asyncio.wait([refresh], timeout=min(MAX_WAIT, time_left()))
                 login = await self._read(secret)
         if login and clock.now() >= login.expires:
             raise OSError("the access token has expired, and the provider gave no other")

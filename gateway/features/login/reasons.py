@@ -11,7 +11,7 @@ LOGIN_UNAVAILABLE = Reason("login_unavailable", 503, "The login provider, or the
 
 LOGINS = Counter("gateway_logins", "Returns from the login provider, by outcome.", ("route", "outcome"))
 REFRESHES = Counter("gateway_login_refreshes", "Refreshes of a login's tokens, by outcome.", ("route", "outcome"))
-LOGOUTS = Counter("gateway_logouts", "Logouts, by a browser or by the provider.", ("route",))
+LOGOUTS = Counter("gateway_logouts", "Logouts, by the user or by the provider.", ("route", "by"))
 
 RETRY_AFTER = 5
 """Seconds before a provider that has failed is asked again."""

@@ -45,7 +45,9 @@ def _single(query: bytes) -> dict[str, str]:
 
 
 class Routes:
-    def __init__(self, guard: Guard, count_login: Callable[[str, str], None], count_logout: Callable[[str], None]):
+    def __init__(
+        self, guard: Guard, count_login: Callable[[str, str], None], count_logout: Callable[[str, str], None]
+    ) -> None:
         self._guard, self._config, self._cookies = guard, guard.config, guard.cookies
         self._logins, self._provider = guard.logins, guard.logins.provider
         self._count_login, self._count_logout = count_login, count_logout
@@ -151,7 +153,7 @@ class Routes:
         except OSError:
             return False, None
         if login is not None:
-            self._count_logout(route)
+            self._count_logout(route, "user")
         return True, login
 
     async def _after_logout(self, request: Request, login: Login | None) -> str:
@@ -171,5 +173,5 @@ class Routes:
             raise ClientError(BAD_REQUEST, str(error)) from None
         except OSError:
             raise unavailable() from None
-        self._count_logout(request.context.route)
+        self._count_logout(request.context.route, "provider")
         return _json({})

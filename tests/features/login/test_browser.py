@@ -115,6 +115,6 @@ async def test_a_user_logs_in_is_refreshed_and_logs_out(page, oidc, redis, serve
     assert await statuses(cookie) == {401}
 
     metrics = (await first.admin("/metrics")).text
-    for counted in ('gateway_logins_total{outcome="success"', 'gateway_logouts_total{route="/auth/logout"'):
+    for counted in ('gateway_logins_total{outcome="success"', 'gateway_logouts_total{by="user"'):
         assert counted in metrics
     assert "gateway_login_refreshes_total{" in metrics + (await second.admin("/metrics")).text

@@ -163,3 +163,15 @@ async def test_busy_logins_seldom_touch_the_store(site, monkeypatch):
             await asyncio.sleep(0.01)
         assert set(used) == {"endings"}
         assert len(used) <= 4 * (now() - began)
+
+
+@virtual
+async def test_a_request_waits_for_a_refresh_no_longer_than_its_deadline(site, provider):
+    async with site.running(
+        "routes: [{path: /me, auth: {login: true}, deadline: 2s, proxy: {upstream: up}}]"
+    ) as browser:
+        await browser.log_in()
+        await asyncio.sleep(301)
+        provider.delay = 10
+        response = await browser.get()
+        assert (response.status, round(response.seconds, 3)) == (503, 2)

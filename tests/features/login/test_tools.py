@@ -18,6 +18,7 @@ from tests.virtual import load, virtual
         (text_of(login="prefix: /auth/"), "such as /auth"),
         (text_of(login="idle: 2h, max_age: 1h"), "lower `idle`"),
         (text_of(ROUTES.replace("/me", "/auth/user")), "set `login.prefix`"),
+        (text_of() + "redis: ''", "each replica would have its own"),
         (text_of().replace(login_text(), ""), "needs `login` at the top level"),
         (text_of(ROUTES.replace("login: true", "login: true, audience: a")), "can only be used for tokens"),
     ],
