@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -49,6 +50,15 @@ class Origin(NamedTuple):
     is_shared: bool
 
 
+_PLACE_IN_EXPRESSION = re.compile(r"""(at character \d+), (?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")(: .*)""")
+
+
+def _without_pieces_of(values: list[str], place: re.Match[str]) -> str:
+    """The error of an expression quotes the text at its place, and its remedy may too. Either can cut a value."""
+    words = {word for value in values for word in re.findall(r"\w{3,}", value)}
+    return place[1] + ("" if any(word in place[2] for word in words) else place[2])
+
+
 class Substituted(NamedTuple):
     """A text that has variables in it."""
 
@@ -93,6 +103,8 @@ class Document:
     def _without_values(self, keys: Keys, message: str) -> str:
         uses = [use for at, each in self.substituted.items() if at[: len(keys)] == keys for use in each.uses]
         quoted = [use._replace(before=mark, after=mark) for use in uses for mark in "'\"`"]
+        if secrets := [use.value for use in uses if use.value != use.default]:
+            message = _PLACE_IN_EXPRESSION.sub(partial(_without_pieces_of, secrets), message)
         hidden: str = Variables((*uses, *quoted)).hide(message)
         return hidden
 

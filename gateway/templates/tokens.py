@@ -18,7 +18,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.ASCII | re.DOTALL,
 )
 _SAME_SIGNS = {"\N{MULTIPLICATION SIGN}": "*", "\N{DIVISION SIGN}": "/", "\N{MINUS SIGN}": "-"}
-_SHOWN = 200
+_SHOWN = 1000
 
 
 class Invalid(ValueError):
@@ -26,7 +26,7 @@ class Invalid(ValueError):
 
     def __init__(self, source: str, at: int, problem: str, closing: str = " }}") -> None:
         place = f"at character {at + 1}, {source[at : at + 16]!r}" if at < len(source) else "at its end"
-        shown = source if len(source) <= _SHOWN else source[:_SHOWN] + "..."
+        shown = source if len(source) <= _SHOWN else "..."  # a part could end inside a variable's value
         super().__init__(f"{{{{ {shown}{closing} is not a valid JMESPath expression, {place}: {problem}")
 
 

@@ -103,7 +103,8 @@ async def test_the_openapi_document_and_a_refusal_show_no_value(cli, monkeypatch
     published = await cli("openapi", "routes: [{path: /, match: {headers: {X-Pass: '${KEY}'}}, respond: {}}]")
     assert "x-pass" in published.output.lower()
     assert "zq9" not in published.output
-    for step in ("path: \"/w/{{ foo('${KEY}' }}\"", "path: /w, secondary: '${KEY}'"):
+    cut = "path: \"/w/{{ a b || 'a ${KEY}' }}\""
+    for step in ("path: \"/w/{{ foo('${KEY}' }}\"", cut, "path: /w, secondary: '${KEY}'"):
         with pytest.raises(ConfigError) as refusal:
             await cli("check", weather("http://w", step))
         assert "zq9" not in str(refusal.value)
