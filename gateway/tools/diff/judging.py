@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Iterator
 
 from gateway.core.changes import Change, Edit, listed
 from gateway.model.plan import Kinds
-from gateway.tools.diff.written import ROUTING, VARIABLES
+from gateway.tools.diff.written import VARIABLES
 
 
 def judged(edit: Edit, layers: Kinds, otherwise: Iterable[Change] = (), guards: Container[str] = ()) -> list[Change]:
@@ -19,9 +19,8 @@ def judged(edit: Edit, layers: Kinds, otherwise: Iterable[Change] = (), guards: 
 
 def _of_variables(edit: Edit) -> Iterator[Change]:
     """Equal values here say nothing of those in production. A section that comes or goes is reported by itself."""
-    for verb, uses, other in (("now", edit.added, edit.before), ("no longer", edit.removed, edit.after)):
-        if names := {
-            f"{key} from ${{{name}}}" for top, key, name in uses if top in ROUTING or other.get(top) is not None
-        }:
+    old, new = ({key for key, value in each.items() if value is not None} for each in (edit.before, edit.after))
+    for verb, uses in (("now", edit.added), ("no longer", edit.removed)):
+        if names := {f"{key} from ${{{name}}}" for top, key, name in uses if top not in old ^ new}:
             detail = f"{verb} takes {listed(names)}, whose value in production is not known here"
             yield Change("security", "variable_changed", detail)

@@ -12,8 +12,10 @@ from gateway.runtime.stack import plan_for
 from gateway.tools.diff.python import Code
 from gateway.tools.diff.settings import Settings
 from gateway.tools.diff.templates import Renames
-from gateway.tools.diff.written import ROUTING, VARIABLES, Written
+from gateway.tools.diff.written import VARIABLES, Written
 from gateway.tools.types.routes import RouteTypes, TypeChecker
+
+_ROUTING = ("path", "methods", "host", "match")
 
 
 class Version:
@@ -42,7 +44,7 @@ class Version:
 
     def route(self, route: RouteConfig, renames: Renames) -> dict[str, Any]:
         """Its settings, but for those that choose its requests, with its steps and parameters under new names."""
-        found = self.settings.of(route, renames, ROUTING) | self._derived(route)
+        found = self.settings.of(route, renames, _ROUTING) | self._derived(route)
         found[VARIABLES] = self._written.variables("routes", self._indexes[id(route)])
         steps = renames.get("steps", {})
         for name, step in (route.compose or {}).items():

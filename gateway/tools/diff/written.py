@@ -12,8 +12,6 @@ from gateway.core.changes import Opaque
 from gateway.model.root import Config
 from gateway.tools.diff.settings import Settings
 
-ROUTING = ("path", "methods", "host", "match")
-"""The keys that choose a route's requests. The router compares them."""
 VARIABLES = "${}"
 """The key under which a place's variables are compared. Their values here need not be those in production."""
 

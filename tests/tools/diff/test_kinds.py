@@ -114,6 +114,7 @@ EDITS = [
     ("10.0.0.0/16", "10.0.0.0/8", "security proxy_trusted The gateway now believes the X-Forwarded headers of 10.0.0.0/8"),
     ("cors:", "admin: true\ncors:", "security admin_changed The gateway now has admin"),
     ("cors:", "listen: 0.0.0.0:9999\ncors:", "security listen_changed"),
+    ("cors:", "redis: ${DIFF_REDIS:-false}\ncors:", "security variable_changed The gateway now takes redis from ${DIFF_REDIS}"),
     ("cors:", "compress: true\ncors:", "info setting_changed The gateway now has compress"),
     (ADS, f"{ADS}, tls: {{verify: false}}", "security tls_loosened The upstream ads"),
     ("https://users.test", "https://evil.test", "security address_changed The upstream users has a new address, so its calls and their credentials now go to https://evil.test"),
