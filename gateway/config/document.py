@@ -50,13 +50,20 @@ class Origin(NamedTuple):
     is_shared: bool
 
 
-_PLACE_IN_EXPRESSION = re.compile(r"""(at character \d+), (?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")(: .*)""")
+_EXPRESSION_ERROR = re.compile(
+    r"""(\{\{ .*)( is not a valid JMESPath expression, at (?:character \d+|its end))"""
+    r"""(?:, (?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"))?(: .*)""",
+    re.DOTALL,
+)
 
 
-def _without_pieces_of(values: list[str], place: re.Match[str]) -> str:
+def _without_pieces_of(uses: list[Use], error: re.Match[str]) -> str:
     """The error of an expression quotes the text at its place, and its remedy may too. Either can cut a value."""
-    words = {word for value in values for word in re.findall(r"\w{3,}", value)}
-    return place[1] + ("" if any(word in place[2] for word in words) else place[2])
+    source, place, remedy = error.groups()
+    names = {use.value: f"${{{use.name}}}" for use in sorted(uses, key=lambda use: -len(use.value))}
+    words = {word for value in names for word in re.findall(r"\w{3,}", value)}
+    source = re.sub("|".join(map(re.escape, names)), lambda found: names[found[0]], source)
+    return source + place + ("" if any(word in remedy for word in words) else remedy)
 
 
 class Substituted(NamedTuple):
@@ -103,8 +110,8 @@ class Document:
     def _without_values(self, keys: Keys, message: str) -> str:
         uses = [use for at, each in self.substituted.items() if at[: len(keys)] == keys for use in each.uses]
         quoted = [use._replace(before=mark, after=mark) for use in uses for mark in "'\"`"]
-        if secrets := [use.value for use in uses if use.value != use.default]:
-            message = _PLACE_IN_EXPRESSION.sub(partial(_without_pieces_of, secrets), message)
+        if secrets := [use for use in uses if use.value not in ("", use.default)]:
+            message = _EXPRESSION_ERROR.sub(partial(_without_pieces_of, secrets), message)
         hidden: str = Variables((*uses, *quoted)).hide(message)
         return hidden
 
