@@ -15,6 +15,7 @@ from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, Finding, WorstCase
 from gateway.features.compose.call import Answered
 from gateway.features.credentials.screening import with_readable_codings
+from gateway.features.errors.changes import errors_changes
 from gateway.features.errors.config import ErrorRuleConfig
 from gateway.features.errors.failure import (
     BODY_TIMEOUT,
@@ -48,6 +49,7 @@ class ErrorsLayer(RouteLayer[tuple[ErrorRuleConfig, ...]]):
 
     key = "errors"
     reasons = (UPSTREAM_REFUSED,)
+    changes = staticmethod(errors_changes)
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         rules, route = Rules(self.settings), self.route

@@ -25,3 +25,19 @@ def require_changes(edit: Edit) -> Iterator[Change]:
     was, now = ([that for that in each if that in old and that in new] for each in (old, new))
     if was != now:
         yield Change("info", "setting_changed", "checks `require` in another order, so another rule may refuse first")
+
+
+def step_require_changes(edit: Edit) -> Iterator[Change]:
+    match edit.keys:
+        case ("compose", name, "require"):
+            changes = require_changes(edit._replace(keys=("require",)))
+        case ("compose", name) if edit.new is None or edit.old is None:
+            old, new = ((step or {}).get("require") for step in (edit.old, edit.new))
+            changes = require_changes(edit._replace(keys=("require",), old=old, new=new))
+        case ("compose", name, "when" | "tolerate" | "cache" | "secondary" | "pick" | "query" | "body" | "headers", *_):
+            if edit.before["compose"][name].get("require"):
+                yield edit.change("security", "guard_changed", "its `require` may let other requests in")
+            return
+        case _:
+            return
+    yield from (each._replace(detail=f"in its step {name}, {each.detail}") for each in changes)

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from gateway.core.build import Build
+from gateway.core.changes import Change, Edit
 from gateway.core.layer import Branch, Facts, Node, Problem
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import CompositionState, StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.compose.parts import NOTHING, status_and_headers
 from gateway.features.compose.step import SKIPPED
+from gateway.features.require.changes import step_require_changes
 from gateway.features.require.config import RequirementConfig
 from gateway.features.require.layer import RequireLayer, Requirements
 from gateway.http.errors import BadBody
@@ -38,6 +40,7 @@ class StepRequireLayer(StepLayer[tuple[RequirementConfig, ...]]):
     """It is outside the step's cache, so it judges a stored value for each caller, and outside all that covers."""
 
     key = "require"
+    changes = staticmethod(step_require_changes)
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         name, requirements = self.place.name, Requirements(self.settings)
@@ -107,6 +110,11 @@ def _refuse_substitutes(state: CompositionState, sources: set[str]) -> None:
 
 class StepGuardsLayer(RequireLayer):
     """Before any step runs, refuses a request in which an upstream could find other values than their conditions do."""
+
+    @staticmethod
+    def changes(edit: Edit) -> Iterator[Change]:
+        """Each step reports its own."""
+        return iter(())
 
     @classmethod
     def read(cls, place: Place) -> tuple[RequirementConfig, ...] | None:

@@ -100,3 +100,22 @@ async def test_a_trace_and_a_drill_have_the_shaped_answer(cli, upstream, status,
     text = file("{status: 418, body: {code: teapot}}").replace("http://127.0.0.1:1", up.url)
     output = (await cli(arguments[0], text, *arguments[1:])).output
     assert re.search(r"\b418\b", output), output
+
+
+@pytest.mark.parametrize(
+    ("new", "found"),
+    [
+        (file(f"{DECLINED}, {REST}"), {("breaking", "errors_changed")}),
+        (file('{body: "{{ error.body }}"}'), {("breaking", "errors_changed"), ("security", "shows_more")}),
+        (file(""), {("breaking", "errors_changed"), ("security", "shows_more")}),
+        (file(REST, "compose: {charge: {upstream: up, path: /}}"), {("security", "guard_removed")}),
+        (file(REST, CHARGE.replace("path: /,", "path: /, tolerate: 404,")), {("security", "guard_changed")}),
+        (file(REST, CHARGE.replace("path: /,", "path: /, when: '{{ query.a }}',")), {("security", "guard_changed")}),
+    ],
+)
+async def test_a_diff_gives_each_edit_its_kind(cli, tmp_path, new, found):
+    (tmp_path / "new.yaml").write_text(f"version: 1\n{new}")
+    changes = json.loads((await cli("diff", file(REST), "new.yaml", "--json")).stdout)
+    kinds = {(each["kind"], each["code"]) for each in changes}
+    assert kinds >= found
+    assert {each for each in kinds if each[0] == "security"} <= found
