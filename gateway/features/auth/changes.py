@@ -12,9 +12,12 @@ def auth_changes(edit: Edit) -> Iterator[Change]:
             yield Change("security", "guard_removed", "no longer has auth, so anyone may call it")
         case ("auth",):
             whom = "whose token or key is bad" if edit.new["optional"] else "with no token or key"
+            whom = "with no login" if edit.new["login"] and not edit.new["optional"] else whom
             yield Change("breaking", "guard_added", f"now has auth, so callers {whom} get 401")
         case ("auth", "optional"):
             yield from edit.guard(edit.new, edit.old, "callers with no token")
+        case ("auth", "login"):
+            yield from edit.guard(edit.new, edit.old, "browsers with a login")
         case ("auth", "roles"):
             yield from edit.guard(edit.removed, edit.added)
         case ("auth", "api_keys") | ("auth", "issuers", _) | ("auth", "query" | "cookie"):

@@ -7,6 +7,7 @@ from gateway.core.build import Build
 from gateway.core.layer import Facts, Node, Problem
 from gateway.core.worst_case import Case
 from gateway.features.login import document
+from gateway.features.login.changes import login_changes
 from gateway.features.login.config import LoginConfig
 from gateway.features.login.cookies import take_cookies, without_ours
 from gateway.features.login.reasons import LOGIN_FAILED, LOGIN_UNAVAILABLE, LOGINS, LOGOUTS, REFRESHES
@@ -46,6 +47,7 @@ class LoginLayer(EdgeLayer[LoginConfig]):
     key = "login"
     reasons = (LOGIN_FAILED, LOGIN_UNAVAILABLE)
     metrics = (LOGINS, REFRESHES, LOGOUTS)
+    changes = staticmethod(login_changes)
 
     def facts(self) -> Facts:
         return Facts(secrets=[self.settings.client_secret.get_secret_value()])

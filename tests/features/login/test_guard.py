@@ -141,12 +141,11 @@ async def test_a_refreshed_token_is_the_same_caller_to_idempotency_and_rate_limi
 
 
 @virtual
-async def test_a_recorded_write_does_not_put_the_access_token_in_the_store(site, provider):
-    step = "{upstream: up, method: POST, path: /a, undo: {path: /undo-it}}"
-    more = f"methods: POST, forward_headers: Authorization, compose: {{a: {step}}}"
+async def test_a_recorded_write_does_not_put_the_access_token_in_the_store(site):
+    step = "{upstream: up, method: POST, path: /a, undo: {path: /a, body: {proof: '{{ headers.authorization }}'}}}"
+    more = f"methods: POST, compose: {{a: {step}}}"
     async with site.running(route("", more)) as browser:
         assert await (await browser.log_in()).status("/me", "POST") == 200
-        assert site.sent("authorization") == f"Bearer {provider.issued[0]['access_token']}"
         stored = b"".join(file.read_bytes() for file in (site.folder / "state").iterdir())
         assert b"/me" in stored
         assert b"access-token" not in stored

@@ -1,8 +1,11 @@
+import itertools
 import json
 
 import pytest
 
 from gateway.config import ConfigError
+from gateway.tools.diff.compare import compare
+from gateway.tools.diff.version import Version
 from tests.features.login.provider import SECRET
 from tests.features.login.site import COOKIE, ROUTES, login_text, text_of
 from tests.virtual import load, virtual
@@ -86,3 +89,40 @@ async def test_a_trace_and_a_drill_keep_no_cookie_of_it(cli, tmp_path, upstream,
     assert up.requests
     assert secret not in repr([each.fields for each in up.requests]) + result.output
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and secret.encode() in file.read_bytes()]
+
+
+TOKENS = f"secret: {'s' * 32}"
+OPEN = text_of(ROUTES.replace("auth: {login: true}, ", ""))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (OPEN.replace(login_text(), ""), OPEN, {"security guard_changed"}),
+        (OPEN, OPEN.replace(login_text(), ""), {"breaking route_removed"}),
+        (OPEN, text_of(), {"breaking guard_added"}),
+        (text_of(), OPEN, {"security guard_removed"}),
+        (
+            text_of().replace("login: true", TOKENS),
+            text_of().replace("true", f"true, {TOKENS}"),
+            {"security guard_loosened"},
+        ),
+        (text_of(), text_of().replace("id.test", "other.test"), {"security guard_changed"}),
+        (text_of(), text_of().replace("shop.test", "other.test"), {"security guard_changed"}),
+        (text_of(), text_of(login="params: {audience: bank}"), {"security guard_changed"}),
+        (text_of(), text_of(login="scope: admin"), {"security credential_sent", "breaking guard_tightened"}),
+        (text_of(), text_of(login="idle: 9h"), {"security guard_loosened"}),
+        (text_of(), text_of(login="max_age: 1d"), {"breaking guard_tightened"}),
+        (text_of(), text_of(login="prefix: /id"), {"breaking route_removed"}),
+        (text_of(login="end_session: true"), text_of(), {"security guard_loosened"}),
+        (text_of(), text_of().replace(SECRET, SECRET + "2"), {"info setting_changed"}),
+        (text_of(), text_of(login="scope: profile openid, idle: 480m").replace("shop.test", "shop.test/"), set()),
+    ],
+    ids=itertools.count(),
+)
+def test_diff_knows_what_an_edit_means(tmp_path, old, new, expected):
+    for name, text in (("old", old), ("new", new)):
+        (tmp_path / name).write_text("version: 1\n" + text)
+    found = compare(Version(tmp_path / "old"), Version(tmp_path / "new"))
+    assert {f"{each.kind} {each.code}" for each in found} - {"resilience slower"} == expected
+    assert SECRET not in repr(found)
