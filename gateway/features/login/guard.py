@@ -42,7 +42,7 @@ class Guard:
             if login is None:
                 return None
             claims, token = login.claims, (b"authorization", b"Bearer " + login.access_token.encode())
-            # As one of the caller's own credentials, the token is kept out of whatever is stored or shown.
+            # It is the caller's own credential, as a cookie's token is, so an upstream that gets it knows who asks.
             context.caller.headers = [*without(context.caller.headers, _AUTHORIZATION), token]
             request = replace(request, headers=[*without(request.headers, _AUTHORIZATION), token])
         context.caller.claims, context.caller.has_token = claims, True

@@ -149,3 +149,10 @@ async def test_a_recorded_write_does_not_put_the_access_token_in_the_store(site)
         stored = b"".join(file.read_bytes() for file in (site.folder / "state").iterdir())
         assert b"/me" in stored
         assert b"access-token" not in stored
+
+
+@virtual
+async def test_an_upstream_that_gets_the_token_gets_the_clients_idempotency_key_as_it_is(site):
+    async with site.running() as browser:
+        await (await browser.log_in()).get("/me", "POST", {"idempotency-key": "k"})
+        assert site.sent("idempotency-key") == "k"

@@ -2,6 +2,7 @@ import itertools
 import json
 
 import pytest
+from openapi_spec_validator import validate
 
 from gateway.config import ConfigError
 from gateway.tools.diff.compare import compare
@@ -54,6 +55,7 @@ async def test_check_explain_and_openapi_know_it(cli):
         assert words in shown
         assert SECRET not in shown
     document = json.loads((await cli("openapi", text_of())).stdout)
+    validate(document)
     assert document["components"]["securitySchemes"]["login"].items() >= {"in": "cookie", "name": COOKIE}.items()
     assert document["paths"]["/me"]["get"]["security"] == [{"login": []}]
     assert {"401", "403", "503"} <= document["paths"]["/me"]["get"]["responses"].keys()
