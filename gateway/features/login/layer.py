@@ -1,6 +1,6 @@
 """`login`: adds login's own routes, and keeps its cookies from all others. `auth` asks its guard who is logged in."""
 
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from gateway.core.build import Build
@@ -18,6 +18,7 @@ from gateway.http.reasons import METHOD_NOT_ALLOWED, Reason
 from gateway.http.routing import Route, pattern
 from gateway.model.plan import EdgeLayer, Plan
 from gateway.openapi.bundle import Json
+from gateway.store.sqlite_file import prepare_file
 
 if TYPE_CHECKING:
     from gateway.features.login.guard import Guard
@@ -51,6 +52,11 @@ class LoginLayer(EdgeLayer[LoginConfig]):
 
     def facts(self) -> Facts:
         return Facts(secrets=[self.settings.client_secret.get_secret_value()])
+
+    def prepare(self) -> Iterable[tuple[int, str]]:
+        if self.config.redis is None:
+            prepare_file(file_beside(self.config.store))
+        return ()
 
     def routes(self, build: Build) -> Iterator[Route]:
         from gateway.features.login.routes import Routes

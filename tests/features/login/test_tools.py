@@ -7,6 +7,7 @@ from openapi_spec_validator import validate
 from gateway.config import ConfigError
 from gateway.tools.diff.compare import compare
 from gateway.tools.diff.version import Version
+from tests.command import command
 from tests.features.login.provider import SECRET
 from tests.features.login.site import COOKIE, ROUTES, login_text, text_of
 from tests.virtual import load, virtual
@@ -30,6 +31,15 @@ from tests.virtual import load, virtual
 def test_a_mistake_is_refused_with_its_remedy(text, words):
     with pytest.raises(ConfigError, match=words):
         load(text)
+
+
+def test_a_store_that_cannot_be_used_stops_the_start_with_its_remedy(tmp_path):
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state/gateway.logins.sqlite3").write_text("not a database")
+    (tmp_path / "g.yaml").write_text("version: 1\nlisten: 127.0.0.1:0\n" + text_of())
+    result = command("run", tmp_path / "g.yaml", "--workers", "2")
+    assert result.returncode != 0
+    assert (result.stdout + result.stderr).count("set `store` to another file") == 1
 
 
 @virtual
