@@ -1,5 +1,6 @@
 """What a route's `errors` make of the responses that its upstreams and the gateway would give."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,6 +12,7 @@ Source: TypeAlias = Mapping[str, Json | None]
 
 PROBLEM: Json = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/GatewayProblem"}}}
 _RULE_FAILED: Json = {"description": "A rule in `errors` failed.", "content": PROBLEM}
+_CODE = re.compile(r"[\w.:/#-]+")
 _STATUSES = {"4XX": range(400, 500), "5XX": range(500, 600)}
 
 
@@ -56,8 +58,8 @@ def _with_content(response: Json, content: Json) -> Json:
 
 
 def with_constants(schema: Any, written: Any) -> Any:
-    """A field that a rule writes out, such as a code, has that one value, by which a client tells the shapes apart."""
+    """A client tells the shapes apart by a code that a rule writes out. A sentence may be reworded, so is only text."""
     if isinstance(written, dict) and "properties" in schema:
         fields = {name: with_constants(each, written.get(name)) for name, each in schema["properties"].items()}
         return schema | {"properties": fields}
-    return schema | {"const": written} if isinstance(written, str) and "{{" not in written else schema
+    return schema | {"const": written} if isinstance(written, str) and _CODE.fullmatch(written) else schema

@@ -5,6 +5,7 @@ import gzip
 import logging
 
 import pytest
+import websockets
 from fastapi import HTTPException
 
 from gateway.config import ConfigError
@@ -193,6 +194,17 @@ async def test_a_body_that_never_ends_is_not_waited_for(proxy, upstream, monkeyp
     answer = await gateway.get()
     assert (answer.status, answer.json()) == (500, {"got": None})
     await eventually(gateway.is_idle)
+
+
+async def test_a_websocket_is_left_alone(proxy):
+    async def echo(socket):
+        await socket.send(await socket.recv())
+
+    async with websockets.serve(echo, "127.0.0.1", 0) as server:
+        gateway = await proxy(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", route=BODY)
+        async with websockets.connect(gateway.url.replace("http", "ws"), proxy=None) as client:
+            await client.send("hello")
+            assert await client.recv() == "hello"
 
 
 async def test_a_large_body_that_no_rule_replaces_arrives_whole(proxy, upstream):

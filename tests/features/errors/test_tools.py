@@ -11,7 +11,7 @@ from gateway.tools.openapi.document import add_routes
 from tests.virtual import Service, Simulated, virtual
 from tests.wire import reply
 
-DECLINED = """{when: "{{ error.step == 'charge' && error.status == 402 }}", status: 409, body: {code: declined}}"""
+DECLINED = """{when: "{{ error.step == 'charge' && error.status == 402 }}", status: 409, body: {code: declined, says: No luck.}}"""
 REST = '{body: {code: "{{ error.reason }}", status: "{{ error.status }}"}}'
 CHARGE = 'compose: {charge: {upstream: up, path: /, require: [{that: "{{ steps.charge.ok }}"}]}}'
 
@@ -34,6 +34,7 @@ def test_the_document_has_each_rules_shape_under_its_statuses():
     assert rest["properties"] == {"code": {"type": "string"}, "status": {"type": "integer"}}
     assert schemas["4XX"] == schemas["403"] == schemas["502"] == rest
     assert [each["properties"]["code"].get("const") for each in schemas["409"]["anyOf"]] == ["declined", None]
+    assert schemas["409"]["anyOf"][0]["properties"]["says"] == {"type": "string"}
     assert "GatewayProblem" not in json.dumps(responses)
 
 
