@@ -7,6 +7,8 @@ STEPS = [
 """Edits to a release's gateway.yaml: the text that it has, and the text that replaces it."""
 
 BREAKS = {
+    "config > routes > compose > * > undo > attempts changed its default from 5 to null",
+    "config > steps > * > undo > attempts changed its default from 5 to null",
     "config > routes > compose > * > undo lost null from its values",
     "config > steps > * > undo lost null from its values",
 }

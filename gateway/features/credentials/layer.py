@@ -155,13 +155,14 @@ class OAuth2Layer(_CredentialsLayer[OAuth2Config]):
         url, timeout = urlsplit(config.token_url), self.upstream.timeout or TOKEN_TIMEOUT
         server = self.live(build).other_server("token server", f"{url.scheme}://{url.netloc}")
         headers, form = _token_request(config)
+        name, is_stubbed = self.place.name, self.plan.mode == "stubbed"  # the source outlives this layer's file
 
         async def read(response: Response) -> None:
             response.value = await read_whole(response, _MAX_TOKEN_RESPONSE)
 
         async def request_token() -> Response:
-            if self.plan.mode == "stubbed":
-                return Response(200, [], value=b'{"access_token": "oauth2-token-for-%b"}' % self.place.name.encode())
+            if is_stubbed:
+                return Response(200, [], value=b'{"access_token": "oauth2-token-for-%b"}' % name.encode())
             target, context = (url.path.encode() or b"/", url.query.encode()), Context(new_request_id())
             return await server(Request("POST", *target, headers, form, context, timeout=timeout, reader=read))
 
