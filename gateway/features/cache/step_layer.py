@@ -4,12 +4,12 @@ Its `stale` gives the last good response to the same request, when the call fail
 """
 
 import json
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
 from gateway.core.build import Build
-from gateway.core.layer import Node, S
+from gateway.core.layer import Branch, Node, S
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.types import duration_text
@@ -162,6 +162,9 @@ async def _fetch_missing(results: StoredResults, inner: StepHandler, call: StepC
 
 class StaleLayer(_StoringLayer[float]):
     key = "stale"
+
+    def branches(self) -> Iterable[Branch]:
+        return [Branch("fallback", self.key)]
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         results = self.stored_results(build, "stale", self.settings)

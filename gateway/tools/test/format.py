@@ -151,7 +151,7 @@ class ExpectedCall(CallPattern):
 class Expect(Section):
     """What must hold once the response has come, and the work that it set off has ended."""
 
-    status: Status | None = None
+    status: Status = 200
     headers: WantedHeaders = default({})
     """Each has this value, or with true any value, or with null is absent."""
     body: Any = None
@@ -167,7 +167,7 @@ class Expect(Section):
 
     @model_validator(mode="after")
     def _expects_something(self) -> Self:
-        for key in ("status", "degraded", "within", "calls"):
+        for key in ("degraded", "within", "calls"):
             if key in self.model_fields_set and getattr(self, key) is None:
                 raise ValueError(f"`{key}` is empty, so it checks nothing; give it a value, or [] for an empty list")
         has_body = "body" in self.model_fields_set and (self.body != {} or self.exact)

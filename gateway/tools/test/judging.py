@@ -60,7 +60,7 @@ def judge(expect: Expect, seen: Seen, config: Config) -> Iterator[Difference]:
     if (response := seen.response) is None:
         yield (), "no response ever came"
         return
-    if expect.status not in (None, response.status):
+    if expect.status != response.status:
         yield ("status",), f"expected {expect.status}, got {response.status}"
     yield from header_differences(expect.headers, response.headers)
     if "body" in expect.model_fields_set:

@@ -4,6 +4,7 @@ import json
 from xml.etree import ElementTree
 
 import pytest
+import yaml
 
 PROXY = "upstreams: {up: {urls: 'http://up.test/base'}}\nroutes: [{path: /**, proxy: {upstream: up}}]"
 
@@ -130,7 +131,8 @@ def test_a_stub_must_fit_its_upstreams_document(run, tmp_path, stub, said):
     get = {"responses": {"200": {"content": {"application/json": {"schema": schema}}}}}
     (tmp_path / "api.json").write_text(json.dumps({"openapi": "3.1.0", "paths": {"/users/{id}": {"get": get}}}))
     config = PROXY.replace("urls:", "openapi: api.json, mock: true, urls:")
-    result = run(config, one("{within: 1s}", f"[{{{stub}}}]", "{path: /users/1}"))
+    status = yaml.safe_load(f"{{{stub}}}").get("status", 200)
+    result = run(config, one(f"{{status: {status}}}", f"[{{{stub}}}]", "{path: /users/1}"))
     assert result.exit_code == bool(said)
     assert (said or "1 passed") in result.output
 

@@ -164,6 +164,7 @@ UNDO_TEST = """
       - {method: DELETE, path: /a/7, status: 503, times: 7}
       - {method: DELETE, path: /a/7, status: 204}
   expect:
+    status: 409
     calls: [{upstream: up, method: POST, path: /a}, {upstream: up, method: POST, path: /b},
             &undo {upstream: up, method: DELETE, path: /a/7}, *undo, *undo, *undo, *undo, *undo, *undo, *undo]
 """
@@ -196,3 +197,20 @@ def test_a_test_builds_only_the_upstreams_that_it_reaches(passes, monkeypatch):
     monkeypatch.setattr(Plan, "upstream", lambda plan, name: built.append((plan.mode, name)) or upstream(plan, name))
     passes(config, "- {name: a, request: {path: /a}, upstreams: {a: down}, expect: {status: 502}}")
     assert {name for mode, name in built if mode == "stubbed"} == {"a"}
+
+
+STALE = """
+upstreams: {up: {urls: "http://up.test"}}
+routes: [{path: /a, compose: {a: {upstream: up, path: /a, stale: 1h}}}]
+"""
+
+
+def test_stale_is_reached_only_when_it_stands_in(passes):
+    warm = "- {name: a, request: {path: /a}, upstreams: {up: [{path: /a, body: {}}]}, expect: {degraded: []}%s}"
+    assert "fallback  /a: stale of step a" in passes(STALE, warm % "")
+    assert "No test reached" not in passes(STALE, warm % ", then: [{upstreams: {up: down}, expect: {degraded: [a]}}]")
+
+
+def test_an_error_fails_a_test_that_names_no_status(fails):
+    test = "- {name: a, request: {path: /a}, upstreams: {up: down}, expect: {degraded: []}}"
+    assert "expect.status: expected 200, got 50" in fails(STALE, test)
