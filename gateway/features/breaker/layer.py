@@ -34,6 +34,10 @@ class BreakerLayer(UpstreamLayer[BreakerConfig]):
     def changes(edit: Edit) -> Iterator[Change]:
         if edit.keys == ("breaker",) and edit.new is None:
             yield edit.change("resilience", "protection_removed", "it is called however much it fails")
+        elif edit.keys[0] == "breaker" and len(edit.keys) > 1:
+            yield edit.change(
+                "resilience", "protection_changed", "it may be cut off while healthy, or called while not"
+            )
 
     def ignored(self) -> Iterator[Problem]:
         config = self.settings

@@ -15,8 +15,6 @@ def fallback_changes(edit: Edit) -> Iterator[Change]:
             yield edit.change("writes", "write_repeated", "a write that may have been made is covered too")
         case ("fallback", "methods" | "upstream"):
             yield edit.change("resilience", "fallback_changed")
-        case ("compose", name, "fallback") if edit.old is None and edit.after["compose"][name]["into"] is False:
-            yield edit.change("security", "guard_loosened", "a step that may be a check no longer has to succeed")
         case ("compose", _, "tolerate") if edit.added & {401, 403}:
             yield Change("security", "guard_loosened", f"now goes on when its step {edit.keys[1]} refuses the caller")
         case ("compose", _, "fail_when") if edit.old is not None:

@@ -9,20 +9,26 @@ from gateway.model.route import RouteConfig
 from gateway.tools.diff.credentials import CLIENT, Flow, flow_changes, flows
 from gateway.tools.diff.judging import judged
 from gateway.tools.diff.routes import RoutePair, opened
-from gateway.tools.diff.routing import USUAL_METHODS, Move, by_identity, identity, moves
+from gateway.tools.diff.routing import USUAL_METHODS, Move, by_identity, identity, lead_to_same, moves
 from gateway.tools.diff.settings import leaves
+from gateway.tools.diff.timeouts import shortened
 from gateway.tools.diff.top import top_changes
 from gateway.tools.diff.version import Version, label
+from gateway.tools.diff.written import VARIABLES
 
 _LONG_PARAMETER = re.compile(r"([?&][\w.-]+=)[\w.%~+/=-]{13,}")
 """A key may be written into a path's query."""
+_LONG_SEGMENT = re.compile(r"(?<=[/:])(?=[\w-]*\d)(?=[\w-]*[A-Z])[\w-]{20,}")
+"""Or into the path itself, as a webhook's is."""
+_SHOWS_OR_SENDS = ("proxy", "compose", "respond", "response", "headers", "fallback")
 
 
 def compare(old: Version, new: Version) -> list[Change]:
     """The gravest first. No variable's value is in them."""
 
     def hidden(text: str) -> str:
-        return _LONG_PARAMETER.sub(r"\1…", new.config.variables.hide(old.config.variables.hide(text)))
+        text = new.config.variables.hide(old.config.variables.hide(text))
+        return _LONG_SEGMENT.sub("…", _LONG_PARAMETER.sub(r"\1…", text))
 
     found = (
         each._replace(detail=hidden(each.detail), route=each.route and hidden(each.route))
@@ -78,7 +84,7 @@ class _Comparison:
         layers = [*dict.fromkeys([*order.split, *order.upstream, *order.endpoint])]
         for edit in edits(before, after):
             if edit.keys != (WITHHELD,):  # each route that this affects says so
-                yield from judged(edit, layers)
+                yield from judged(edit, layers, shortened(edit))
 
     def _of_move(self, move: Move) -> Iterator[Change]:
         was, now = move.old, move.new
@@ -99,13 +105,16 @@ class _Comparison:
         detail = f"now takes {which} that went to {label(was)}"
         if lost := pair.lost_guards():
             yield from _about(now, [Change("security", "guard_bypassed", f"{detail}, without its {listed(lost)}")])
+        if lost := pair.lost_scope():
+            yield from _about(now, [Change("security", "guard_bypassed", f"{detail}, and leaves out {listed(lost)}")])
         if is_gone:
             yield from _about(was, [Change("breaking", "route_removed", f"loses its {which} to {label(now)}")])
             found = flow_changes(flows(self._old, was), flows(self._new, now))
             yield from _about(was, (each for each in found if each.kind == "security"))
         else:
             is_catch_all = was.path.endswith("/**") and not now.respond and not now.path.endswith("/**")
-            yield from _about(now, [Change("info" if is_catch_all else "breaking", "rerouted", detail)])
+            is_harmless = is_catch_all and not pair.may_refuse_more()
+            yield from _about(now, [Change("info" if is_harmless else "breaking", "rerouted", detail)])
 
     def _gained(self, moved: list[Move]) -> Iterator[Change]:
         """For each new or widened route, the requests that it did not take before."""
@@ -123,6 +132,22 @@ class _Comparison:
             if key not in edited:
                 sent = {flow for flow in flows(self._new, route) if flow.to != CLIENT}
                 yield from _about(route, flow_changes(sent & self._old_flows, sent))
+                yield from _about(route, [*self._side_doors(route), *self._new_variables(route)])
+
+    def _side_doors(self, route: RouteConfig) -> Iterator[Change]:
+        """A new proxy may lead, by another path, to what an old one keeps behind stricter guards."""
+        for was in self._before.values() if route.proxy else ():
+            if lead_to_same(was, route):
+                lost = {"auth", "require"}.intersection(RoutePair(self._old, was, self._new, route).lost_guards())
+                if lost:
+                    detail = f"may reach what {label(was)} leads to, without its {listed(lost)}"
+                    yield Change("security", "guard_bypassed", detail)
+
+    def _new_variables(self, route: RouteConfig) -> Iterator[Change]:
+        """A variable may be a secret, which a new route could show or send anywhere."""
+        uses = self._new.route(route, {})[VARIABLES] or ()
+        if names := {f"${{{name}}}" for top, _, name in uses if top in _SHOWS_OR_SENDS}:
+            yield Change("security", "variable_changed", f"is new, and may show or send {listed(names)}")
 
     @cached_property
     def _old_flows(self) -> set[Flow]:

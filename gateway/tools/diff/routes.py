@@ -9,12 +9,15 @@ from gateway.core.types import duration_text
 from gateway.core.worst_case import WorstCase
 from gateway.http.messages import SAFE
 from gateway.model.route import RouteConfig
+from gateway.tools.diff.checks import checks
 from gateway.tools.diff.credentials import flow_changes, flows
 from gateway.tools.diff.documents import new_findings, proxied_changes
+from gateway.tools.diff.headers import browser_changes
 from gateway.tools.diff.judging import judged
 from gateway.tools.diff.renames import renames_of
 from gateway.tools.diff.shapes import shape_changes
 from gateway.tools.diff.steps import Steps, shown_changes
+from gateway.tools.diff.timeouts import shortened
 from gateway.tools.diff.version import Version
 
 _HANDLERS = ("proxy", "compose", "respond")
@@ -39,6 +42,16 @@ class RoutePair:
             }
         )
 
+    def may_refuse_more(self) -> bool:
+        guarding = (edit for edit in self._edits if edit.keys[0] in self._guards)
+        return any(each.kind == "breaking" for edit in guarding for each in judged(edit, self._layers))
+
+    def lost_scope(self) -> list[str]:
+        """What kept a caller to their own data on the old route, where the new one calls the same upstream."""
+        before, after = flows(self._old, self._was), flows(self._new, self._now)
+        called = set(self._new.plan.reached(self._new.plan.facts(self._now).upstreams))
+        return sorted({flow.what for flow in before - after if flow.to in called and "claim" in flow.what})
+
     def changes(self, is_affected: bool) -> Iterator[Change]:
         """`is_affected` says whether something changed outside the route that it depends on."""
         old, was, new, now = self._old, self._was, self._new, self._now
@@ -48,17 +61,29 @@ class RoutePair:
         typed = list(self._typed())
         yield from typed
         kinds = {each.kind for each in typed}
-        steps = Steps(was, now, self._renames, new.types(now))
+        steps = Steps(was, now, self._renames, new.types(now), checks(old, was, self._renames))
         for edit in self._edits:
             if edit.keys[0] == "compose" and len(edit.keys) > 1:
                 found = [*steps.changes(edit, kinds), *(each for kind in self._layers for each in kind.changes(edit))]
-                yield from found or judged(edit, ())
+                yield from [*found, *self._shortened(edit)] or judged(edit, ())
             else:
-                yield from judged(edit, self._layers, self._of_route(edit, kinds), self._guards)
+                otherwise = [*self._of_route(edit, kinds), *self._shortened(edit)]
+                yield from judged(edit, self._layers, otherwise, self._guards)
+                if edit.keys == ("proxy", "response_headers", "remove"):
+                    yield from browser_changes(edit)
         yield from steps.order_and_names(new.config.server_timing)
         yield from flow_changes(flows(old, was), flows(new, now))
         yield from new_findings(old, was, new, now, self._renames)
         yield from _worse(old.plan.worst_case(was), new.plan.worst_case(now))
+
+    def _shortened(self, edit: Edit) -> Iterator[Change]:
+        """A step's or a proxy's timeout replaces its upstream's."""
+        inherited = None
+        if edit.keys[-1] == "timeout" and edit.keys[0] in ("proxy", "compose"):
+            caller = self._now.proxy or (self._now.compose or {})[edit.keys[1]]
+            sides = self._new.config.side_configs(caller.upstream) if caller.upstream else []
+            inherited = max((side.timeout or math.inf for side in sides), default=None)
+        return shortened(edit, inherited)
 
     def _typed(self) -> Iterator[Change]:
         if self._was.proxy and self._now.proxy:
@@ -86,7 +111,7 @@ class RoutePair:
             case ("respond" | "fallback", "body", *_):
                 yield from shown_changes(edit, typed)
             case ("headers", _) | ("respond" | "fallback", "headers", _) | ("proxy", "response_headers", "set", _):
-                yield from shown_changes(edit, ())
+                yield from [*browser_changes(edit), *shown_changes(edit, ())]
 
 
 def _time(seconds: float) -> str:

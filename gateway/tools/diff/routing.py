@@ -1,5 +1,6 @@
 """Which route each request took, and which it takes now. The real router is asked, wherever two routes overlap."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product, takewhile
@@ -35,6 +36,25 @@ def by_identity(version: Version) -> dict[object, RouteConfig]:
     for route in version.config.routes:
         found.setdefault(identity(route), route)
     return found
+
+
+def lead_to_same(one: RouteConfig, other: RouteConfig) -> bool:
+    """Whether two proxies can make the same call, where one of them rewrites the path."""
+    if not (one.proxy and other.proxy and (one.proxy.new_path or other.proxy.new_path)):
+        return False
+    methods = (one.allowed or USUAL_METHODS) & (other.allowed or USUAL_METHODS)
+    if one.proxy.upstream != other.proxy.upstream or not methods:
+        return False
+    ours, theirs = (
+        re.sub(r"\{\{.*?\}\}", "{}", path).partition("?")[0].split("/")
+        for path in (one.proxy.new_path or one.path, other.proxy.new_path or other.path)
+    )
+    for pair in zip(ours, theirs, strict=False):
+        if "**" in pair:
+            return True
+        if pair[0] != pair[1] and "{" not in "".join(pair):
+            return False
+    return len(ours) == len(theirs)
 
 
 def _never_called(request: Request) -> NoReturn:

@@ -7,6 +7,7 @@ from typing import Any
 from gateway.core.changes import Change, Edit
 from gateway.model.route import RouteConfig
 from gateway.model.step import SENT_KEYS, StepConfig
+from gateway.tools.diff.checks import check_changes
 from gateway.tools.diff.credentials import IDENTIFYING
 from gateway.tools.diff.settings import leaves
 from gateway.tools.diff.templates import Renames
@@ -19,7 +20,10 @@ _DECIDES_WRITE = (*_DECIDES_VALUE, "needs", "safe", "secondary", "max_items", "t
 class Steps:
     """The steps of both versions of a route, by their new names."""
 
-    def __init__(self, was: RouteConfig, now: RouteConfig, renames: Renames, types: RouteTypes) -> None:
+    def __init__(
+        self, was: RouteConfig, now: RouteConfig, renames: Renames, types: RouteTypes, checks: set[str]
+    ) -> None:
+        self._checks = checks
         self._names = renames.get("steps", {})
         self._old = {self._names.get(name, name): step for name, step in (was.compose or {}).items()}
         self._new, self._now, self._types = now.compose or {}, now, types
@@ -35,6 +39,8 @@ class Steps:
         if not key:
             yield from self._added_or_removed(name, typed)
             return
+        if name in self._checks:
+            yield from check_changes(edit)
         if name in self._writes and key[0] in _DECIDES_WRITE and key[0] != "pick":
             yield edit.change("writes", "write_changed")
         elif name in self._feeds and key[0] in (*_DECIDES_VALUE, "fallback"):
@@ -76,7 +82,7 @@ class Steps:
             yield Change("security", "python_changed" if step.python else "shows_more", detail)
         elif not is_added and is_merged and "breaking" not in typed:
             yield Change("breaking", "field_removed", detail)
-        elif not is_added and not step.optional and step.into is False and not step.writes:
+        elif not is_added and name in self._checks:
             yield Change("security", "guard_removed", f"{detail}, whose refusal ended the request")
         elif not step.writes:
             yield Change("info", "step_added" if is_added else "step_removed", detail)
@@ -114,9 +120,10 @@ def _computed(value: Any) -> bool:
 
 
 def _may_widen(edit: Edit) -> bool:
-    """Whether a filter is gone, or a value comes from somewhere else. Where headers go is followed on its own."""
+    """Whether a filter is gone, or a value comes from somewhere else. Where credentials go is followed on its own."""
     if edit.keys[2] == "headers":
-        return (
+        reads = (read for leaf in leaves([edit.old, edit.new]) for read in leaf.reads or ())
+        return any(read[:1] not in (("headers",), ("cookies",), ("claims",)) for read in reads) or (
             edit.old is not None
             and edit.new is not None
             and bool(_computed([edit.old, edit.new]) or IDENTIFYING.search(edit.keys[-1]))
