@@ -50,10 +50,13 @@ class Swap(NamedTuple):
 
 @cache
 def _write_all_or_none(count: int) -> str:
-    return f"""INSERT OR REPLACE INTO records
+    """An update leaves the index of keys alone, where a replacement would write a page of it for each row."""
+    return f"""INSERT INTO records
         WITH wanted ({", ".join(Swap._fields)}) AS (VALUES {", ".join(["(?, ?, ?, ?, ?, ?)"] * count)})
         SELECT key, value, expires, listed_in, at FROM wanted
-        WHERE NOT EXISTS (SELECT 1 FROM wanted WHERE expected IS NOT {_CURRENT})"""
+        WHERE NOT EXISTS (SELECT 1 FROM wanted WHERE expected IS NOT {_CURRENT})
+        ON CONFLICT (key) DO UPDATE SET (value, expires, listed_in, at)
+            = (excluded.value, excluded.expires, excluded.listed_in, excluded.at)"""
 
 
 @cache

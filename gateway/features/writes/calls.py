@@ -85,13 +85,20 @@ def names_credential(name: str) -> bool:
     return bool(CREDENTIAL.search(written) or _SECRET_NAME.search(written))
 
 
+@lru_cache(maxsize=256)
+def _is_named(name: bytes) -> bool:
+    return names_credential(text_of(name))
+
+
 class Credentials:
     """A caller's, wherever a template has put them."""
 
     def __init__(self, fields: Headers, secret_names: frozenset[bytes] = frozenset()) -> None:
         """`fields` are headers and parameters. `secret_names` hold a credential whatever they are called."""
         self._secret_names = secret_names
-        found = [(name, value) for name, value in texts_of(fields) if value and self._is_credential(name)]
+        found = texts_of(
+            [(name, value) for name, value in fields if value and (name in secret_names or _is_named(name))]
+        )
         self._values = {value for _, value in found}
         self._pieces = {piece for name, value in found for piece in _pieces(name, value) if len(piece) >= SHORTEST}
 
@@ -101,9 +108,6 @@ class Credentials:
         parameters = fields_of(parameters_of(text_of(request.query)))
         return cls([*{*request.context.caller.headers, *request.headers}, *parameters], secret_names)
 
-    def _is_credential(self, name: str) -> bool:
-        return name.encode() in self._secret_names or names_credential(name)
-
     @cached_property
     def _spelt(self) -> list[str]:
         return sorted({spell(piece) for piece in self._pieces for spell in SPELLINGS}, key=len, reverse=True)
@@ -112,7 +116,12 @@ class Credentials:
         """The test for JSON that holds this call, once the gateway's own secrets are out of it."""
         if len(self._pieces) > _MAX_CREDENTIALS:  # too many to search a large body for
             return lambda text: True
-        named = [value for name, value in call.headers if self._is_credential(name) or value in self._values]
+        secret, values = self._secret_names, self._values
+        named = [
+            value
+            for name, value in call.headers
+            if names_credential(name) or name.encode() in secret or value in values
+        ]
         sought = [f'"{SPELLINGS[0](value)}"' for value in named if value] + self._spelt
         return lambda text: any(each in text for each in sought)
 

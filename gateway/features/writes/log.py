@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from msgspec import Raw
+
 from gateway.features.writes.calls import MAX_BODY, Call, Credentials, text_of
 from gateway.features.writes.lease import Lease, Lost
 from gateway.features.writes.record import RETRY_FOR, Outcome, Pending, Write
@@ -19,6 +21,7 @@ from gateway.http.messages import Request, Response, digest, header
 from gateway.http.reasons import Reason
 from gateway.resilience import Rejected
 from gateway.templates.expression import Scope
+from gateway.values import encode
 
 log = logging.getLogger("gateway.writes")
 
@@ -197,7 +200,8 @@ class WriteLog:
         try:
             if isinstance(outcome, Exception):
                 raise outcome
-            undo = step.undo.undo_of(Call.of(request, call.claims), step.scope(), *outcome, call.undo_key)
+            undo = step.undo.undo_of(request.headers, step.scope(), *outcome, call.undo_key)
+            undo.call.claims = Raw(encode(call.claims))
             kept = self.vault.keep(undo, self.credentials.in_call(undo.call))
             write.undo = step.undo.pending(self._shown(undo.call.target), kept)
         except Exception as error:

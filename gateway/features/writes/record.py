@@ -52,6 +52,8 @@ class Pending(Struct, omit_defaults=True):
     began: float = 0
     may_have_arrived: bool = False
     """It is set before an attempt is sent, so that whoever takes over knows."""
+    sender: bytes = b""
+    """The owner that last set `may_have_arrived`, and so the only one that can take that back."""
     result: str = ""
     """The last attempt's status, or the reason why it got none."""
 
@@ -87,7 +89,8 @@ class Write(Struct, omit_defaults=True):
         if self.outcome not in ("in_doubt", "undo_failed"):
             return False
         if self.undo is not None:
-            return known.outcome == "undone"
+            was_unsent = known.undo and known.undo.sender == self.undo.sender and not known.undo.may_have_arrived
+            return known.outcome == "undone" or bool(was_unsent and self.undo.may_have_arrived)
         if known.outcome == "not_written":
             return not (self.resend and self.resend.may_have_arrived)
         return known.outcome in ("written", "undone")

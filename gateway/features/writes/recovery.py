@@ -85,7 +85,7 @@ class Recovery:
 
     async def _send(self, lease: Lease, write: Write, job: Pending, call: Call, reader: Any) -> Response | Exception:
         record, may_have_arrived = lease.record, job.may_have_arrived
-        job.may_have_arrived = True
+        job.may_have_arrived, job.sender = True, record.owner
         try:
             await lease.save_patiently()
         except BaseException:

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.features.compose.call import call_headers
 from gateway.features.compose.parts import NOTHING, PartReader, Shape, with_body
 from gateway.features.each.config import BatchConfig
 from gateway.features.each.lists import Index
@@ -28,7 +27,8 @@ from gateway.values.needs import DECODED
 from gateway.values.partial import ResponseDecoder
 
 _DECODER = ResponseDecoder(lambda: DECODED)
-_OF_THE_WRITE = frozenset({b"content-type", b"idempotency-key", b"if-match", b"if-none-match"})
+_KEY = b"idempotency-key"
+_OF_THE_WRITE = frozenset({b"content-type", _KEY, b"if-match", b"if-none-match"})
 
 
 class StepSettings(Struct, omit_defaults=True):
@@ -90,6 +90,8 @@ class UndoTemplate:
         written = expressions_in([config.path, config.query, config.headers, config.body, config.form])
         self._references = [each for each in written if any(read[:2] in own for read in each.reads)]
         """What names the write to the upstream."""
+        self._replaced = _OF_THE_WRITE | self._headers.names
+        self._added = without([(b"content-type", self._body.content_type)], self._headers.names) if self._body else []
         self._has_own_key = ("headers", "idempotency-key") not in self._headers.reads
         self._condition_reads = Template(step.undo_fails_when).reads
         selectors = [*(step.pick or {}).values(), *map((step.batch or {}).get, ("match", "records"))]
@@ -100,8 +102,8 @@ class UndoTemplate:
     def scope_to_store(self, scope: Scope) -> Raw:
         return _part_of(scope, self._reads)
 
-    def undo_of(self, sent: Call, scope: Scope, response: Response, value: Any, key: str) -> Undo:
-        """Raises GatewayError if the response does not give what the undo needs."""
+    def undo_of(self, sent: Headers, scope: Scope, response: Response, value: Any, key: str) -> Undo:
+        """`sent` are the write's headers. Raises GatewayError if the response does not give what the undo needs."""
         name, config = self._step.name, self.config
         if self._step.batch:
             value = list(value.values())
@@ -116,19 +118,17 @@ class UndoTemplate:
             raise BadValue(self._references[0], "has no value, so the undo would name nothing")
         path, query = map(text_of, self._url.render(scope))
         headers, body = texts_of(self._headers_for(sent, scope, key)), self._body_for(scope)
-        call = Call(config.method, path, query, headers, body, config.timeout, claims=sent.claims)
+        call = Call(config.method, path, query, headers, body, config.timeout)
         undo = Undo(call, list(config.tolerate), self._step.format, self._step.undo_fails_when)
         if undo.fail_when:
             undo.scope = _part_of(scope, self._condition_reads)
         return undo
 
-    def _headers_for(self, sent: Call, scope: Scope, key: str) -> Headers:
-        content_type = self._body.content_type if self._body else None
-        headers = call_headers(without(sent.fields, _OF_THE_WRITE), self._step.format, content_type)
-        headers = without(headers, self._headers.names) + self._headers.render(scope)
-        if self._has_own_key and b"idempotency-key" in dict(headers):
-            return headers
-        return [*without(headers, {b"idempotency-key"}), (b"idempotency-key", key.encode())]
+    def _headers_for(self, sent: Headers, scope: Scope, key: str) -> Headers:
+        headers = without(sent, self._replaced) + self._added
+        if own := self._headers.render(scope):
+            headers += own if self._has_own_key else without(own, {_KEY})
+        return headers if own and _KEY in dict(headers) else [*headers, (_KEY, key.encode())]
 
     def _body_for(self, scope: Scope) -> str | None:
         if self._body:
@@ -149,7 +149,9 @@ class UndoTemplate:
         answered = scope | {"response": _as_read(response)}
         if step.fail_when and is_true(whole_expression(step.fail_when).evaluate(answered)):
             raise BadBody("The upstream's response reports a failure.")
-        return self.undo_of(resend.call, scope, response, shape.apply(response.value, scope), resend.undo_key)
+        undo = self.undo_of(resend.call.fields, scope, response, shape.apply(response.value, scope), resend.undo_key)
+        undo.call.claims = resend.call.claims
+        return undo
 
 
 undo_template = lru_cache(maxsize=1024)(UndoTemplate)
