@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import itertools
 import json
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from gateway.http.messages import Response
 from gateway.runtime.gateway import Gateway
 from gateway.tools.clock import run_virtually
 from gateway.tools.simulation import StandIn, simulate
+
+_STORES, _numbers = tempfile.TemporaryDirectory(), itertools.count()
 
 
 def virtual(test):
@@ -27,7 +31,11 @@ def now():
 
 
 def load(text, folder=Path(__file__).parent):
-    return validate(parse("version: 1\n" + textwrap.dedent(text), {}), "gateway.yaml", folder)
+    """In the default folder each file has a store of its own, so that no test meets another's records."""
+    document = parse("version: 1\n" + textwrap.dedent(text), {})
+    if folder == Path(__file__).parent:
+        document.data.setdefault("store", f"{_STORES.name}/{next(_numbers)}/gateway.sqlite3")
+    return validate(document, "gateway.yaml", folder)
 
 
 class Service:

@@ -100,7 +100,9 @@ def _written_calls(config: Config) -> Iterator[_Written]:
             for place, call in ((name, step), (f"{name} undo", step.undo)):
                 if call:
                     parameters = parameters_of((call.path or "").partition("?")[2])
-                    parameters += [(key, str(value)) for key, value in call.query.items()]
+                    parameters += [
+                        (key, str(value)) for key, value in (call.query if isinstance(call.query, dict) else {}).items()
+                    ]
                     yield _Written(f"{route.name} {place}", step.upstream, call.headers, parameters)
 
 

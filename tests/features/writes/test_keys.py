@@ -6,11 +6,13 @@ import pytest
 from msgspec.structs import replace
 
 from gateway import Response
+from gateway.core.build import Service
 from gateway.features.writes.journal import Journal
 from gateway.http.errors import ConnectFailed, ConnectionLost, UpstreamError
 from gateway.http.messages import digest
 from gateway.resilience import Policy
-from gateway.tools.simulation import simulate
+from gateway.runtime.gateway import Gateway
+from gateway.tools.simulation import StandIn, simulate
 from tests.features.writes.test_outcomes import CREDIT, DEBIT, System
 from tests.virtual import virtual
 
@@ -86,3 +88,12 @@ async def test_a_large_body_is_replayed_from_a_record_of_version_1(monkeypatch):
         await post(system, LARGE)
     assert [(await post(system, body)).status for body in (LARGE, LARGE + b"!")] == [200, 422]
     assert len(system.a.requests) == 1
+
+
+@virtual
+async def test_a_step_whose_query_is_one_template_can_be_recorded():
+    step = "{upstream: a, method: POST, path: /, query: '{{ query }}'}"
+    text = "upstreams: {a: {urls: 'http://a'}}\nroutes: [{path: /, methods: POST, idempotency: true, compose: {s: %s}}]"
+    gateway = Gateway(load(text % step), {"a": StandIn(service := Service({}))}, "test")
+    assert (await simulate(gateway, "/?x=1", "POST", {"idempotency-key": "k"})).status == 200
+    assert service.targets == ["/?x=1"]
