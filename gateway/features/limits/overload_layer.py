@@ -32,6 +32,10 @@ def _priorities(plan: Plan) -> dict[str, Priority]:
     return {route.name: route.priority for route in plan.config.routes if route.priority != "normal"}
 
 
+def _with_errors(plan: Plan) -> set[str]:
+    return {route.name for route in plan.config.routes if route.errors}
+
+
 class OverloadLayer(EdgeLayer[bool]):
     key = "overload"
     metrics = (SHED, QUEUED, SHEDDING)
@@ -46,7 +50,7 @@ class OverloadLayer(EdgeLayer[bool]):
         admission, limits = build.keep("admission", Admission), self.config.limits
         has_cors, count = self.config.cors is not None, build.counter(SHED)
         rules = _Rules(build.router, self._priorities(), has_cors)
-        with_errors = {route.name for route in self.config.routes if route.errors}
+        with_errors = self.plan.once(_with_errors)
         build.gauges |= {QUEUED: lambda: admission.queued, SHEDDING: lambda: admission.is_shedding}
 
         @build.on_commit
