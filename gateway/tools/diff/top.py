@@ -6,7 +6,8 @@ from ipaddress import ip_network
 from gateway.core.changes import Change, Edit, listed
 from gateway.core.types import is_loopback
 
-_BOUNDS_ON_CLIENTS = ("url", "headers", "body", "header_timeout", "body_idle", "websocket_message")
+_SIZES = ("url", "headers", "body", "file", "form_parts", "websocket_message")
+_BOUNDS_ON_CLIENTS = (*_SIZES, "header_timeout", "body_idle")
 
 
 def top_changes(edit: Edit) -> Iterator[Change]:
@@ -44,7 +45,7 @@ def top_changes(edit: Edit) -> Iterator[Change]:
             yield edit.change("breaking", "limit_lowered", "large responses fail")
         case ("limits", "queue_delay" | "worker_timeout") if edit.new is None:
             yield edit.change("resilience", "protection_removed")
-        case ("limits", "connections" | "buffers" | "stale" | "drain") if edit.new < edit.old:
+        case ("limits", "connections" | "buffers" | "spool" | "stale" | "drain") if edit.new < edit.old:
             yield edit.change("resilience", "limit_lowered")
 
 
