@@ -21,6 +21,7 @@ from gateway.admin.port import admin_port
 from gateway.admin.report import WorkerId
 from gateway.config import Config, ConfigError, load_config
 from gateway.config.own_routes import GuardedRoutes
+from gateway.features.login.cookies import hide_cookies, with_cookies
 from gateway.features.python.client import Answer, Client, UpstreamFailure
 from gateway.http.context import Context, Outcome, new_request_id
 from gateway.http.errors import ClientError, error_response
@@ -83,6 +84,8 @@ class GatewayApp(OfflineDocsApp):
 
     def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if scope["type"] == "lifespan" or self.user_middleware or (self.router.routes and self._is_own(scope, receive)):
+            if self._gateway.config.login and scope["type"] != "lifespan":
+                hide_cookies(scope)
             is_guarded = self._guarded.is_in_use and scope["type"] != "lifespan"
             return (self._visit if is_guarded else super().__call__)(scope, receive, send)
         return self._gateway.compiled.asgi.serve(scope, receive, _hosted(send) if self._under_other_server else send)
@@ -127,7 +130,7 @@ class GatewayApp(OfflineDocsApp):
             if scope["type"] == "lifespan" or self._is_own(scope, receive):
                 await app(scope, receive, send)
             else:
-                await self._gateway.compiled.asgi.serve(scope, receive, _hosted(send))
+                await self._gateway.compiled.asgi.serve(with_cookies(scope), receive, _hosted(send))
 
         return choose
 

@@ -152,7 +152,7 @@ def validate(document: Document, file: object, folder: Path) -> Config:
     reported = {(problem.file, problem.keys[:end]) for problem in problems for end in (len(problem.keys), -1)}
     problems += [problem for problem in found if problem.message and (problem.file, problem.keys) not in reported]
     routes = dict(enumerate(config.routes) if config else _valid_routes(data.get("routes"), context))
-    plan = plan_for(config or Config.model_construct(version=1, routes=tuple(routes.values())))
+    plan = plan_for(config or Config.of_routes(tuple(routes.values())))
     for index, route in routes.items():
         problems += [document.problem(("routes", index, *keys), text) for keys, text in route_problems(plan, route)]
     if config is not None:

@@ -236,10 +236,23 @@ class Config(Section):
     server_timing: bool = False
     """Adds each step's time to a composition's response, and to its errors, as Server-Timing."""
 
+    _is_partial: bool = False
     _variables: Variables = Variables()
     _route_defaults: dict[str, Any] = PrivateAttr(default_factory=dict)
     """The first file's `defaults.route`, as written, for the guards of routes that are added in Python."""
     _folder: Path = Path()
+
+    @classmethod
+    def of_routes(cls, routes: tuple[RouteConfig, ...]) -> Self:
+        """For a file that has mistakes, so that its valid routes can still be checked."""
+        config = cls.model_construct(version=1, routes=routes)
+        config._is_partial = True
+        return config
+
+    @property
+    def is_partial(self) -> bool:
+        """If so, a section that is missing here may be in the file."""
+        return self._is_partial
 
     @property
     def variables(self) -> Variables:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
-from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -19,7 +18,7 @@ from gateway.features.login.document import SCHEME
 from gateway.features.login.layer import guard_of
 from gateway.features.login.reasons import LOGIN_UNAVAILABLE
 from gateway.features.login.storage import MAX_WAIT
-from gateway.http.errors import ClientError
+from gateway.http.errors import BadStatus, ClientError
 from gateway.http.messages import Handler, Request, Response, without
 from gateway.http.query import without_parameter
 from gateway.http.reasons import FORBIDDEN, UNAUTHORIZED, Reason
@@ -62,16 +61,24 @@ class AuthLayer(RouteLayer[AuthConfig]):
         check_key = self._key_checker(auth.api_keys) if auth.api_keys else None
         check_token = self._token_checker(build) if auth.takes_tokens else None
         challenges = ["Bearer"] * auth.takes_tokens + ([auth.api_keys.challenge] if auth.api_keys else [])
-        check_login = partial(guard_of(self.plan, build).check, self._access(), challenges) if auth.login else None
+        login, access = guard_of(self.plan, build) if auth.login else None, self._access()
         varies = [auth.optional and auth.takes_tokens and "Authorization", (auth.cookie or auth.login) and "Cookie"]
         vary = [(b"vary", name.encode()) for name in (*varies, auth.api_keys and auth.api_keys.header) if name]
 
         async def authenticated(request: Request) -> Response:
             may_pass = (check_key is not None and check_key(request)) or auth.optional
             checked: Request | Response = await check_token(request, may_pass or auth.login) if check_token else request
-            if check_login and isinstance(checked, Request) and not request.context.caller.has_token:
-                checked = await check_login(checked, may_pass)
-            response = await inner(checked) if isinstance(checked, Request) else checked
+            is_logged_in = False
+            if login and isinstance(checked, Request) and not request.context.caller.has_token:
+                checked = await login.check(access, challenges, checked, may_pass)
+                is_logged_in = request.context.caller.has_token
+            try:
+                response = await inner(checked) if isinstance(checked, Request) else checked
+            except BadStatus as error:  # a proxy's client still gets this response
+                error.response.headers = error.response.headers + cache_headers(request, error.response.headers, vary)
+                raise
+            if login and is_logged_in:
+                login.watch(request, response)
             if added := cache_headers(request, response.headers, vary):
                 response.headers = response.headers + added
             return response
@@ -199,7 +206,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
             caller.claims = (caller.claims if self.settings.takes_tokens or self.settings.login else None) or claims
 
     def problems(self) -> Iterator[Problem]:
-        if self.settings.login and self.config.login is None:
+        if self.settings.login and self.config.login is None and not self.config.is_partial:
             yield ("auth", "login"), "this needs `login` at the top level, with the provider and the gateway's client"
         if (keys := self.settings.api_keys) is None:
             return

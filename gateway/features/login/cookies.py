@@ -3,6 +3,8 @@
 import re
 import secrets
 
+from starlette.types import Scope
+
 from gateway.features.login.config import LoginConfig
 from gateway.http.context import Slot
 from gateway.http.messages import Headers, Request
@@ -12,6 +14,7 @@ _OURS = re.compile(rb"[\s=]*(__host-)?" + _STEM + rb"(-\d+)?\s*(=|;|$)", re.IGNO
 """A browser sends a cookie with no name as its value alone, so `=name=value` would set ours too."""
 _SECRET = re.compile(rb"[\w-]{43}")
 _TAKEN = Slot[dict[bytes, bytes]](is_inherited=True)
+_HIDDEN = "gateway.login"
 
 
 def new_secret() -> bytes:
@@ -26,6 +29,22 @@ def take_cookies(request: Request) -> dict[bytes, bytes]:
         if request.context.caller.headers is not request.headers:
             _move(request.context.caller.headers, taken)
     return taken
+
+
+def hide_cookies(scope: Scope) -> None:
+    """From the application's own routes and middleware, which might log a request's headers or pass them on."""
+    headers: Headers = list(scope["headers"])
+    taken: dict[bytes, bytes] = {}
+    _move(headers, taken)
+    scope["headers"] = headers
+    if taken:
+        line = b"; ".join(map(b"=".join, taken.items()))
+        scope[_HIDDEN] = lambda: (b"cookie", line)  # a function, so that a scope which is printed does not show it
+
+
+def with_cookies(scope: Scope) -> Scope:
+    """The scope for the gateway's own layers."""
+    return {**scope, "headers": [*scope["headers"], scope[_HIDDEN]()]} if _HIDDEN in scope else scope
 
 
 def _move(headers: Headers, taken: dict[bytes, bytes]) -> None:

@@ -1,6 +1,7 @@
 """Turns a request's login into its caller."""
 
 import re
+from functools import partial
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from gateway.features.login.browsers import is_page_load, redirect, require_own_
 from gateway.features.login.cookies import Cookies
 from gateway.features.login.logins import Logins
 from gateway.features.login.reasons import not_logged_in, unavailable
+from gateway.features.login.watch import end_with_login
 from gateway.http.errors import ClientError
 from gateway.http.messages import SAFE, Request, Response, header, without
 from gateway.http.reasons import FORBIDDEN, UNAUTHORIZED
@@ -47,6 +49,11 @@ class Guard:
             request = replace(request, headers=[*without(request.headers, _AUTHORIZATION), token])
         context.caller.claims, context.caller.has_token = claims, True
         return request
+
+    def watch(self, request: Request, response: Response) -> None:
+        """For the response to a request that `identify` has let in."""
+        if not isinstance(response.body, bytes) and (secret := self.cookies.login(request)):
+            end_with_login(response, partial(self.logins.has_ended, secret))
 
     async def check(self, access: Access, others: list[str], request: Request, optional: bool) -> Request | Response:
         """The request to pass on, or the response that sends a browser to log in. Raises ClientError."""

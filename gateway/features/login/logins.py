@@ -60,6 +60,17 @@ class Logins:
             raise OSError("the access token has expired, and the provider gave no other")
         return login
 
+    async def has_ended(self, secret: bytes) -> bool:
+        """Asking is no use of the login, and refreshes nothing."""
+        name, now = b"watched " + secret, clock.now()  # apart from what `find` remembers, which has a fresh token
+        if await self._memory.get(name, now):
+            return False
+        seal, position, rows = Seal(secret, self.config), self._memory.position, self.rows
+        if login := await rows.read(seal):
+            until = min(now + REMEMBER_FOR, rows.end_of(login))
+            self._memory.put(name, login, until, [key_of(seal), *rows.logout_keys(login)], position)
+        return login is None
+
     async def end(self, secret: bytes) -> Login | None:
         """Other processes may let it in for `TRUST` more. Returns the login, if it had not ended before."""
         seal = Seal(secret, self.config)

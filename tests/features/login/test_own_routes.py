@@ -3,10 +3,12 @@
 from typing import Annotated
 
 import httpx
-from fastapi import Depends
+import pytest
+from fastapi import Depends, Request
 
 from gateway import create_app
-from tests.features.login.site import PAGE, URL, login_text
+from tests.features.login.site import COOKIE, PAGE, URL, login_text
+from tests.wire import reply
 
 
 async def test_a_python_route_takes_a_login_and_a_catch_all_hides_none_of_its_routes(provider, tmp_path):
@@ -27,3 +29,35 @@ async def test_a_python_route_takes_a_login_and_a_catch_all_hides_none_of_its_ro
         assert (await web.post("/me", headers={"origin": "https://other.test"})).status_code == 403
         assert (await web.post("/auth/logout")).status_code == 200
         assert (await web.get("/me")).status_code == 401
+
+
+@pytest.mark.parametrize("has_middleware", [False, True])
+async def test_python_code_does_not_see_its_cookies(provider, tmp_path, upstream, has_middleware):
+    up = await upstream(reply(200, {}))
+    (tmp_path / "gateway.yaml").write_text(f"version: 1\nupstreams: {{up: {{urls: '{up.url}'}}}}\n" + login_text())
+    app, seen = create_app(tmp_path / "gateway.yaml"), []
+
+    @app.get("/open")
+    def unguarded(request: Request):
+        seen.append(str(request.scope))
+        return request.cookies
+
+    @app.get("/me", dependencies=[Depends(app.guards(auth={"login": True}))])
+    async def guarded(request: Request):
+        await app.call("up", "/", forward_headers=["Cookie"])
+        return unguarded(request)
+
+    if has_middleware:
+
+        @app.middleware("http")
+        async def note(request, call_next):
+            seen.append(str(request.scope))
+            return await call_next(request)
+
+    web = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url=URL, cookies={"theme": "dark"})
+    async with app.router.lifespan_context(app):
+        to_provider = await web.get("/auth/login", headers=PAGE)
+        await web.get(provider.authorize(to_provider.headers["location"]))
+        assert [(await web.get(path)).json() for path in ("/open", "/me")] == [{"theme": "dark"}] * 2
+    assert up.requests[0]["cookie"] == "theme=dark"
+    assert web.cookies[COOKIE] not in "".join(seen)
