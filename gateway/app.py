@@ -21,10 +21,11 @@ from gateway.admin.port import admin_port
 from gateway.admin.report import WorkerId
 from gateway.config import Config, ConfigError, load_config
 from gateway.config.own_routes import GuardedRoutes
-from gateway.features.login.cookies import hide_cookies, with_cookies
+from gateway.features.login.cookies import hide_cookies
 from gateway.features.python.client import Answer, Client, UpstreamFailure
 from gateway.http.context import Context, Outcome, new_request_id
 from gateway.http.errors import ClientError, error_response
+from gateway.http.hidden import with_hidden
 from gateway.http.messages import without
 from gateway.runtime.gateway import Gateway
 from gateway.runtime.guards import VISIT, Refused, Visit
@@ -130,7 +131,7 @@ class GatewayApp(OfflineDocsApp):
             if scope["type"] == "lifespan" or self._is_own(scope, receive):
                 await app(scope, receive, send)
             else:
-                await self._gateway.compiled.asgi.serve(with_cookies(scope), receive, _hosted(send))
+                await self._gateway.compiled.asgi.serve(with_hidden(scope), receive, _hosted(send))
 
         return choose
 

@@ -243,7 +243,7 @@ class Config(Section):
     _folder: Path = Path()
 
     @classmethod
-    def of_routes(cls, routes: tuple[RouteConfig, ...]) -> Self:
+    def of_routes(cls, routes: tuple[RouteConfig, ...]) -> "Config":
         """For a file that has mistakes, so that its valid routes can still be checked."""
         config = cls.model_construct(version=1, routes=routes)
         config._is_partial = True

@@ -14,10 +14,10 @@ from starlette.types import Message, Receive, Scope, Send
 
 from gateway.core.build import Build
 from gateway.core.worst_case import Case
-from gateway.features.login.cookies import with_cookies
 from gateway.http.bodies import BODY_LIMIT, check_body_size
 from gateway.http.context import Slot
 from gateway.http.errors import error_response
+from gateway.http.hidden import with_hidden
 from gateway.http.messages import Handler, Request, Response, header
 from gateway.http.reasons import TOO_LARGE
 from gateway.model.plan import Plan, Stack
@@ -110,7 +110,7 @@ class Visit:
 
         async def run() -> Response:
             try:
-                sanitizer.admit(request, with_cookies(scope), self._from_the_start())
+                sanitizer.admit(request, with_hidden(scope), self._from_the_start())
                 return await guarded.handler(request)
             except Exception as error:
                 return error_response(error, request.context)

@@ -7,6 +7,7 @@ from starlette.types import Scope
 
 from gateway.features.login.config import LoginConfig
 from gateway.http.context import Slot
+from gateway.http.hidden import keep_hidden
 from gateway.http.messages import Headers, Request
 
 _STEM = b"gateway-login"
@@ -14,7 +15,6 @@ _OURS = re.compile(rb"[\s=]*(__host-)?" + _STEM + rb"(-\d+)?\s*(=|;|$)", re.IGNO
 """A browser sends a cookie with no name as its value alone, so `=name=value` would set ours too."""
 _SECRET = re.compile(rb"[\w-]{43}")
 _TAKEN = Slot[dict[bytes, bytes]](is_inherited=True)
-_HIDDEN = "gateway.login"
 
 
 def new_secret() -> bytes:
@@ -38,13 +38,7 @@ def hide_cookies(scope: Scope) -> None:
     _move(headers, taken)
     scope["headers"] = headers
     if taken:
-        line = b"; ".join(map(b"=".join, taken.items()))
-        scope[_HIDDEN] = lambda: (b"cookie", line)  # a function, so that a scope which is printed does not show it
-
-
-def with_cookies(scope: Scope) -> Scope:
-    """The scope for the gateway's own layers."""
-    return {**scope, "headers": [*scope["headers"], scope[_HIDDEN]()]} if _HIDDEN in scope else scope
+        keep_hidden(scope, b"cookie", b"; ".join(map(b"=".join, taken.items())))
 
 
 def _move(headers: Headers, taken: dict[bytes, bytes]) -> None:

@@ -187,3 +187,14 @@ async def test_a_login_ends_when_idle_or_too_old_and_is_swept(site, provider):
             assert await idle.status() == 401
         assert await busy.status() == 401
         assert rows(site) == []
+
+
+@virtual
+async def test_a_begun_login_outlives_a_restart_and_ends_once_among_replicas(site, provider):
+    async with site.running() as browser:
+        callback = await browser.begin()
+    async with site.running(count=2):
+        copy = browser.copy()
+        assert await browser.status(callback, at=1) == 302
+        assert (await copy.status(callback), await copy.status(), await browser.status()) == (400, 401, 200)
+    assert provider.grants == ["authorization_code"]
