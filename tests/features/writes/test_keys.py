@@ -14,7 +14,7 @@ from gateway.resilience import Policy
 from gateway.runtime.gateway import Gateway
 from gateway.tools.simulation import StandIn, simulate
 from tests.features.writes.test_outcomes import CREDIT, DEBIT, System
-from tests.virtual import virtual
+from tests.virtual import load, virtual
 
 PROXY = "proxy: {upstream: a}, idempotency: {ttl: 1h}"
 APOLOGISING = f"policies: [{{python: '{__name__}:Apology'}}]"
