@@ -6,7 +6,6 @@ import pytest
 from msgspec.structs import replace
 
 from gateway import Response
-from gateway.core.build import Service
 from gateway.features.writes.journal import Journal
 from gateway.http.errors import ConnectFailed, ConnectionLost, UpstreamError
 from gateway.http.messages import digest
@@ -14,7 +13,7 @@ from gateway.resilience import Policy
 from gateway.runtime.gateway import Gateway
 from gateway.tools.simulation import StandIn, simulate
 from tests.features.writes.test_outcomes import CREDIT, DEBIT, System
-from tests.virtual import load, virtual
+from tests.virtual import Service, load, virtual
 
 PROXY = "proxy: {upstream: a}, idempotency: {ttl: 1h}"
 APOLOGISING = f"policies: [{{python: '{__name__}:Apology'}}]"
