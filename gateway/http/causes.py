@@ -11,7 +11,8 @@ from gateway.http.context import Slot
 from gateway.http.messages import Response, header, without
 
 NOTES_CAUSES = Slot[bool](is_inherited=True)
-_MARK = b"gateway-cause"
+_MARK = b":cause"
+"""No header that HTTP can carry has this name, so no upstream can forge the mark."""
 
 
 class Cause(msgspec.Struct, omit_defaults=True):
@@ -21,6 +22,8 @@ class Cause(msgspec.Struct, omit_defaults=True):
     upstream: str | None = None
     headers: dict[str, str] = {}
     """Those of an upstream that the response leaves out."""
+    body: bytes | None = None
+    """That of a step's 5xx, which the response only reports. It is empty if it could not be read."""
     is_problem: bool = False
     """Whether the response is the gateway's own problem document."""
 
@@ -28,9 +31,13 @@ class Cause(msgspec.Struct, omit_defaults=True):
         response.headers = [*response.headers, (_MARK, msgspec.json.encode(self))]
 
 
+def drop_cause(response: Response) -> None:
+    response.headers = without(response.headers, {_MARK})
+
+
 def take_cause(response: Response) -> Cause | None:
     if (mark := header(response.headers, _MARK)) is not None:
-        response.headers = without(response.headers, {_MARK})
+        drop_cause(response)
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(mark, type=Cause)
     return None

@@ -112,8 +112,8 @@ class BadStatus(UpstreamError, Closeable):
     """A response that policies treat as a failure. Unless one of them discards it, a proxy's client still gets it."""
 
     kind = reasons.BAD_STATUS
-    is_screened = False
-    """Whether a step has read the response, and the gateway's credentials have been taken out of it."""
+    screened: tuple[dict[str, str], bytes] | None = None
+    """The response's headers and body without credentials, if a step has read them for `errors`."""
 
     def __init__(self, response: Response, relayed: bool = False) -> None:
         super().__init__(f"The upstream answered {response.status}.")
@@ -252,7 +252,11 @@ def problem_response(error: Exception, context: Context) -> Response:
 def cause_of(error: Exception, context: Context) -> Cause:
     kind, outcome = kind_of(error), context.outcome
     is_upstreams = isinstance(error, FAILURES) and kind is not reasons.OVERLOADED
-    return Cause(kind.name, detail_of(error), outcome.step, outcome.upstream if is_upstreams else None, is_problem=True)
+    upstream = outcome.upstream if is_upstreams else None
+    cause = Cause(kind.name, detail_of(error), outcome.step, upstream, is_problem=True)
+    if isinstance(error, BadStatus) and error.screened:
+        cause.headers, cause.body = error.screened
+    return cause
 
 
 def problem_document(status: int, cause: Cause, request_id: bytes, fields: Mapping[str, object] = {}) -> Response:

@@ -44,7 +44,8 @@ def reading_failures(upstream: Handler, own: OwnCredentials) -> Handler:
             with suppress(GatewayError):
                 response.body = await buffer(response.body, MAX_BODY, BODY_TIMEOUT, request.context.reserve)
                 await own.screen(response, request.headers, request.context)
-                error.is_screened = True
+                body = response.body if isinstance(response.body, bytes) and len(response.body) <= MAX_BODY else b""
+                error.screened = readable_headers(response.headers), body
             raise
 
     return call
@@ -55,19 +56,15 @@ class Failure:
     response: Response
     """What the client gets if no rule fits."""
     cause: Cause
-    hidden: Response | None = None
-    """A step's 5xx, which the client's response only reports."""
     is_broken: bool = False
     """Whether the response's body was lost while it was read."""
 
     @classmethod
     def of(cls, error: Exception, context: Context) -> "Failure":
         response = error_response(error, context)
-        if not isinstance(error, BadStatus):
-            return cls(response, cause_of(error, context))
-        if error.relayed:
+        if isinstance(error, BadStatus) and error.relayed:
             return cls.marked(response) or cls(response, upstreams_cause(response.status, context.outcome.upstream))
-        return cls(response, cause_of(error, context), error.response if error.is_screened else None)
+        return cls(response, cause_of(error, context))
 
     @classmethod
     def marked(cls, response: Response) -> "Failure | None":
@@ -81,13 +78,16 @@ class Failure:
             "detail": cause.detail,
             "step": cause.step,
             "upstream": cause.upstream,
-            "headers": cause.headers | readable_headers((self.hidden or self.response).headers),
+            "headers": cause.headers | (readable_headers(self.response.headers) if cause.body is None else {}),
         }
 
     async def body(self, context: Context) -> Any:
         """JSON as its value, and other text as it is. The response keeps its body as it was sent."""
-        source = self.hidden or self.response
-        if source is self.response:
+        source, cause = self.response, self.cause
+        if cause.body is not None:
+            fields = [(name.encode(), value.encode()) for name, value in cause.headers.items()]
+            source = Response(source.status, fields, cause.body)
+        else:
             try:
                 source.body = await buffer(source.body, MAX_BODY, BODY_TIMEOUT, context.reserve)
             except GatewayError:

@@ -27,7 +27,7 @@ from gateway.features.errors.failure import (
 )
 from gateway.features.errors.rules import FITTED, Rules
 from gateway.features.errors.types import shape_of, type_of
-from gateway.http.causes import NOTES_CAUSES
+from gateway.http.causes import NOTES_CAUSES, drop_cause
 from gateway.http.context import Slot
 from gateway.http.errors import ClientLeft
 from gateway.http.messages import Handler, Headers, Request, Response, header, without
@@ -64,7 +64,10 @@ class ErrorsLayer(RouteLayer[tuple[ErrorRuleConfig, ...]]):
             except Exception as error:
                 failure = Failure.of(error, request.context)
             else:
-                if response.status < 400 or (found := _failure_in(response, route, request)) is None:
+                if response.status < 400:  # a function's redirect may be marked, or what a policy made of an error
+                    drop_cause(response)
+                    return response
+                if (found := _failure_in(response, route, request)) is None:
                     return response
                 failure = found
             is_guess = lacks_body_on_head and request.method == "HEAD" and not failure.cause.is_problem

@@ -256,7 +256,7 @@ async def test_a_replay_has_the_shape_of_the_first_answer(serve, upstream, statu
     first, again = [await gateway.get("/", "POST", b"Idempotency-Key: k", body=b"") for _ in range(2)]
     assert first.json() == again.json() == error(*shaped, "a", "up")
     assert again["idempotent-replayed"] == "true"
-    assert "gateway-cause" not in again
+    assert ":cause" not in again
 
 
 async def test_the_log_keeps_the_true_reason(serve, dead_url, caplog):
