@@ -71,6 +71,7 @@ class RoutePair:
                 yield from judged(edit, self._layers, otherwise, self._guards)
                 if edit.keys == ("proxy", "response_headers", "remove"):
                     yield from browser_changes(edit)
+        yield from steps.guards_passed_by()
         yield from steps.order_and_names(new.config.server_timing)
         yield from flow_changes(flows(old, was), flows(new, now))
         yield from new_findings(old, was, new, now, self._renames)

@@ -1,6 +1,6 @@
 """What an edit means for a composition's calls and for what it shows."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from itertools import combinations
 from typing import Any
 
@@ -87,6 +87,15 @@ class Steps:
         elif not step.writes:
             yield Change("info", "step_added" if is_added else "step_removed", detail)
 
+    def guards_passed_by(self) -> Iterator[Change]:
+        """A step may stop waiting for a `require` through any edit to itself, or to a step between the two."""
+        for name in filter(self._old.__contains__, self._new):
+            lost = _awaited(self._old, name, self._names) - _awaited(self._new, name, {})
+            for guard in sorted(lost & self._new.keys()):
+                if self._old[guard].require and self._new[guard].require:
+                    detail = f"now runs its step {name} without waiting for the `require` of {guard}"
+                    yield Change("security", "guard_loosened", detail)
+
     def order_and_names(self, is_timed: bool) -> Iterator[Change]:
         for old, new in self._names.items():
             step = self._new[new]
@@ -105,6 +114,14 @@ class Steps:
             return bool(ours & theirs)
         is_typed = all(_keys(self._new[name]) is not None or self._types.operations.get(name) for name in names)
         return not is_typed or any(each.code == "overwritten_field" for each in self._types.findings)
+
+
+def _awaited(steps: Mapping[str, StepConfig], name: str, new_names: Mapping[str, str]) -> set[str]:
+    """The steps that end before this one starts."""
+    found = [name]
+    for each in found:
+        found += {new_names.get(other, other) for other in steps[each].inputs} - {*found}
+    return set(found[1:])
 
 
 def _keys(step: StepConfig) -> set[str] | None:

@@ -70,3 +70,25 @@ def test_an_edit_has_its_kinds(tmp_path, old, new, kinds):
     (tmp_path / "new").write_text(BASE.replace(old, new))
     changes = compare(Version(tmp_path / "old"), Version(tmp_path / "new"))
     assert {each.kind for each in changes} == kinds, changes
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "skipping"),
+    [
+        ("needs: check", "needs: []", ["b", "c"]),
+        ("needs: b", "needs: []", ["c"]),
+        ("needs: b", "needs: check", []),
+        ("check", "renamed", []),
+    ],
+)
+def test_a_read_that_stops_waiting_for_a_require_is_for_review(tmp_path, old, new, skipping):
+    steps = f"""
+      check: {{upstream: up, path: /a, require: {RULE.replace("steps.a", "steps.check")}}}
+      b: {{upstream: up, path: /b, needs: check}}
+      c: {{upstream: up, path: /c, needs: b}}"""
+    text = BASE.replace(f" {{a: {{upstream: up, path: /a, require: {RULE}}}}}", steps)
+    (tmp_path / "old").write_text(text)
+    (tmp_path / "new").write_text(text.replace(old, new))
+    changes = compare(Version(tmp_path / "old"), Version(tmp_path / "new"))
+    found = [each.detail for each in changes if (each.kind, each.code) == ("security", "guard_loosened")]
+    assert [name for name in "bc" if any(f"its step {name} " in each for each in found)] == skipping
