@@ -13,6 +13,7 @@ from gateway.model.step import SELECTOR_KEYS, SENT_KEYS, StepConfig
 from gateway.templates.expression import Expression
 from gateway.templates.functions.times import NOW
 from gateway.templates.needs import Read
+from gateway.templates.template import expressions_in
 from gateway.values.spelling import suggestion
 
 _OF_A_FILE = ("filename", "content_type", "size")
@@ -117,6 +118,11 @@ def _expression_problems(route: RouteConfig, name: str, step: StepConfig) -> Ite
                 yield keys, str(error)
             if store and key in stored_by and _calls(each, "uuid"):
                 yield keys, f"uuid() is new for each call, so `{store}` could reuse nothing; remove one of the two"
+    if step.undo and step.undo.method == "DELETE":  # an upstream may well answer 204, and the write would stay unlisted
+        for each in expressions_in(step.undo.path):
+            if _calls(each, "uuid"):
+                remedy = f"name the write by its response, as in steps.{name}.id"
+                yield ("compose", name, "undo"), f"uuid() is new for each call, so this would delete nothing; {remedy}"
 
 
 def _calls(expression: Expression, function: str) -> bool:

@@ -213,3 +213,10 @@ def test_a_bare_item_in_a_filter_is_refused_where_there_is_an_item():
     assert load(text % (step % "")).routes
     with pytest.raises(ConfigError, match=r"write \$\.item for"):
         load(text % (step % ", each: '{{ body.ids }}'"))
+
+
+def test_an_undo_cannot_delete_a_new_uuid_but_may_create_one():
+    step = "a: {upstream: up, method: PUT, path: '/{{ uuid() }}', undo: {method: %s, path: '/{{ uuid() }}'}}"
+    with pytest.raises(ConfigError, match="would delete nothing"):
+        composed(step % "DELETE", "methods: POST", up=Service())
+    composed(step % "PUT", "methods: POST", up=Service())
