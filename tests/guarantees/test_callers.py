@@ -148,6 +148,8 @@ class System:
             upstreams["main"]["mirror"] = {"upstream": "shadow", "methods": ["GET", "POST"]}
         route = {"path": "/", "methods": self.method} | self._guards(folder)
         route |= self._proxy() if self.is_proxied else self._composition()
+        if "check" in route.get("compose", ()):  # a route with a step's `require` may not serve a stale response
+            route.get("cache", {}).pop("stale_if_error", None)
         if self.maybe(0.4):  # a rule that shows all that it can, of the error and of the caller
             shown = {"error": "{{ error }}", "who": "{{ headers.baggage }}"}
             route["errors"] = [{"body": shown} | self.some(when="{{ error.status != 403 }}", status=400)]
@@ -209,6 +211,11 @@ class System:
         route = {"compose": steps, "forward_headers": forwarded}
         if self.kind.endswith("cookie") and self.maybe():
             route["response"] = {"steps": "{{ steps }}", "cookie": "{{ cookies.id }}"}
+        if self.maybe(0.3):  # its refusal shows what it judged, which may have come from a store
+            rule = {"that": f"{{{{ headers.baggage != 'user={self.random.choice(['ann', 'bob'])}-mark' }}}}"}
+            rule["detail"] = "{{ to_json(steps.check) }}"
+            steps["check"] = {"upstream": "main", "path": "/", "into": "check", "require": [rule]}
+            steps["check"] |= self.some(cache={"ttl": "10s"}, secondary="spare") | {"needs": list(steps)[:-1]}
         return route | self.some(headers={"Cache-Control": "public"})
 
     def _step(self, name):

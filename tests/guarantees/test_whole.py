@@ -172,3 +172,24 @@ async def test_an_unmarked_200_has_the_whole_total_and_no_charge_is_for_a_part_o
                 assert shop.charged in ([], [shop.total]), (seed, route)
                 seen["charged"] += len(shop.charged)
     assert min(seen[outcome] for outcome in ("whole", "marked", "failed", "charged")) > 100, seen
+
+
+@virtual
+async def test_a_steps_require_lets_no_cart_through_on_a_part_of_its_total():
+    seen = Counter()
+    for seed in range(150):
+        chance = random.Random(seed)
+        shop = Shop(chance, chance.choice(["link", "url", "cursor"]))
+        route, limit = configuration(chance, shop), shop.total - chance.choice([0, 1])
+        steps, total = route["compose"], "sum(steps.prices[].price)"
+        asked = {"path": f"/?total={{{{ {total} }}}}", "require": [{"that": "{{ steps.credit.ok }}"}]}
+        computed = {"path": "/?total=0", "needs": "prices", "require": [{"that": f"{{{{ {total} <= {limit} }}}}"}]}
+        steps["credit"] = {"upstream": "credit", **chance.choice([asked, computed])}
+        steps.get("charge", {})["needs"] = "credit"
+        credit = Service(lambda request, limit=limit: {"ok": int(request.query.partition(b"=")[2]) <= limit})
+        gateway = gateway_for(route, cart=shop.cart, cart2=shop.cart, prices=shop.prices, bank=shop.bank, credit=credit)
+        for shop.mischief in chance.sample([0, 0.1, 0.3, 0.3, 0.6], 5):
+            status = (await simulate(gateway, "/", "POST")).status
+            seen[status] += 1
+            assert shop.total <= limit or (status != 200 and not shop.charged), (seed, route)
+    assert min(seen[status] for status in (200, 403, 502)) > 50, seen
