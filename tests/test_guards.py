@@ -169,3 +169,12 @@ def test_the_command_prints_an_applications_routes(tmp_path):
     printed = command("openapi", "own:app", cwd=tmp_path, env=os.environ | {"PYTHONPATH": root})
     paths = json.loads(printed.stdout)["paths"]
     assert paths["/me/{id}"]["get"]["security"] == paths["/set"]["get"]["security"]
+
+
+@pytest.mark.parametrize(("further", "admitted"), [([], 3), ([{"limit": 2, "per": "1m"}], 2)])
+async def test_a_request_counts_once_toward_a_limit_that_two_dependencies_have(further, admitted):
+    limit = {"limit": 3, "per": "1h"}
+    app = create_app({"version": 1, "defaults": {"route": {"rate_limit": limit}}})
+    app.get("/", dependencies=[Depends(app.guards()), Depends(app.guards(rate_limit=[limit, *further]))])(lambda: 1)
+    statuses = [(await client(app).get("/")).status_code for _ in range(4)]
+    assert statuses == [200] * admitted + [429] * (4 - admitted)

@@ -100,10 +100,13 @@ def boundary_of(headers: Headers) -> bytes | None:
     return parse_options_header(header(headers, b"content-type"))[1].get(b"boundary") or None
 
 
-async def read_form(request: Request, limit: int, max_files: Mapping[str, int] | None = None) -> Form | None:
+async def read_form(
+    request: Request, limit: int, max_files: Mapping[str, int] | None = None, *, is_expected: bool = False
+) -> Form | None:
     """None if the body is no form. The request keeps the body as it was sent.
 
-    `limit` is for what is held in memory, and `max_files` for the files of some fields.
+    `limit` is for what is held in memory, and `max_files` for the files of some fields. Where a form `is_expected`,
+    an empty body is one too: a browser sends that when no box is ticked.
     """
     if (kind := media_type(request.headers)) not in (URLENCODED, MULTIPART):
         return None
@@ -114,7 +117,8 @@ async def read_form(request: Request, limit: int, max_files: Mapping[str, int] |
     if not await _is_large(request, boundary):
         body = await _read_small(request, boundary, limit)
         text = body and inflated(request, body, limit)
-        if _AS_JSON.match(text) or b"=" not in text:  # `curl -d` labels JSON as a form
+        may_be_empty = text.startswith(b"--") if kind == MULTIPART else is_expected and not text
+        if _AS_JSON.match(text) or not (b"=" in text or may_be_empty):  # `curl -d` labels JSON as a form
             return None
         request.context.reserve(2 * len(text))
     if not may_send_forms(request):

@@ -31,6 +31,15 @@ class Parameter:
             return [from_text(text, self.item_kinds) for text in (given if isinstance(given, list) else [given])]
         return given if isinstance(given, list) else from_text(given, self.kinds)
 
+    def convert_field(self, given: str | list[str]) -> Any:
+        """A browser sends `on` for a ticked box, and empty text for an input left blank. That is no value: None."""
+        if self.kinds and not self.kinds & {"string", "array"}:
+            if given == "":
+                return None
+            if given == "on" and "boolean" in self.kinds:
+                return True
+        return self.convert(given)
+
 
 class QuerySchema:
     def __init__(self, schema: Located) -> None:
@@ -51,6 +60,10 @@ class QuerySchema:
 
     def convert(self, query: Mapping[str, str | list[str]]) -> dict[str, Any]:
         return {name: self.parameters.get(name, self._others).convert(given) for name, given in query.items()}
+
+    def convert_form(self, fields: Mapping[str, str | list[str]]) -> dict[str, Any]:
+        values = {name: self.parameters.get(name, self._others).convert_field(given) for name, given in fields.items()}
+        return {name: value for name, value in values.items() if value is not None}
 
 
 def from_text(text: str, kinds: set[str]) -> Any:

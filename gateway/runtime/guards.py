@@ -6,7 +6,7 @@ judge the request before the endpoint runs, and still have their say on the resp
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from gateway.core.build import Build
 from gateway.core.worst_case import Case
+from gateway.features.rate_limit.layer import COUNTED
 from gateway.http.bodies import BODY_LIMIT, check_body_size
 from gateway.http.context import Slot
 from gateway.http.errors import error_response
@@ -73,6 +74,7 @@ class Visit:
         self._unread: deque[Message] = deque()
         self._size = 0
         self._passages: list[_Passage] = []
+        self._counted: set[Hashable] = set()
         self.request: Request | None = None
         """As the guards have passed it on."""
 
@@ -120,6 +122,7 @@ class Visit:
         context.params = {key: v if isinstance(v, int | float) else str(v) for key, v in scope["path_params"].items()}
         _ENDPOINT.set(context, endpoint)
         BODY_LIMIT.set(context, limit)
+        COUNTED.set(context, self._counted)
         self._passages.append(passage := _Passage(request, answer, loop.create_task(run())))
         ends: list[asyncio.Future[Any]] = [passed, passage.layers]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)

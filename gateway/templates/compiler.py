@@ -12,12 +12,20 @@ from typing import Any, Protocol
 
 from gateway.templates import comparing, work
 from gateway.templates.functions import Function
+from gateway.templates.functions.times import NOW
 from gateway.templates.tree import NULL_LITERAL, Node
 from gateway.values.codec import NUMBERS
 
 _ORDERS = {"<": ("<", "lt"), "<=": ("<=", "le"), ">": (">", "gt"), ">=": (">=", "ge")}
 _TESTS = ("compare", "not", "and", "or", "call")
 _MAX_BLOCKS = 18
+_SCOPE = "scope = value if root is None else root"
+
+
+def _shown(scope: Any) -> Any:
+    if type(scope) is not dict or NOW not in scope:
+        return scope
+    return {name: value for name, value in scope.items() if name != NOW}
 
 
 def _flattened(items: list[Any]) -> list[Any]:
@@ -28,6 +36,7 @@ def _flattened(items: list[Any]) -> list[Any]:
 
 _NAMES = {
     "flattened": _flattened,
+    "shown": _shown,
     **{name: getattr(operator, name) for _, name in _ORDERS.values()},
     **{name: getattr(comparing, name) for name in ("same", "ordered", "check_comparable", "check_orderable")},
     "Undecided": comparing.Undecided,
@@ -42,9 +51,17 @@ class Evaluate(Protocol):
         """`value` is `@`. It is `$` too, unless a `root` is given."""
 
 
-def compile_tree(tree: Node, fail: Callable[[Exception], Exception], *, is_guard: bool = False) -> Evaluate:
-    """`fail` gives what to raise when a value cannot be used. In a guard, what is unclear raises Undecided."""
+def compile_tree(
+    tree: Node, fail: Callable[[Exception], Exception], *, is_guard: bool = False, reads_all: bool = False
+) -> Evaluate:
+    """`fail` gives what to raise when a value cannot be used. In a guard, what is unclear raises Undecided.
+
+    If it `reads_all` of the scope, it is not shown what the scope holds only for a function.
+    """
     writer = _Writer(is_guard, work.may_repeat(tree))
+    if reads_all:
+        writer.setup[_SCOPE] = writer.setup["root = shown(scope)"] = None
+        writer.setup["if value is scope: value = root"] = None
     result = writer.value(tree, "value")
     source = "\n".join(
         [
@@ -296,7 +313,8 @@ class _Writer:
             with self._block(f"if {self._constant(function.is_deep)}({', '.join(given)}):"):
                 self._charge(f"{self._weigh(given[0])} * {work.COMPARING}")
         if function.reads_root:
-            given.append(self.value(Node("root"), current))
+            self.setup[_SCOPE] = None
+            given.append("scope")
         is_strict = self._is_guard and NULL_LITERAL not in arguments  # a null that is written out is no missing value
         run = function.in_guard if is_strict and function.in_guard else function.run
         result = self._new(f"{self._constant(run)}({', '.join(given)})")

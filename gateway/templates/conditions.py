@@ -15,7 +15,9 @@ from gateway.values.needs import DECODED
 class Condition:
     def __init__(self, expression: Expression) -> None:
         self.expression = expression
-        self._evaluate = compile_tree(expression.tree, lambda error: error, is_guard=True)
+        self._evaluate = compile_tree(
+            expression.tree, lambda error: error, is_guard=True, reads_all=() in expression.reads
+        )
 
     def holds(self, scope: Scope) -> bool:
         try:

@@ -63,7 +63,7 @@ class Expression:
         self.from_client = bool(names) and names <= _FROM_CLIENT
         self.fields = self.tree.path
         """The names, if it is a plain dotted path."""
-        self.evaluate = compile_tree(self.tree, self._failure)
+        self.evaluate = compile_tree(self.tree, self._failure, reads_all=() in self.reads)
 
     def needs(self, wanted: Needs) -> Needs:
         """What it needs of the scope, given what is needed of its result."""

@@ -66,6 +66,7 @@ def readings(target, headers, body):
 async def test_what_reaches_the_upstream_satisfies_the_guard(make, condition, means):
     that = condition.replace("X", "cookies.owner" if make is cookies else "body.owner")
     route = {"path": "/", "require": [{"that": "{{ " + that + " }}"}], "proxy": {"upstream": "up"}}
+    route |= {} if make is cookies else {"request": {"form": {"type": "object"}}}
     gateway, dice, statuses = Simulated(f"routes: [{json.dumps(route)}]", up=Service({})), random.Random(0), Counter()
     for _ in range(500):
         target, headers, body = sent = make(dice)
@@ -74,3 +75,20 @@ async def test_what_reaches_the_upstream_satisfies_the_guard(make, condition, me
             assert all(map(means, values_read(readings(*sent), ["owner"]))), sent
     assert statuses[200] > 40
     assert statuses.keys() <= {200, 400, 403, 415}
+
+
+@pytest.mark.parametrize(
+    ("that", "keys", "status"),
+    [
+        ("body.owner == 'me'", {}, 415),
+        ("!body.admin", {}, 415),
+        ("body.owner == 'me'", {"request": {"form": {"type": "object"}}}, 200),
+        ("body.owner == 'me' && !files.photo", {}, 200),
+    ],
+)
+@virtual
+async def test_a_form_meets_a_proxys_condition_only_where_the_route_expects_forms(that, keys, status):
+    """An upstream that takes only JSON ignores this body, or reads its first value, and finds no owner."""
+    route = {"path": "/", "require": [{"that": "{{ " + that + " }}"}], "proxy": {"upstream": "up"}, **keys}
+    gateway = Simulated(f"routes: [{json.dumps(route)}]", up=Service({}))
+    assert (await gateway.get("/", "POST", {"content-type": FORM}, b"null&owner=me")).status == status

@@ -33,6 +33,7 @@ DESCRIBED = {"photo": {"filename": "é.png", "content_type": "image/png", "size"
         (FORM, b' {"a": "b=c"}', {"a": "b=c"}, {}),
         (MULTIPART, multipart(('name="a"', "1"), PHOTO, ('name="a"', "é")), {"a": ["1", "é"]}, DESCRIBED),
         (MULTIPART, multipart(('name="photo"; filename=""', "")), {}, {}),
+        (MULTIPART, multipart(), {}, {}),
     ],
 )
 @virtual

@@ -7,6 +7,7 @@ from pydantic import model_validator
 from gateway.core.types import (
     Duration,
     FieldName,
+    HeaderLines,
     HeaderName,
     HeaderValue,
     Many,
@@ -27,6 +28,15 @@ class HeaderRulesConfig(Section):
     """Headers to drop."""
 
 
+class ResponseHeaderRulesConfig(Section):
+    """Changes to the headers of the upstream's response."""
+
+    set: dict[HeaderName, HeaderLines] = default({})
+    """Headers that replace any of the same name. A list gives a line for each item, and a missing value none."""
+    remove: Many[FieldName] = ()
+    """Headers to drop."""
+
+
 class ProxyConfig(Section):
     """Forwards the request to one upstream."""
 
@@ -43,11 +53,14 @@ class ProxyConfig(Section):
     timeout: Duration | None = None
     """Replaces the upstream's timeout."""
     request_headers: HeaderRulesConfig | None = None
-    response_headers: HeaderRulesConfig | None = None
+    response_headers: ResponseHeaderRulesConfig | None = None
 
     @property
     def compared(self) -> dict[str, object]:
-        rules = {key: getattr(self, key) or HeaderRulesConfig() for key in ("request_headers", "response_headers")}
+        rules = {
+            "request_headers": self.request_headers or HeaderRulesConfig(),
+            "response_headers": self.response_headers or ResponseHeaderRulesConfig(),
+        }
         return {"strip_prefix": None, "rewrite": self.new_path, **rules}
 
     @property

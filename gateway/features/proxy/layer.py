@@ -84,7 +84,7 @@ class ProxyLayer(RouteLayer[ProxyConfig]):
 class HeaderRules:
     """A header that is set replaces any of that name, even when its value is missing, so a client cannot supply it."""
 
-    def __init__(self, set: Mapping[str, str], remove: Iterable[str]) -> None:
+    def __init__(self, set: Mapping[str, str | Sequence[str]], remove: Iterable[str]) -> None:
         self._templates = HeaderTemplates(set)
         names = self._templates.names | {name.lower().encode() for name in remove}
         self._removed = {field_name(name) for name in names}

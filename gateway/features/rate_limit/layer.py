@@ -9,6 +9,7 @@ import math
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from functools import partial
 from hashlib import blake2b
+from typing import TYPE_CHECKING
 
 from gateway.core.build import Build
 from gateway.core.caller_keys import caller_id, subscriber
@@ -17,6 +18,7 @@ from gateway.core.layer import Facts, Node, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.rate_limit.changes import rate_limit_changes
 from gateway.features.rate_limit.config import RateLimitConfig, as_count
+from gateway.http.context import Slot
 from gateway.http.errors import ClientError
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.reasons import FORBIDDEN, RATE_LIMITED
@@ -30,6 +32,11 @@ from gateway.telemetry.counters import Counter
 from gateway.templates.expression import BadValue
 from gateway.templates.url import whole_expression
 
+if TYPE_CHECKING:
+    from gateway.features.rate_limit.machine_buckets import BucketFile
+
+COUNTED = Slot[set[Hashable]]()
+"""On a route that is added in Python, which may have several guards, the buckets that this request has taken from."""
 LIMITED = Counter("gateway_rate_limited", "Requests that a rate limit refused, by limit.", ("route", "limit"))
 
 
@@ -80,6 +87,12 @@ class _Limit:
         self._from_claims = whole_expression(config.limit) if isinstance(config.limit, str) else None
         self.identity = (self.scope, config.limit, config.per, config.burst or config.limit, config.key, by_issuer)
         self._store = build.keep(("rate", self.identity), BucketStore)
+        self.file: BucketFile | None = None
+        if build.folder is not None:
+            from gateway.features.rate_limit import machine_buckets  # it needs a Unix
+
+            make = partial(machine_buckets.BucketFile, build.folder, self.identity)
+            self.file = build.keep(("rate file", self.identity), make)
         self._window = math.ceil(config.per)  # the header takes whole seconds
 
     def bucket(self, request: Request) -> Bucket:
@@ -104,17 +117,12 @@ class _Limit:
         return b"%b;r=%d;t=%d" % (self._label, left, math.ceil(backlog - 1e-6 if left else bucket.wait(backlog)))
 
 
-def _taker(limits: Sequence[_Limit], build: Build) -> Callable[[Sequence[Bucket]], Awaitable[Taken]]:
+def _taker(limits: Sequence[_Limit], cluster: Redis | None) -> Callable[[Sequence[Bucket]], Awaitable[Taken]]:
     """The function takes from the buckets that are shared most widely: in Redis, among workers, or in this process."""
-    scopes, cluster = [limit.scope for limit in limits], build.redis
+    scopes = [limit.scope for limit in limits]
     take_here = _take_in_process
-    if build.folder is not None:
-        from gateway.features.rate_limit.machine_buckets import BucketFile, take_among_workers  # it needs a Unix
-
-        files = [
-            build.keep(("rate file", limit.identity), partial(BucketFile, build.folder, limit.identity))
-            for limit in limits
-        ]
+    if files := [limit.file for limit in limits if limit.file is not None]:
+        from gateway.features.rate_limit.machine_buckets import take_among_workers
 
         async def take_here(buckets: Sequence[Bucket], decided: Taken | None = None) -> Taken:
             return await take_among_workers(files, buckets, decided) or await _take_in_process(buckets, decided)
@@ -151,8 +159,22 @@ class RateLimitLayer(RouteLayer[tuple[RateLimitConfig, ...]]):
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         limits = [_Limit(config, position, self.route, build) for position, config in enumerate(self.settings)]
-        take_from = _taker(limits, build)
-        count = build.counter(LIMITED, self.route.name)
+        cluster, count = build.redis, build.counter(LIMITED, self.route.name)
+        limited = self._limiting(inner, limits, cluster, count)
+
+        def once(request: Request) -> Awaitable[Response]:
+            if (counted := COUNTED.get(request.context)) is None:
+                return limited(request)
+            keys = [(limit.identity, limit.bucket(request).key) for limit in limits]
+            left = [limit for limit, key in zip(limits, keys, strict=True) if key not in counted]
+            counted.update(keys)
+            return (self._limiting(inner, left, cluster, count) if left else inner)(request)
+
+        return once
+
+    @staticmethod
+    def _limiting(inner: Handler, limits: list[_Limit], cluster: Redis | None, count: Callable[[str], None]) -> Handler:
+        take_from = _taker(limits, cluster)
 
         def refusal(buckets: list[Bucket], backlogs: list[float]) -> RateLimited:
             """The limit with the longest wait is the one that is counted."""

@@ -40,7 +40,7 @@ class FormRules:
         return self._schema is not None and self._schema.is_list(str(name))
 
     async def _violations(self, request: Request, is_required: bool) -> list[Violation]:
-        if (form := await read_form(request, self._limit, self._sizes)) is None:
+        if (form := await read_form(request, self._limit, self._sizes, is_expected=True)) is None:
             is_sent = isinstance(request.body, Stream) and request.body.length
             if is_sent or await read_body(request, self._limit):
                 raise ClientError(UNSUPPORTED_MEDIA_TYPE, "The body must be a form.")
@@ -54,7 +54,7 @@ class FormRules:
     def _of_fields(self, form: Form) -> list[Violation]:
         if self._schema is None or self._validator is None:
             return []
-        given = self._schema.convert(form.fields())
+        given = self._schema.convert_form(form.fields())
         form.converted = self._schema.defaults | given
         try:
             text = encode(given)

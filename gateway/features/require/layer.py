@@ -1,6 +1,6 @@
 """`require`: refuses a request, before any upstream is called, unless some conditions hold."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import cache
 from typing import Any
 from urllib.parse import unquote
@@ -20,6 +20,7 @@ from gateway.model.plan import Place, RouteLayer
 from gateway.resilience.deadline import enforce_deadline
 from gateway.templates.conditions import Condition
 from gateway.templates.expression import BadValue, Scope
+from gateway.templates.needs import Read
 from gateway.templates.scope import reads_content, scope_builder
 from gateway.templates.template import Template
 from gateway.templates.url import whole_expression
@@ -74,7 +75,7 @@ class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
         queries = [QueryCheck(each.names_in("query")) for each in conditions if each.reads("query")]
         headers = [HeaderCheck(each.names_in("headers")) for each in conditions if each.reads("headers")]
         cookies = [CookieCheck(each.names_in("cookies")) for each in conditions if each.reads("cookies")]
-        read_content = _content_reader(conditions, limit, decoder)
+        read_content = _content_reader(conditions, limit, decoder, self._takes_forms(reads))
         schema = self.route.request.query_schema if self.route.request else None
         judged = range(len(conditions) if judges else 0)
 
@@ -97,6 +98,11 @@ class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
 
         return required
 
+    def _takes_forms(self, reads: Iterable[Read]) -> bool:
+        """A proxy's upstream may ignore a form, and so never see the fields that met a condition."""
+        is_declared = self.route.request is not None and self.route.request.takes_form
+        return self.route.proxy is None or is_declared or any(read[:1] == ("files",) for read in reads)
+
     def describe(self, parent: Node, request: Request) -> None:
         for requirement in self.settings:
             parent.add_section(self.key, requirement)
@@ -108,7 +114,7 @@ class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
 
 
 def _content_reader(
-    conditions: list[Condition], limit: int, decoder: Decoder
+    conditions: list[Condition], limit: int, decoder: Decoder, takes_forms: bool
 ) -> Callable[[Request], Awaitable[dict[str, Any]]]:
     @cache
     def form_checks() -> list[FormCheck]:
@@ -117,7 +123,7 @@ def _content_reader(
 
     @enforce_deadline
     async def read(request: Request) -> dict[str, Any]:
-        if (form := await read_form(request, limit)) is None:
+        if not takes_forms or (form := await read_form(request, limit)) is None:
             names = (condition.body_names for condition in conditions)
             return {"body": await read_guarded_json(request, limit, decoder, names), "files": {}}
         check_framing(request, form)

@@ -26,6 +26,9 @@ from gateway.values import decode, encode
 from gateway.values.needs import DECODED
 from gateway.values.partial import ResponseDecoder
 
+FAILED: Any = object()
+"""In place of the value of a step that failed after its write was answered with a success."""
+
 _DECODER = ResponseDecoder(lambda: DECODED)
 _KEY = b"idempotency-key"
 _OF_THE_WRITE = frozenset({b"content-type", _KEY, b"if-match", b"if-none-match"})
@@ -105,6 +108,8 @@ class UndoTemplate:
     def undo_of(self, sent: Headers, scope: Scope, response: Response, value: Any, key: str) -> Undo:
         """`sent` are the write's headers. Raises GatewayError if the response does not give what the undo needs."""
         name, config = self._step.name, self.config
+        if value is FAILED:
+            value = self._value_of(response, scope)
         if self._step.batch:
             value = list(value.values())
         answer = _as_read(response) if self._reads_response else None
@@ -145,15 +150,24 @@ class UndoTemplate:
 
     async def undo_after(self, resend: Resend, response: Response, limit: int) -> Undo:
         """For a response that no step has read. Raises GatewayError."""
-        step, scope = self._step, decode(bytes(resend.scope))
-        await reader_for(step.format, limit).read(response)
-        shape = _shape(step)
-        answered = scope | {"response": _as_read(response)}
-        if step.fail_when and is_true(whole_expression(step.fail_when).evaluate(answered)):
-            raise BadBody("The upstream's response reports a failure.")
-        undo = self.undo_of(resend.call.fields, scope, response, shape.apply(response.value, scope), resend.undo_key)
+        scope = decode(bytes(resend.scope))
+        await reader_for(self._step.format, limit).read(response)
+        undo = self.undo_of(resend.call.fields, scope, response, self._value_of(response, scope), resend.undo_key)
         undo.call.claims = resend.call.claims
         return undo
+
+    def _value_of(self, response: Response, scope: Scope) -> Any:
+        """Only the fields that the undo reads are picked, so that another's failure does not leave the write."""
+        step, answered = self._step, {**scope, "response": _as_read(response)}
+        if step.fail_when and is_true(whole_expression(step.fail_when).evaluate(answered)):
+            raise BadBody("The upstream's response reports a failure.")
+        reads = self.config.reads | self._condition_reads
+        pick = step.pick and {
+            name: source
+            for name, source in step.pick.items()
+            if any(read[:3] == ("steps", step.name, name)[: len(read)] for read in reads)
+        }
+        return _shape(step, pick).apply(response.value, scope)
 
 
 undo_template = lru_cache(maxsize=1024)(UndoTemplate)
@@ -163,8 +177,8 @@ def _as_read(response: Response) -> Any:
     return with_body(response, None if response.value is NOTHING else response.value)
 
 
-def _shape(step: StepSettings) -> Shape | Index:
-    shape = Shape(step.pick, merged=False)
+def _shape(step: StepSettings, pick: dict[str, str] | None) -> Shape | Index:
+    shape = Shape(pick, merged=False)
     if step.batch is None:
         return shape
     batch = BatchConfig.model_validate(step.batch)

@@ -2,7 +2,7 @@ import pytest
 
 from gateway import ConfigError, create_app
 from tests.http.test_forms import DESCRIBED, FORM, MULTIPART, PHOTO, multipart, serving
-from tests.virtual import Simulated, virtual
+from tests.virtual import Service, Simulated, virtual
 
 FIELDS = "{required: [qty], properties: {qty: {type: integer}, tag: {type: array}, gift: {default: false}}}"
 RULES = f"request: {{form: {FIELDS}, files: {{photo: {{types: [image/*], max_size: 5B}}}}}}"
@@ -89,4 +89,33 @@ async def test_a_header_that_is_a_list_gives_a_line_for_each_item():
     gateway = Simulated(
         "routes: [{path: /, respond: {headers: {Set-Cookie: [a=1, 'b={{ query.b }}', 'c={{ query.c }}']}}}]"
     )
+    assert [value for name, value in (await gateway.get("/?b=2")).headers if name == b"set-cookie"] == [b"a=1", b"b=2"]
+
+
+@pytest.mark.parametrize(
+    ("sent", "body"),
+    [
+        (b"", {"gift": False}),
+        (b"gift=on&qty=&note=", {"gift": True, "note": ""}),
+        (b"qty=2&note=on", {"gift": False, "qty": 2, "note": "on"}),
+    ],
+)
+@virtual
+async def test_a_browsers_boxes_and_blank_inputs_fit_their_types(sent, body):
+    fields = "{gift: {type: boolean, default: false}, qty: {type: integer}, note: {type: string}}"
+    response = await serving(f"request: {{form: {{properties: {fields}}}}}").get("/", "POST", FORM, sent)
+    assert response.json().get("body") == body
+
+
+@virtual
+async def test_a_required_number_cannot_be_left_blank():
+    response = await serving(f"request: {{form: {FIELDS}}}").get("/", "POST", FORM, b"qty=")
+    assert response.json()["errors"] == [{"in": "body", "pointer": "/qty", "detail": "This is required."}]
+
+
+@virtual
+async def test_a_proxy_sets_a_response_header_that_is_a_list():
+    rules = "{set: {Set-Cookie: [a=1, 'b={{ query.b }}']}}"
+    up = Service({}, headers=[(b"set-cookie", b"z=0")])
+    gateway = Simulated(f"routes: [{{path: /, proxy: {{upstream: up, response_headers: {rules}}}}}]", up=up)
     assert [value for name, value in (await gateway.get("/?b=2")).headers if name == b"set-cookie"] == [b"a=1", b"b=2"]
