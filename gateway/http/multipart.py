@@ -14,6 +14,9 @@ from gateway.http.messages import Headers, header
 from gateway.http.reasons import BAD_REQUEST, TOO_LARGE, UNSUPPORTED_MEDIA_TYPE
 from gateway.http.spool import Extent
 
+MAX_PARAMETERS = 32
+"""Of one part. They are slow to parse, and a small form is parsed on the event loop."""
+
 
 @dataclass(slots=True)
 class Part:
@@ -162,7 +165,10 @@ class Splitter(Scanner):
 
 
 def _part(headers: Headers) -> Part:
-    kind, options = parse_options_header(header(headers, b"content-disposition"))
+    disposition = header(headers, b"content-disposition") or b""
+    if disposition.count(b";") > MAX_PARAMETERS:
+        raise malformed("a part's Content-Disposition has too many parameters")
+    kind, options = parse_options_header(disposition)
     if kind != b"form-data" or b"name" not in options:
         raise malformed("a part has no name")
     if (header(headers, b"content-transfer-encoding") or b"binary").lower() not in (b"binary", b"8bit", b"7bit"):

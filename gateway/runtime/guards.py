@@ -14,9 +14,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from gateway.core.build import Build
 from gateway.core.worst_case import Case
-from gateway.features.rate_limit.layer import COUNTED
 from gateway.http.bodies import BODY_LIMIT, check_body_size
 from gateway.http.context import Slot
+from gateway.http.counted import COUNTED
 from gateway.http.errors import error_response
 from gateway.http.hidden import with_hidden
 from gateway.http.messages import Handler, Request, Response, header

@@ -49,11 +49,12 @@ async def test_a_form_fills_body_and_files(headers, sent, body, files):
         (MULTIPART, multipart(PHOTO)[:-8], 400),
         (MULTIPART, multipart(('filename="a"', "1")), 400),
         (MULTIPART, b"a=1", 400),
+        (MULTIPART, multipart(('name="a"' + ";" * 40, "1")), 400),
         ({"content-type": "multipart/form-data"}, multipart(PHOTO), 400),
         ({"content-type": FORM["content-type"] + "; charset=latin-1"}, b"a=1", 415),
         (MULTIPART, multipart(('name="a"\r\nContent-Transfer-Encoding: base64', "YQ==")), 415),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 @virtual
 async def test_a_form_that_cannot_be_read_is_refused(headers, sent, status):

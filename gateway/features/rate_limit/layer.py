@@ -18,7 +18,7 @@ from gateway.core.layer import Facts, Node, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.rate_limit.changes import rate_limit_changes
 from gateway.features.rate_limit.config import RateLimitConfig, as_count
-from gateway.http.context import Slot
+from gateway.http.counted import COUNTED
 from gateway.http.errors import ClientError
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.reasons import FORBIDDEN, RATE_LIMITED
@@ -35,8 +35,6 @@ from gateway.templates.url import whole_expression
 if TYPE_CHECKING:
     from gateway.features.rate_limit.machine_buckets import BucketFile
 
-COUNTED = Slot[set[Hashable]]()
-"""On a route that is added in Python, which may have several guards, the buckets that this request has taken from."""
 LIMITED = Counter("gateway_rate_limited", "Requests that a rate limit refused, by limit.", ("route", "limit"))
 
 
