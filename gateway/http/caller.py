@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -39,11 +40,12 @@ class Caller(Struct):
 
 
 def credentials_in(headers: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
-    return sorted(
-        (name, value)
-        for name, value in headers
-        if name == b"cookie" or CREDENTIAL.search(name) or _IDENTITY.search(name)
-    )
+    return sorted([pair for pair in headers if _says_who(pair[0])])
+
+
+@lru_cache(maxsize=256)
+def _says_who(name: bytes) -> bool:
+    return bool(name == b"cookie" or CREDENTIAL.search(name) or _IDENTITY.search(name))
 
 
 Claims: TypeAlias = dict[str, Any]

@@ -25,9 +25,10 @@ class Tasks:
     def __len__(self) -> int:
         return len(self._running)
 
-    def run(self, name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run `work` once, in a task that inherits no request's deadline or trace."""
-        self._running.add(task := asyncio.create_task(work, name=name, context=contextvars.Context()))
+    def run(self, name: str, work: Coroutine[Any, Any, T], *, inherits: bool = False) -> asyncio.Task[T]:
+        """Run `work` once, in a task that has no request's deadline or trace, unless it `inherits` the caller's."""
+        context = None if inherits else contextvars.Context()
+        self._running.add(task := asyncio.get_running_loop().create_task(work, name=name, context=context))
         task.add_done_callback(self._ended)
         return task
 

@@ -10,6 +10,7 @@ Timers of the same duration expire in the order that they started, so they share
 
 import asyncio
 import math
+from collections.abc import Callable
 from itertools import takewhile
 
 TICKS = 32
@@ -63,6 +64,20 @@ class Timer:
 
     def on_expiry(self) -> None:
         raise NotImplementedError
+
+
+class Alarm(Timer):
+    """Calls `action` after `seconds`, unless it is paused first."""
+
+    __slots__ = ("_action",)
+
+    def __init__(self, seconds: float, action: Callable[[], object]) -> None:
+        self._loop, self._action = asyncio.get_running_loop(), action
+        self._seconds, self._queue, self.expired = seconds, None, False
+        self.resume()
+
+    def on_expiry(self) -> None:
+        self._action()
 
 
 class Stopwatch(Timer):

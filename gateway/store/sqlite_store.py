@@ -25,8 +25,8 @@ class SqliteStore:
         """With no path, it is in memory."""
         self._path, self._file = path, SqliteFile(path)
         self._thread = ThreadPoolExecutor(1, "gateway-store")
-        self._gets = Batches[str, bytes | None](partial(self._run_batch, self._file.get))
-        self._swaps = Batches[Swap, bytes | None](partial(self._run_batch, self._file.swap))
+        self._gets = Batches[str, bytes | None](partial(self._run_batch, self._file.get), sqlite_file.TIMEOUT)
+        self._swaps = Batches[Swap, bytes | None](partial(self._run_batch, self._file.swap), sqlite_file.TIMEOUT)
         self._submit = Bulkhead(_MAX_QUERIES).wrap(self._in_thread)
 
     async def open(self) -> None:
@@ -45,12 +45,10 @@ class SqliteStore:
         await self._run(self._file.delete, ", ".join("?" * len(keys)), *keys)
 
     async def get(self, key: str) -> bytes | None:
-        with Countdown(sqlite_file.TIMEOUT):
-            return await self._gets.submit(key)
+        return await self._gets.submit(key)
 
     async def swap(self, key: str, expected: bytes | None, new: Row) -> bytes | None:
-        with Countdown(sqlite_file.TIMEOUT):
-            return await self._swaps.submit(Swap(key, expected, *new))
+        return await self._swaps.submit(Swap(key, expected, *new))
 
     async def listed(self, index: str, until: float, limit: int) -> list[bytes]:
         query = "SELECT value FROM records WHERE listed_in = ? AND at <= ? ORDER BY at LIMIT ?"

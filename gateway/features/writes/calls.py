@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import parse_qsl, unquote
 
@@ -96,21 +96,19 @@ class Credentials:
     def __init__(self, fields: Headers, secret_names: frozenset[bytes] = frozenset()) -> None:
         """`fields` are headers and parameters. `secret_names` hold a credential whatever they are called."""
         self._secret_names = secret_names
-        found = texts_of(
-            [(name, value) for name, value in fields if value and (name in secret_names or _is_named(name))]
-        )
-        self._values = {value for _, value in found}
-        self._pieces = {piece for name, value in found for piece in _pieces(name, value) if len(piece) >= SHORTEST}
+        self._values: set[str] = set()
+        self._pieces: set[str] = set()
+        for name, value in fields:
+            if value and (name in secret_names or _is_named(name)):
+                self._values.add(text := text_of(value))
+                self._pieces |= {piece for piece in _pieces(text_of(name), text) if len(piece) >= SHORTEST}
+        self._spelt = _spellings(self._pieces) if self._pieces else []
 
     @classmethod
     def of(cls, request: Request, secret_names: frozenset[bytes]) -> Self:
         """`auth` takes an API key out of the request's headers, and puts a token from the query into them."""
-        parameters = fields_of(parameters_of(text_of(request.query)))
+        parameters = fields_of(parameters_of(text_of(request.query))) if request.query else []
         return cls([*{*request.context.caller.headers, *request.headers}, *parameters], secret_names)
-
-    @cached_property
-    def _spelt(self) -> list[str]:
-        return sorted({spell(piece) for piece in self._pieces for spell in SPELLINGS}, key=len, reverse=True)
 
     def in_call(self, call: Call) -> Callable[[str], bool]:
         """The test for JSON that holds this call, once the gateway's own secrets are out of it."""
@@ -123,12 +121,12 @@ class Credentials:
             if names_credential(name) or name.encode() in secret or value in values
         ]
         sought = [f'"{SPELLINGS[0](value)}"' for value in named if value] + self._spelt
-        return lambda text: any(each in text for each in sought)
+        return lambda text: any(map(text.__contains__, sought))
 
     def hidden_in(self, target: str) -> str:
         for spelt in self._spelt:
             target = target.replace(spelt, "REDACTED")
-        return _SECRET_PARAMETER.sub(r"\1REDACTED", target)[:_MAX_SHOWN]
+        return (_SECRET_PARAMETER.sub(r"\1REDACTED", target) if "=" in target else target)[:_MAX_SHOWN]
 
 
 def fields_of(texts: Iterable[tuple[str, str]]) -> Headers:
@@ -137,6 +135,10 @@ def fields_of(texts: Iterable[tuple[str, str]]) -> Headers:
 
 def parameters_of(query: str) -> list[tuple[str, str]]:
     return parse_qsl(query) if query else []
+
+
+def _spellings(pieces: set[str]) -> list[str]:
+    return sorted({spell(piece) for piece in pieces for spell in SPELLINGS}, key=len, reverse=True)
 
 
 def _pieces(name: str, value: str) -> set[str]:

@@ -7,8 +7,8 @@ import asyncio
 import logging
 import math
 import os
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 from gateway.features.writes import lease as leases
@@ -38,6 +38,21 @@ LAST_WRITE_TIMEOUT = 0.5
 """Seconds that a process which is stopping has to record what it leaves unfinished."""
 
 
+class _Outage:
+    """Logs the first of the store's failures that pass through it."""
+
+    is_logged = False
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError) and not self.is_logged:
+            cause = str(error) or type(error).__name__
+            log.error("the store of writes is unavailable, so the routes that need it refuse them: %s", cause)
+            self.is_logged = True
+
+
 class Journal:
     def __init__(
         self, store: Store, count_doubt: Callable[[str, str], None], count_takeover: Callable[[str], None]
@@ -53,7 +68,7 @@ class Journal:
         self._taken = self._finishing = 0
         self._releasing, self._sweeping = Tasks(), Tasks()
         self._has_room = asyncio.Event()
-        self._is_failing = self._is_stopping = False
+        self._noting_failure, self._is_stopping = _Outage(), False
         self._grace_ends = -math.inf
         self.in_doubt_count = self.waiting_count = 0
         """As of the last sweep."""
@@ -76,10 +91,10 @@ class Journal:
     async def claim(self, record: Record) -> Lease | Record:
         """Take the record's key, or return the record that holds it. Raises OSError."""
         record.lease_ends, expected = clock.now() + leases.LEASE, None
-        with self._noting_failure():
+        with self._noting_failure:
             await self._store.require_lasting()
         try:
-            with self._noting_failure():
+            with self._noting_failure:
                 while (current := await self._store.swap(record.id, expected, row := record.row())) != expected:
                     if current == row.value:
                         break
@@ -102,13 +117,13 @@ class Journal:
 
     async def scopes(self, scope: Scope, path: bytes) -> list[Scope]:
         """Where this route keeps its keys, and then where else a request for `path` may have one. Raises OSError."""
-        with self._noting_failure():
+        with self._noting_failure:
             own, *others = await self._routes.related_to(scope)
-        return [own, *(each for each in others if each.takes(path))]
+        return [own, *(each for each in others if each.takes(path))] if others else [own]
 
     async def find(self, id: str) -> Record | None:
         """The record that holds this key, if one does. Raises OSError."""
-        with self._noting_failure():
+        with self._noting_failure:
             value = None if id == ROUTES else await self._store.get(id)
         record = None if value is None else decode(value)
         return record if record and record.state != "free" and not record.is_abandoned else None
@@ -120,22 +135,22 @@ class Journal:
         """
         mark, expected = Record(id, record.route, record.request_id, record.fingerprint, 0, version=VERSION), None
         row = Row(mark.row().value, expires=clock.now() + min(record.ttl, MARK_TTL))
-        with self._noting_failure():
+        with self._noting_failure:
             while (current := await self._store.swap(id, expected, row)) != expected:
                 if current is not None and (earlier := decode(current)).state != "free":
                     return None if earlier.is_abandoned else earlier
                 expected = current
         return None
 
-    def run(self, lease: Lease, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+    def run(self, lease: Lease, work: Callable[[], Awaitable[None]], *, inherits: bool = False) -> asyncio.Task[None]:
         """Hold the record while `work` brings it to its end."""
-        return self.sequences.run("a sequence of writes", self._hold(lease, work))
+        return self.sequences.run("a sequence of writes", self._hold(lease, work), inherits=inherits)
 
     async def _hold(self, lease: Lease, work: Callable[[], Awaitable[None]]) -> None:
         record = lease.record
         self._held.add(owner := record.owner)
         try:
-            async with lease.held():
+            with lease:
                 await work()
         except Lost:
             if len(self._releasing) < MAX_RELEASING:
@@ -168,7 +183,7 @@ class Journal:
         """One round of housekeeping, and the pause before the next."""
         has_more = False
         try:
-            with self._noting_failure():
+            with self._noting_failure:
                 await self._routes.refresh()
                 self._grace_ends = min(self._grace_ends, clock.now() + GRACE)
                 if clock.now() >= self._grace_ends:  # these have room of their own, so that they never wait long
@@ -179,7 +194,7 @@ class Journal:
                     await self._store.count(each) for each in (IN_DOUBT, WAITING)
                 ]
                 await self._store.remove_expired()
-                self._is_failing = False
+                self._noting_failure.is_logged = False
         except OSError:
             self._grace_ends = math.inf
         with suppress(TimeoutError):
@@ -265,17 +280,6 @@ class Journal:
             return False
         record.revision += 1
         return await self._store.swap(id, value, record.row()) == value
-
-    @contextmanager
-    def _noting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if not self._is_failing:
-                cause = str(error) or type(error).__name__
-                log.error("the store of writes is unavailable, so the routes that need it refuse them: %s", cause)
-            self._is_failing = True
-            raise
 
     def _report(self, record: Record) -> None:
         self._count_doubt(record.route, record.cause)

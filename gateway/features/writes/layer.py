@@ -7,6 +7,7 @@ import asyncio
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from graphlib import TopologicalSorter
 from hashlib import sha256
 from typing import Any
@@ -45,6 +46,8 @@ _VARIES_BY_ATTEMPT = re.compile(
     rb"^(accept|content|sec|cf|x-forwarded|cloudfront|x-stainless|amz-sdk)(-|$)|^(origin|date|idempotency-key)$"
     rb"|retry|attempt|[cx]srf|trace|timestamp|nonce|signature|request[-_]?id"
 )
+_PORT = re.compile(rb":\d+$")
+_is_credential = lru_cache(maxsize=256)(CREDENTIAL.search)
 _UNKEYED_TTL = 60
 _SMALL_BODY = 4096
 
@@ -240,15 +243,15 @@ class _Keys:
         """The request's record, and its lease or the record that holds its key. Raises OSError."""
         caller = request.context.caller
         scopes = await self._journal.scopes(self._scope, request.path)
-        own, *elsewhere = dict.fromkeys(
-            digest(*scope, who, key)[:16].hex() for scope in scopes for who in (caller.account, _first_owner(request))
-        )
+        account, first_owner = caller.account, _first_owner(request)
+        owners = [account] if account is first_owner else [account, first_owner]
+        own, *elsewhere = {digest(*scope, who, key)[:16].hex(): None for scope in scopes for who in owners}
         boundary = boundary_of(request.headers)  # a client picks a new one each time that it sends a form
         content = body.replace(b"--" + boundary, b"--\0") if boundary else body
         fingerprint, proof = _fingerprint(request, content, spooled), self._proof(request, caller)
         record = Record(own, self._name, request.request_id, fingerprint, self._ttl, proof=proof, version=VERSION)
         record.is_proxied, record.max_response = self._is_proxied, self._max_response
-        first_id = self._has_replicas and digest(*self._scope, _first_owner(request), key)[:16].hex()
+        first_id = self._has_replicas and digest(*self._scope, first_owner, key)[:16].hex()
         for id in elsewhere:
             earlier = await (self._journal.bar_version_1(id, record) if id == first_id else self._journal.find(id))
             # Another route may use the same key for a request of its own.
@@ -267,7 +270,7 @@ class _Keys:
         )
         credentials = [pair for pair in caller.credentials if pair[0] not in self._ignored]
         # One route may serve a tenant on each host. Replicas may differ in their ports.
-        host = re.sub(rb":\d+$", b"", request.context.origin.authority.lower())
+        host = _PORT.sub(b"", request.context.origin.authority.lower())
         return digest(host, credentials, others, [claim(request.claims or {}, name) for name in self._claims])
 
 
@@ -282,7 +285,7 @@ def _first_owner(request: Request) -> Any:
     claims = request.claims or {}
     if claims.get("sub") is not None:
         return claims.get("iss"), claims["sub"]
-    credentials = sorted(pair for pair in request.headers if CREDENTIAL.search(pair[0]))
+    credentials = sorted([pair for pair in request.headers if _is_credential(pair[0])])
     return claims or credentials or header(request.headers, b"cookie")
 
 

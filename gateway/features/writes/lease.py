@@ -5,11 +5,10 @@ cut off from the store, learns that another has taken over before it can send an
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
 
 from gateway.features.writes.record import VERSION, Record, decode
 from gateway.resilience import clock
+from gateway.resilience.timers import Alarm
 from gateway.store.records import Store
 
 LEASE = 20
@@ -17,8 +16,6 @@ LEASE = 20
 RETRY_DELAY = 1
 _GATHERING = 0.005
 """Seconds that an outcome waits for the next change, which usually follows at once, so that both are one commit."""
-_GATHERING_TURNS = 16
-"""It then waits this many turns of the event loop too, since on a busy one the next step takes longer to begin."""
 
 
 class Lost(Exception):
@@ -32,29 +29,40 @@ class Lease:
         self._store, self._stored, self._owner = store, stored, record.owner
         self._changes = self._saved_changes = 0
         self._saved_at = record.lease_ends - LEASE
-        self._saving = asyncio.Lock()
-        self._timer: asyncio.Handle | None = None
+        self._is_saving = self._is_held = False
+        self._waiting: list[asyncio.Future[None]] = []
+        """For the swap in flight to end."""
+        self._timer: asyncio.TimerHandle | None = None
+        self._gathering: Alarm | None = None
         self._renewal: asyncio.Task[None] | None = None
-        self._is_held = False
 
     async def save(self) -> None:
         """Store the record as it is now. Callers that come together share one swap. Raises OSError or Lost."""
-        self._changes += 1
-        wanted = self._changes
-        async with self._saving:
-            while self._saved_changes < wanted or self._is_running_out:
+        self._changes = wanted = self._changes + 1
+        while self._is_saving:
+            self._waiting.append(ended := asyncio.get_running_loop().create_future())
+            await ended
+        self._is_saving = True
+        try:
+            while self._saved_changes < wanted or self._is_running_out():
                 changes = self._changes
-                self._renew_in(LEASE / 4)
+                self._stop_gathering()
                 await self._swap()
                 self._saved_changes = changes
+        finally:
+            self._is_saving = False
+            while self._waiting:
+                if not (ended := self._waiting.pop(0)).done():
+                    ended.set_result(None)
 
     async def save_patiently(self) -> None:
         """Wait for the store, however long that takes. No new request is admitted meanwhile. Raises Lost."""
         while True:
-            with suppress(OSError):
+            try:
                 return await self.save()
-            if self.record.response is not None and await self._save_without_response():
-                return None
+            except OSError:
+                if self.record.response is not None and await self._save_without_response():
+                    return None
             await asyncio.sleep(RETRY_DELAY)
 
     async def _save_without_response(self) -> bool:
@@ -73,38 +81,43 @@ class Lease:
         return True
 
     def save_soon(self) -> None:
-        self._renew_in(_GATHERING, _GATHERING_TURNS)
+        if self._is_held and self._gathering is None:
+            self._gathering = Alarm(_GATHERING, self._start_renewal)
 
-    @asynccontextmanager
-    async def held(self) -> AsyncIterator[None]:
-        """Renews the lease."""
+    def __enter__(self) -> None:
+        """The lease is renewed until the block ends."""
         self._is_held = True
         self._renew_in(LEASE / 4)
-        try:
-            yield
-        finally:
-            self._is_held = False
-            self._renew_in(0)
-            if self._renewal is not None:
-                self._renewal.cancel()
 
-    @property
+    def __exit__(self, *_: object) -> None:
+        self._is_held = False
+        self._stop_gathering()
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._renewal is not None:
+            self._renewal.cancel()
+
     def _is_running_out(self) -> bool:
         """As after a pause in the middle of a swap."""
         record = self.record
         return record.state == "running" and bool(record.owner) and record.lease_ends < clock.now() + LEASE / 2
 
-    def _renew_in(self, seconds: float, turns: int = 0) -> None:
+    def _stop_gathering(self) -> None:
+        if self._gathering is not None:
+            self._gathering.pause()
+            self._gathering = None
+
+    def _renew_in(self, seconds: float) -> None:
         if self._timer is not None:
             self._timer.cancel()
         if self._is_held and not self.is_lost:
-            self._timer = asyncio.get_running_loop().call_later(seconds, self._start_renewal, turns)
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._start_renewal)
 
-    def _start_renewal(self, turns: int) -> None:
-        if turns:
-            self._timer = asyncio.get_running_loop().call_soon(self._start_renewal, turns - 1)
-        elif self._renewal is None or self._renewal.done():
+    def _start_renewal(self) -> None:
+        self._stop_gathering()
+        if self._renewal is None or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew())
+            self._renew_in(LEASE / 4)
         else:
             self._renew_in(RETRY_DELAY / 10)
 
@@ -120,9 +133,10 @@ class Lease:
         """The store may have an earlier swap of ours that seemed to fail, or nothing if it has lost the record."""
         record = self.record
         record.revision += 1
+        began = clock.now()
         if record.owner:
-            record.lease_ends = clock.now() + LEASE
-        row, began = record.row(), clock.now()
+            record.lease_ends = began + LEASE
+        row = record.row()
         while not self.is_lost:
             if (current := await self._store.swap(record.id, self._stored, row)) in (self._stored, row.value):
                 self._stored, self._saved_at = row.value, began

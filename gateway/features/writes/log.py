@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -86,7 +85,7 @@ class WriteLog:
     lease: Lease
     vault: Vault
     credentials: Credentials
-    seed: bytes
+    seed: str
     """What the keys that are sent upstream are derived from."""
     deadline: float
     """The request's, on the loop's clock. A step's write runs outside it."""
@@ -94,7 +93,7 @@ class WriteLog:
     """Steps' writes. One goes on when its step is cancelled, since that would leave it in doubt."""
     _calls: dict[int, LiveCall] = field(default_factory=dict)
     _is_closed: bool = False
-    _sent: Counter[bytes] = field(default_factory=Counter)
+    _sent: dict[object, int] = field(default_factory=dict)
 
     def call_of(self, request: Request) -> LiveCall:
         """All attempts of one call share the list `tried`, and the call holds on to it."""
@@ -112,8 +111,8 @@ class WriteLog:
         return call.key
 
     def _next_key(self, subject: object) -> bytes:
-        self._sent[name := digest(subject)] += 1
-        return digest(self.seed, name, self._sent[name])[:16].hex().encode()
+        self._sent[subject] = count = self._sent.get(subject, 0) + 1
+        return digest(self.seed, subject, count)[:16].hex().encode()
 
     async def begin(self, upstream: str, request: Request, *, deduplicates: bool, has_policies: bool) -> LiveCall:
         """Record that an attempt is about to be sent.
@@ -125,9 +124,9 @@ class WriteLog:
         call = self.call_of(request)
         write = call.write = call.write or self._new_write(upstream, call)
         if call.outcome == "not_written":  # a split may have given the call to another side since
-            key = header(request.headers, b"idempotency-key")
+            key = header(request.headers, b"idempotency-key") if deduplicates else None
             write.upstream, write.outcome, call.claims = upstream, "in_doubt", request.claims if has_policies else None
-            write.resend = self._resend(call, key) if deduplicates and key else None
+            write.resend = self._resend(call, key) if key else None
         call.attempts_running += 1
         try:
             await self.lease.save()
@@ -192,7 +191,11 @@ class WriteLog:
         if not (call.outcome == "written" and call.step and call.step.undo):  # else it waits for its undo
             self._publish(call)
 
-    def add_undo(self, call: LiveCall, request: Request, outcome: tuple[Response, Any] | Exception) -> None:
+    def add_undos(self, step: StepWrite, request: Any, outcome: tuple[Any, Any] | Exception) -> None:
+        while step.calls:  # each refers to the step, so one that stayed would make a cycle
+            self._add_undo(step.calls.pop(), request, outcome)
+
+    def _add_undo(self, call: LiveCall, request: Request, outcome: tuple[Response, Any] | Exception) -> None:
         """An error is what the step made of a response that the upstream meant as a success."""
         step, write = call.step, call.write
         if self._is_closed or call.outcome != "written" or not (write and step and step.undo):
@@ -201,7 +204,8 @@ class WriteLog:
             if isinstance(outcome, Exception):
                 raise outcome
             undo = step.undo.undo_of(request.headers, step.scope(), *outcome, call.undo_key)
-            undo.call.claims = Raw(encode(call.claims))
+            if call.claims is not None:
+                undo.call.claims = Raw(encode(call.claims))
             kept = self.vault.keep(undo, self.credentials.in_call(undo.call))
             write.undo = step.undo.pending(self._shown(undo.call.target), kept)
         except Exception as error:
@@ -217,11 +221,8 @@ class WriteLog:
     def _shown(self, target: str) -> str:
         return self.credentials.hidden_in(self.vault.hide(target))
 
-    async def settle(self) -> None:
-        """Wait for the writes in flight."""
-        while running := [task for task in self.tasks if not task.done()]:
-            await asyncio.wait(running)
-        self.close()
+    def in_flight(self) -> list[asyncio.Future[Any]]:
+        return [task for task in self.tasks if not task.done()]
 
     def close(self) -> None:
         """No write may begin from now on, and one that is still in flight stays in doubt."""

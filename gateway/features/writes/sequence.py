@@ -1,7 +1,8 @@
 """Runs a request that writes from its claim to its last undo, whatever becomes of its client."""
 
 import asyncio
-from typing import Any, NamedTuple, cast
+from contextvars import Context
+from typing import Any, NamedTuple
 
 from gateway.features.writes.calls import Credentials
 from gateway.features.writes.journal import Journal
@@ -15,6 +16,7 @@ from gateway.http.messages import Handler, Request, Response, digest
 from gateway.http.streams import buffer
 from gateway.resilience import discard
 from gateway.resilience.deadline import time_left
+from gateway.resilience.timers import Alarm
 
 SETTLE_WAIT = 1
 """Seconds that a response waits for undos and for its record. The rest goes on in the background."""
@@ -35,63 +37,106 @@ class RecordedRoute(NamedTuple):
 
 
 class Sequence:
-    """One task makes the response, and another then undoes and records. The client's task only waits for them."""
+    """A task of the journal's makes the response, and then undoes and records. The client's task only waits for it."""
 
     def __init__(self, route: RecordedRoute, request: Request, lease: Lease) -> None:
         self._route, self._request, self._record = route, request, lease.record
         record, credentials = lease.record, Credentials.of(request, route.secret_headers)
-        seed = digest(record.id, record.fingerprint, record.proof, record.generation)
-        deadline = asyncio.get_running_loop().time() + time_left()
-        self._writes = writes = WriteLog(lease, route.recovery.vault, credentials, seed, deadline)
+        seed = digest(record.id, record.fingerprint, record.proof, record.generation).hex()
+        loop = asyncio.get_running_loop()
+        self._writes = WriteLog(lease, route.recovery.vault, credentials, seed, loop.time() + time_left())
         self._outcome: Response | Exception | None = None
-        self._is_kept = asyncio.get_running_loop().create_future()
-        """Whether the store says that the writes are kept."""
-        self._needs_record = False
+        self._answer: asyncio.Future[bool] = loop.create_future()
+        """Ends the client's wait, with whether the store says that the writes are kept."""
+        self._patience: Alarm | None = None
+        self._is_responding = True
+        self._needs_record = self._is_recorded = False
+        self._is_abandoned = False
+        """Its client left before any write began, and cancelled the task."""
         self._is_withdrawn = False
         """Its client was told of no success, and has no key to ask with."""
-        WRITES.set(request.context, writes)
-        self._responding = asyncio.create_task(self._respond())
-        self._finishing = route.journal.run(lease, self._finish)
-        self._finishing.add_done_callback(lambda _: None if self._is_kept.done() else self._is_kept.set_result(False))
-        request.context.outlived_by(self._finishing)
+        WRITES.set(request.context, self._writes)
 
     async def response(self) -> Response:
-        writes, responding, record = self._writes, self._responding, self._record
+        writes, record = self._writes, self._record
+        task = self._route.journal.run(writes.lease, self._run, inherits=True)
+        task.add_done_callback(lambda _: self._release(self._is_recorded))
+        self._request.context.outlived_by(task)
         try:
-            await asyncio.wait([responding])
-            if self._needs_record:
-                await self._wait_until_kept()
-            else:
-                may_undo = not (record.is_complete or record.is_proxied) and (writes.tasks or record.calls)
-                patience = max(0, min(SETTLE_WAIT, time_left())) if may_undo else SETTLE_WAIT
-                await asyncio.wait([self._is_kept], timeout=patience)
+            is_kept = await self._answer
         except asyncio.CancelledError:
-            if not (record.calls or writes.tasks or responding.done()):
+            if not self._is_responding:
+                discard(self._take_outcome())
+            elif not (record.calls or writes.tasks):
                 writes.close()
-                responding.cancel()
-            responding.add_done_callback(lambda _: discard(self._take_outcome()))
+                self._is_abandoned = task.cancel()
             raise
-        if responding.cancelled():
+        if self._outcome is None:
             raise ClientLeft
+        if self._needs_record and not is_kept:  # a client is never told of a success that could still be undone
+            discard(self._take_outcome())
+            detail = "The gateway could not record the outcome, so the writes may yet be kept or undone."
+            detail += " Repeat the request with the same key to learn which." if record.max_response else ""
+            raise ClientError(STORE_UNAVAILABLE, detail, headers=RETRY_SOON)
         if isinstance(self._outcome, Exception):  # it stays an error, for the layers outside to catch
             raise self._take_outcome()
-        return cast(Response, self._outcome)
+        return self._outcome
 
-    async def _wait_until_kept(self) -> None:
-        """A client is never told of a success that another process could still undo."""
-        await asyncio.wait([self._is_kept], timeout=SETTLE_WAIT + RECORD_WAIT)
-        if self._is_kept.done() and self._is_kept.result():
-            return
-        discard(self._take_outcome())
-        detail = "The gateway could not record the outcome, so the writes may yet be kept or undone."
-        detail += " Repeat the request with the same key to learn which." if self._record.max_response else ""
-        self._is_withdrawn = not self._record.max_response
-        raise ClientError(STORE_UNAVAILABLE, detail, headers=RETRY_SOON)
+    def _wait_for_record(self) -> None:
+        """Limit the time for which the response is held back."""
+        record, seconds = self._record, float(SETTLE_WAIT)
+        if self._needs_record:
+            seconds += RECORD_WAIT
+        elif not (record.is_complete or record.is_proxied) and (self._writes.tasks or record.calls):
+            seconds = max(0, min(seconds, time_left()))
+        self._patience = Alarm(seconds, self._stop_waiting)
+
+    def _stop_waiting(self) -> None:
+        self._is_withdrawn = self._needs_record and not (self._record.max_response or self._answer.done())
+        self._release(False)
+
+    def _release(self, is_kept: bool) -> None:
+        if self._patience is not None:
+            self._patience.pause()
+            self._patience = None
+        if not self._answer.done():
+            self._answer.set_result(is_kept)
 
     def _take_outcome(self) -> Any:
         """An error's traceback refers to this object, so keeping the error would make a cycle."""
         outcome, self._outcome = self._outcome, None
         return outcome
+
+    async def _run(self) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        try:
+            await self._respond()
+        except asyncio.CancelledError:
+            discard(self._take_outcome())
+        except BaseException:
+            self._writes.close()
+            raise
+        self._is_responding = False
+        if self._answer.cancelled():
+            discard(self._take_outcome())
+        if self._is_abandoned:
+            task.uncancel()
+        if task.cancelling():  # the process is stopping
+            self._writes.close()
+            raise asyncio.CancelledError
+        self._wait_for_record()
+        if self._record.next_job() or self._writes.in_flight():
+            await self._finish_apart()
+        else:
+            await self._finish(has_more_to_do=False)
+
+    async def _finish_apart(self) -> None:
+        """An undo has neither the request's deadline nor its trace."""
+        try:
+            await asyncio.create_task(self._finish(has_more_to_do=True), context=Context())
+        finally:
+            self._writes.close()  # that task may be cancelled before it begins
 
     async def _respond(self) -> None:
         record, saved = self._record, None
@@ -130,21 +175,17 @@ class Sequence:
         degraded, is_failure = list(context.outcome.degraded), isinstance(outcome, UpstreamError)
         return SavedResponse(response.status, list(response.headers), body, degraded, is_failure)
 
-    async def _finish(self) -> None:
-        writes, record, lease = self._writes, self._record, self._writes.lease
+    async def _finish(self, *, has_more_to_do: bool) -> None:
+        writes, record = self._writes, self._record
         try:
-            await asyncio.wait([self._responding])
-            has_more_to_do = record.next_job() or not all(task.done() for task in writes.tasks)
             if record.is_complete and (has_more_to_do or (self._needs_record and not record.max_response)):
-                await lease.save_patiently()
+                await writes.lease.save_patiently()
                 record.is_complete = not self._is_withdrawn
-                self._is_kept.set_result(True)
-            await writes.settle()
-        except BaseException:
+                self._release(True)
+            while running := writes.in_flight():
+                await asyncio.wait(running)
+        finally:
             writes.close()
-            self._responding.cancel()
-            raise
         record.has_ended = True
-        await self._route.journal.finish(lease, self._route.recovery)
-        if not self._is_kept.done():
-            self._is_kept.set_result(True)
+        await self._route.journal.finish(writes.lease, self._route.recovery)
+        self._is_recorded = True

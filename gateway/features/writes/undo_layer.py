@@ -8,7 +8,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from gateway.core.build import Build
 from gateway.core.layer import Branch, Node
@@ -21,7 +21,7 @@ from gateway.features.writes.record import RETRY_FOR
 from gateway.features.writes.recovery import FIRST_WAIT, LONGEST_WAIT
 from gateway.features.writes.undo import StepSettings, UndoTemplate, undo_template
 from gateway.features.writes.upstream_layer import RESEND_WAITS
-from gateway.http.messages import Request, Response
+from gateway.http.messages import Request
 from gateway.model.plan import Place, Plan, StepLayer
 from gateway.resilience.deadline import ignore_deadline
 from gateway.templates.expression import Scope
@@ -49,29 +49,29 @@ class UndoLayer(StepLayer[bool]):
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         name, may_stay, template = self.place.name, self.step.may_stay, self._template()
 
-        async def write(call: StepCall, writes: WriteLog) -> Any:
-            def scope() -> Scope:
-                return call.scope if call.keys is None else {**call.scope, "keys": list(call.keys.values())}
-
-            def add_undos(outcome: tuple[Response, Any] | Exception) -> None:
-                while step.calls:  # each refers to the step, so one that stayed would make a cycle
-                    writes.add_undo(step.calls.pop(), cast(Request, call.request), outcome)
-
-            STEP.set(step := StepWrite(name, may_stay, template, scope, []))
+        @ignore_deadline
+        async def write(call: StepCall, writes: WriteLog, result: asyncio.Future[Any]) -> None:
+            """Cancelling `result` leaves it running."""
+            STEP.set(step := StepWrite(name, may_stay, template, partial(_scope_of, call), []))
             try:
                 value = await inner(call)
+                writes.add_undos(step, call.request, (call.response, value))
+                if not result.done():
+                    result.set_result(value)
             except Exception as error:
-                add_undos(error)
-                raise
-            add_undos((cast(Response, call.response), value))
-            return value
+                writes.add_undos(step, call.request, error)
+                if not result.done():
+                    result.set_exception(error)
+            finally:
+                result.cancel()
 
         async def shielded(call: StepCall) -> Any:
             if (writes := WRITES.get(call.state.request.context)) is None:
                 return await inner(call)
-            writes.tasks.append(task := asyncio.ensure_future(ignore_deadline(partial(write, writes=writes))(call)))
-            task.add_done_callback(_ignore_outcome)  # the step may be gone by then
-            return await asyncio.shield(task)
+            loop = asyncio.get_running_loop()
+            result = loop.create_future()
+            writes.tasks.append(loop.create_task(write(call, writes, result)))  # type: ignore[arg-type]
+            return await result
 
         return shielded
 
@@ -129,6 +129,5 @@ def _calls_of_an_attempt(plan: Plan, upstream: str, method: str) -> int:
     return math.ceil(calls / (1 + len(RESEND_WAITS))) if has_resends else calls
 
 
-def _ignore_outcome(task: asyncio.Future[Any]) -> None:
-    if not task.cancelled():
-        task.exception()
+def _scope_of(call: StepCall) -> Scope:
+    return call.scope if call.keys is None else {**call.scope, "keys": list(call.keys.values())}

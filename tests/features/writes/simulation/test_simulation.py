@@ -57,14 +57,14 @@ def test_nothing_of_a_stopped_process_runs_until_it_is_resumed():
     scheduler.close()
 
 
-async def at_once(*_):
-    pass
+def at_once(sequence):
+    sequence._release(True)
 
 
 PLANTED = {
     "a new key on a resend": (WriteLog, "key_for", lambda *_: os.urandom(16).hex().encode(), "no_key_is_charged_twice"),
     "no fencing of a paused owner": (Lease, "_is_ours", lambda *_: True, "a_success_is_kept"),
-    "a response before its record": (Sequence, "_wait_until_kept", at_once, "a_success_is_kept"),
+    "a response before its record": (Sequence, "_wait_for_record", at_once, "a_success_is_kept"),
 }
 
 
