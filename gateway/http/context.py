@@ -140,7 +140,8 @@ class Context(Struct):
 
     def outlived_by(self, task: asyncio.Task[Any]) -> None:
         """Keep this request's bytes reserved until the task has ended too."""
-        self.memory.background = asyncio.gather(*filter(None, (self.memory.background, task)), return_exceptions=True)
+        earlier = self.memory.background
+        self.memory.background = task if earlier is None else asyncio.gather(earlier, task, return_exceptions=True)
 
     @property
     def rest(self) -> bytes:

@@ -14,7 +14,8 @@ R = TypeVar("R")
 
 MAX_BATCH = 64
 MAX_WAITING = 4000
-QUIET_TURNS = 2
+QUIET_TURNS = 32
+"""Turns of the event loop that add nothing to a batch, after which it begins. An idle turn takes microseconds."""
 
 
 class _Batch(NamedTuple, Generic[T, R]):
@@ -29,7 +30,7 @@ class Batches(Generic[T, R]):
         """`run` returns each item's result, or its own failure. A batch's `timeout` counts from its first item."""
         self._run, self._timeout = run, timeout
         self._waiting: deque[_Batch[T, R]] = deque()
-        self._count = 0
+        self._count = self._expected = 0
         self._task: asyncio.Task[None] | None = None
 
     def submit(self, item: T) -> asyncio.Future[R]:
@@ -66,8 +67,9 @@ class Batches(Generic[T, R]):
                 await self._run_batch(self._take())
 
     async def _gather(self) -> None:
+        """Callers that were served together tend to come back together. One that is alone waits for nobody."""
         quiet = 0
-        while quiet < QUIET_TURNS and (before := self._count) < MAX_BATCH:
+        while quiet < QUIET_TURNS and (before := self._count) < self._expected:
             await asyncio.sleep(0)
             quiet = quiet + 1 if self._count == before else 0
 
@@ -78,6 +80,7 @@ class Batches(Generic[T, R]):
         except OSError as error:
             results = [OSError(str(error)) for _ in items]
         batch.timeout.pause()
+        self._expected = min(len(items) + self._count, MAX_BATCH)
         for future, result in zip(items, results, strict=True):
             if future.done():
                 continue

@@ -108,20 +108,18 @@ class Credentials:
     def of(cls, request: Request, secret_names: frozenset[bytes]) -> Self:
         """`auth` takes an API key out of the request's headers, and puts a token from the query into them."""
         parameters = fields_of(parameters_of(text_of(request.query))) if request.query else []
-        return cls([*{*request.context.caller.headers, *request.headers}, *parameters], secret_names)
+        received, headers = request.context.caller.headers, request.headers
+        return cls([*(headers if headers == received else {*received, *headers}), *parameters], secret_names)
 
     def in_call(self, call: Call) -> Callable[[str], bool]:
         """The test for JSON that holds this call, once the gateway's own secrets are out of it."""
         if len(self._pieces) > _MAX_CREDENTIALS:  # too many to search a large body for
             return lambda text: True
-        secret, values = self._secret_names, self._values
-        named = [
-            value
-            for name, value in call.headers
-            if names_credential(name) or name.encode() in secret or value in values
-        ]
-        sought = [f'"{SPELLINGS[0](value)}"' for value in named if value] + self._spelt
-        return lambda text: any(map(text.__contains__, sought))
+        sought = self._spelt
+        for name, value in call.headers:
+            if value and (names_credential(name) or value in self._values or name.encode() in self._secret_names):
+                sought = [*sought, f'"{SPELLINGS[0](value)}"']
+        return (lambda text: any(each in text for each in sought)) if sought else _has_none
 
     def hidden_in(self, target: str) -> str:
         for spelt in self._spelt:
@@ -135,6 +133,10 @@ def fields_of(texts: Iterable[tuple[str, str]]) -> Headers:
 
 def parameters_of(query: str) -> list[tuple[str, str]]:
     return parse_qsl(query) if query else []
+
+
+def _has_none(text: str) -> bool:
+    return False
 
 
 def _spellings(pieces: set[str]) -> list[str]:

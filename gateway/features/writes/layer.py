@@ -214,6 +214,7 @@ class RunToTheEndLayer(RouteLayer[bool]):
                 return await asyncio.shield(task)
             except asyncio.CancelledError:
                 request.context.outlived_by(task)
+                task.add_done_callback(lambda _: task.cancelled() or task.exception())  # nobody is left to tell
                 raise
 
         return to_the_end

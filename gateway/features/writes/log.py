@@ -4,10 +4,10 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from gateway.features.writes.calls import MAX_BODY, Call, Credentials, text_of
 from gateway.features.writes.lease import Lease, Lost
@@ -53,7 +53,7 @@ class Attempts:
         self.may_have_arrived |= was_sent and may_have_run(attempt)
 
 
-class StepWrite(NamedTuple):
+class StepWrite(Struct):
     name: str
     may_stay: bool
     undo: UndoTemplate | None
@@ -64,8 +64,7 @@ class StepWrite(NamedTuple):
 STEP = ContextVar[StepWrite | None]("the step that this task writes for", default=None)
 
 
-@dataclass(eq=False)
-class LiveCall:
+class LiveCall(Struct, eq=False):
     """A call in progress. Its `write` is what is stored, which says `in_doubt` until there is more to say."""
 
     request: Request
@@ -80,8 +79,7 @@ class LiveCall:
     attempts_running: int = 0
 
 
-@dataclass
-class WriteLog:
+class WriteLog(Struct, eq=False):
     lease: Lease
     vault: Vault
     credentials: Credentials
@@ -89,11 +87,11 @@ class WriteLog:
     """What the keys that are sent upstream are derived from."""
     deadline: float
     """The request's, on the loop's clock. A step's write runs outside it."""
-    tasks: list[asyncio.Future[Any]] = field(default_factory=list)
+    tasks: list[asyncio.Future[Any]] = []
     """Steps' writes. One goes on when its step is cancelled, since that would leave it in doubt."""
-    _calls: dict[int, LiveCall] = field(default_factory=dict)
+    _calls: dict[int, LiveCall] = {}
     _is_closed: bool = False
-    _sent: dict[object, int] = field(default_factory=dict)
+    _sent: dict[object, int] = {}
 
     def call_of(self, request: Request) -> LiveCall:
         """All attempts of one call share the list `tried`, and the call holds on to it."""

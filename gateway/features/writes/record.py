@@ -84,6 +84,10 @@ class Write(Struct, omit_defaults=True):
     def __str__(self) -> str:
         return f"{self.step or self.upstream}: {self.method} {self.path}"
 
+    @property
+    def is_made(self) -> bool:
+        return self.outcome == "written" and not self.lacks_credentials
+
     def is_clarified_by(self, known: "Write") -> bool:
         """`known` is this write as an earlier owner saw it, which knows nothing of what was sent after it."""
         if self.outcome not in ("in_doubt", "undo_failed"):
@@ -170,6 +174,9 @@ class Record(Struct):
 
     def conclude(self) -> None:
         """There is no job left."""
+        if self.is_complete and not self.is_interrupted and all(write.is_made for write in self.calls):
+            self.state, self.cause, self.response = "done", "", self.response or self.failure
+            return
         self.cause = self._cause()
         if self.cause:
             summarized = enumerate(self.calls[:_MAX_SUMMARIZED], 1)

@@ -76,9 +76,10 @@ class Vault:
 
     def keep(self, value: object, credentials: Callable[[str], bool], *, is_private: bool = False) -> Kept:
         """`credentials` says whether JSON holds a caller's. What `is_private` is sealed too, if there is a key."""
-        pieces = self._split(msgspec.json.encode(value).decode())
-        parts: list[Any] = [self._names[piece] if at % 2 else piece for at, piece in enumerate(pieces)]
-        has_credentials = credentials("".join(pieces[::2]))
+        parts: list[Any] = self._split(msgspec.json.encode(value).decode())
+        has_credentials = credentials("".join(parts[::2]))
+        for at in range(1, len(parts), 2):
+            parts[at] = self._names[parts[at]]
         if self._cipher is not None and (has_credentials or is_private):
             kept = Kept(sealed=self._cipher.encrypt(msgspec.msgpack.encode(parts)))
         else:

@@ -11,7 +11,7 @@ import pytest
 
 from gateway.core.build import Build
 from gateway.features.writes.journal import Journal
-from gateway.features.writes.record import Pending, Record, Write
+from gateway.features.writes.record import Pending, Record, Write, decode
 from gateway.http.errors import ConnectionLost
 from gateway.http.messages import Response
 from gateway.runtime.gateway import Gateway
@@ -29,6 +29,11 @@ FILE = """
         compose:
           order: {upstream: orders, method: POST, path: /orders, undo: {path: '/orders/{{ steps.order.id }}'}}
           charge: {upstream: payments, method: POST, path: /charges, needs: order, into: charge, undo: {path: /refund}}
+      - path: /refunded
+        methods: POST
+        compose:
+          charge: {upstream: payments, method: POST, path: /charges, undo: {method: POST, path: /refund}}
+          order: {upstream: orders, method: POST, path: /orders, needs: charge, into: order}
       - path: /optional
         methods: POST
         idempotency: {max_response: 1B}
@@ -151,6 +156,34 @@ async def test_resolving_a_doubt_about_an_optional_write_does_not_let_a_complete
     assert await journal.resolve(record.id)
     assert (await post(gateway, "/optional")).status == 409
     assert len(orders.requests) == 1
+
+
+@virtual
+async def test_an_undo_that_was_recorded_and_never_sent_is_no_doubt(monkeypatch):
+    store, orders, payments = share_a_store(monkeypatch), Service(status=409), Service({"id": 1})
+    swap, cut_off = store.swap, []
+
+    async def lose_the_owner_at_its_undo(key, expected, new):
+        record = decode(new.value) if new.listed_in == "held" else None
+        if record and record.owner in cut_off:
+            raise OSError("cut off")
+        had = await swap(key, expected, new)
+        if record and any(write.undo and write.undo.may_have_arrived for write in record.calls):
+            cut_off.append(record.owner)
+            if len(cut_off) == 1:
+                raise OSError("the answer was lost")
+            cut_off.pop()
+        return had
+
+    store.swap = lose_the_owner_at_its_undo
+    (one, journal), _ = await started(orders, payments), await started(orders, payments)
+    await post(one, "/refunded")
+    await asyncio.sleep(45)
+    assert [record.cause for record in await journal.in_doubt()] == ["undo_failed"]
+    store.swap = swap
+    await asyncio.sleep(10)
+    assert await journal.in_doubt() == []
+    assert [request.path for request in payments.requests] == [b"/charges", b"/refund"]
 
 
 SENT, UNSENT = (Pending("POST", "/", None, may_have_arrived=each) for each in (True, False))

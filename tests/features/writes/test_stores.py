@@ -116,9 +116,10 @@ async def test_a_held_lease_is_renewed(backend, monkeypatch):
     monkeypatch.setattr(lease, "LEASE", 0.4)
     held = await one.claim(record())
     first_ends = held.record.lease_ends
-    async with held.held(), asyncio.timeout(15):
-        while await store.listed(HELD, first_ends, 1):
-            await asyncio.sleep(0.005)
+    with held:
+        async with asyncio.timeout(15):
+            while await store.listed(HELD, first_ends, 1):
+                await asyncio.sleep(0.005)
     assert await store.count(HELD) == 1
 
 

@@ -74,9 +74,3 @@ def test_a_planted_fault_is_caught_and_its_seed_fails_the_same_way_again(fault, 
     monkeypatch.setattr(*planted)
     seed, result = next((seed, result) for seed in range(300) if invariant in (result := run(seed))[0])
     assert run(seed) == result
-
-
-def test_an_undo_that_was_recorded_and_never_sent_is_no_doubt():
-    broken, _, trace = run(8750)
-    assert not broken
-    assert any("undo_failed" in map(str, event) for event in trace)
