@@ -23,7 +23,9 @@ CHECKPOINT_AFTER = 8 * 2**20
 """Roughly the bytes that one process adds to the write-ahead log before it copies the log into the file."""
 _PAGE = 4096
 _ROW_COST = 2 * _PAGE
-"""What a change writes beside its value, in the table and its indexes."""
+"""What a commit, a new key or a removal writes beside the values, in the table and its indexes."""
+_CHANGE_COST = _PAGE // 2
+"""Rows that change together were mostly made together, so they share pages."""
 _DOES_NOT_FIT = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_TOOBIG")
 _TEMPORARY_ERRORS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR")
 
@@ -110,7 +112,7 @@ class SqliteFile:
                 return self._settle(swaps[:half], now) | self._settle(swaps[half:], now)
             self._checkpoint()  # the log can then be reused, with no need to grow
             return {swaps[0].key: OSError(f"{self._path}: {error}")}
-        self._wrote(sum(len(swap.value) + _ROW_COST for swap in swaps))
+        self._wrote((1 + len(new)) * _ROW_COST + sum([len(swap.value) + _CHANGE_COST for swap in swaps]))
         return {swap.key: swap.expected for swap in swaps}
 
     def _unexpected(self, pairs: list[tuple[str, bytes | None]], now: float) -> dict[str, bytes | None]:
