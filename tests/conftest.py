@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import gc
 import importlib.util
 import os
 import shutil
@@ -21,6 +22,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """As in the gateway: the garbage collector would spend much of the run looking through what never changes."""
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
 
 
 @pytest.fixture(scope="session")
