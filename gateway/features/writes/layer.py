@@ -27,6 +27,7 @@ from gateway.features.writes.routes import Scope
 from gateway.features.writes.sequence import BODY_TIMEOUT, RECORD_WAIT, SETTLE_WAIT, RecordedRoute, Sequence
 from gateway.features.writes.undo_layer import later_resends
 from gateway.http.caller import CREDENTIAL, RENEWED_CLAIMS, Caller, claim
+from gateway.http.causes import NOTES_CAUSES, drop_cause
 from gateway.http.errors import BadStatus, ClientError
 from gateway.http.forms import boundary_of, read_or_digest
 from gateway.http.messages import ANONYMOUS, SAFE, Handler, Request, Response, digest, header
@@ -312,6 +313,8 @@ def _duplicate(request: Request, body: bytes, first: Record, second: Record, cou
         count("replayed")
         request.context.outcome.degraded = tuple(saved.degraded)
         response = Response(saved.status, [*saved.headers, (b"idempotent-replayed", b"true")], saved.body)
+        if not NOTES_CAUSES.get(request.context):  # the route may have had `errors` when this was stored
+            drop_cause(response)
         if saved.is_failure:
             raise BadStatus(response, relayed=True)
         return response

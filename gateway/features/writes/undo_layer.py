@@ -19,7 +19,7 @@ from gateway.features.writes.changes import write_changes
 from gateway.features.writes.log import RECOVERY, STEP, WRITES, StepWrite, WriteLog
 from gateway.features.writes.record import RETRY_FOR
 from gateway.features.writes.recovery import FIRST_WAIT, LONGEST_WAIT
-from gateway.features.writes.undo import StepSettings, UndoTemplate, undo_template
+from gateway.features.writes.undo import FAILED, StepSettings, UndoTemplate, undo_template
 from gateway.features.writes.upstream_layer import RESEND_WAITS
 from gateway.http.messages import Request
 from gateway.model.plan import Place, Plan, StepLayer
@@ -59,7 +59,8 @@ class UndoLayer(StepLayer[bool]):
                 if not result.done():
                     result.set_result(value)
             except Exception as error:
-                writes.add_undos(step, call.request, error)
+                is_answered = call.response is not None and call.response.status < 300
+                writes.add_undos(step, call.request, (call.response, FAILED) if is_answered else error)
                 if not result.done():
                     result.set_exception(error)
             finally:

@@ -5,7 +5,7 @@ import json
 import pytest
 from fastapi import HTTPException
 
-from tests.virtual import Service, Simulated, virtual
+from tests.virtual import Service, Simulated, load, virtual
 
 SHOWN = 'errors: [{body: "{{ error }}"}]'
 KEY = {"idempotency-key": "k"}
@@ -58,6 +58,17 @@ async def moved(context):
 async def test_a_replayed_redirect_shows_no_cause():
     _, again = await twice(noting(SHOWN, f"python: '{__name__}:moved'"), Service())
     assert (again.status, marks_of(again)) == (307, [])
+
+
+@pytest.mark.parametrize("status", [402, 500])
+@virtual
+async def test_a_replay_shows_no_cause_once_the_rules_are_gone(status, tmp_path):
+    store = f"store: {tmp_path}/writes.db\n"
+    gateway = Simulated(store + noting(SHOWN), fine=Service({}), up=Service({}, status))
+    await gateway.get("/", "POST", KEY)
+    await gateway.gateway.apply(load(store + noting("")))
+    again = await gateway.get("/", "POST", KEY)
+    assert (again.header("idempotent-replayed"), marks_of(again)) == ("true", [])
 
 
 @pytest.mark.parametrize("handler", ["proxy: {upstream: up}", "compose: {a: {upstream: up, path: /}}"])

@@ -249,3 +249,15 @@ def test_a_default_fallback_may_also_reach_a_route_that_only_writes(tmp_path):
         f"version: 1\ndefaults: {{route: {{fallback: {{body: 1}}}}}}\nupstreams: {{a: {{urls: 'http://a'}}}}\n{routes}"
     )
     assert len(load_config(file).routes) == 2
+
+
+@pytest.mark.parametrize(
+    ("path", "undos"),
+    [("/d", ["/d"]), ("'/d/{{ steps.debit.ref }}'", ["/d/1"]), ("'/d/{{ steps.debit.sum }}'", [])],
+)
+@virtual
+async def test_a_write_whose_pick_fails_is_undone_unless_its_undo_reads_that_field(path, undos):
+    system = undoing(f"{{path: {path}}}", "pick: {ref: id, sum: 'id + $.body.n'}")
+    assert (await system.send()).status >= 400
+    assert [cause for cause, _ in await system.doubts()] == ([] if undos else ["undo_failed"])
+    assert system.a.targets == ["/debits", *undos]
