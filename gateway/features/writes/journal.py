@@ -255,10 +255,10 @@ class Journal:
         """A process that has lost its record may know outcomes that the one which took over could not learn."""
         for _ in range(MAX_HAND_INS):
             with suppress(OSError):
-                if await self._change_doubt(known.id, partial(Record.learn_from, known=known)):
+                stored, learn = await self.find(known.id), partial(Record.learn_from, known=known)
+                if stored is None or stored.state == "done" or stored.started != known.started:
                     return
-                stored = await self.find(known.id)
-                if not (stored and stored.state == "running" and stored.started == known.started):
+                if stored.state == "in_doubt" and (not learn(stored) or await self._change_doubt(known.id, learn)):
                     return
             await asyncio.sleep(SWEEP_INTERVAL)
 

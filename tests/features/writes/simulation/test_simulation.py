@@ -74,3 +74,9 @@ def test_a_planted_fault_is_caught_and_its_seed_fails_the_same_way_again(fault, 
     monkeypatch.setattr(*planted)
     seed, result = next((seed, result) for seed in range(300) if invariant in (result := run(seed))[0])
     assert run(seed) == result
+
+
+def test_outcomes_are_handed_in_although_the_record_becomes_a_doubt_just_then():
+    broken, _, trace = run(12429)
+    assert not broken
+    assert any("interrupted" in map(str, event) for event in trace)
