@@ -8,7 +8,8 @@ from selenium.webdriver.common.by import By
 
 
 class Page:
-    """Selenium blocks the event loop that a gateway may share, so a call that waits for a request goes to a thread."""
+    """Selenium blocks the event loop that a gateway may share, and any of its calls first waits for a page that is
+    loading. So what may start a request, or run just after one has started, goes to a thread."""
 
     def __init__(self, driver):
         self.driver = driver
@@ -28,10 +29,10 @@ class Page:
 
     async def until(self, condition, describe=lambda: ""):
         for _ in range(400):
-            if found := condition():
+            if found := await asyncio.to_thread(condition):
                 return found
             await asyncio.sleep(0.05)
-        pytest.fail(f"the page never got there: {describe()}")
+        pytest.fail(f"the page never got there: {await asyncio.to_thread(describe)}")
 
     async def shows(self, selector, words):
         await self.until(lambda: any(words in text for text in self.texts(selector)), lambda: self.texts(selector))
@@ -42,7 +43,7 @@ class Page:
         return await self.until(lambda: self.run(script, within, label), lambda: self.texts(within))
 
     async def press(self, within, label):
-        (await self.button(within, label)).click()
+        await asyncio.to_thread((await self.button(within, label)).click)
 
     async def force(self, name, label):
         await self.press(f"[data-name={name}]", label)

@@ -61,8 +61,8 @@ async def test_a_user_logs_in_is_refreshed_and_logs_out(page, oidc, redis, serve
         await asyncio.to_thread(driver.get, url)
 
     async def press(selector):
-        await page.until(lambda: driver.find_elements(By.CSS_SELECTOR, selector), lambda: driver.page_source)
-        await asyncio.to_thread(page.find(selector).click)
+        found = await page.until(lambda: driver.find_elements(By.CSS_SELECTOR, selector), lambda: driver.page_source)
+        await asyncio.to_thread(found[0].click)
 
     async def fetch(url, method="GET"):
         script = "fetch(arguments[0], {method: arguments[1]}).then(r => r.status).then(arguments[2])"
@@ -100,6 +100,7 @@ async def test_a_user_logs_in_is_refreshed_and_logs_out(page, oidc, redis, serve
 
     await go(f"{site}/me")
     await press("button")
+    await page.until(lambda: driver.current_url.startswith(issuer))  # a click may return before its form is sent
     assert await statuses(cookie) == {401}
     assert "grant.revoked" in log.read_text()
     await press("button[value=yes]")
