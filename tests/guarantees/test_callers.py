@@ -7,6 +7,7 @@ upstreams put all that they learn of a caller in their responses, and all that t
 import asyncio
 import json
 from dataclasses import dataclass
+from itertools import product
 from random import Random
 from urllib.parse import parse_qs
 
@@ -280,3 +281,98 @@ async def test_no_mark_reaches_another_caller_or_an_upstream_that_it_was_not_mea
         for request in system.token_requests:
             assert not found_in(request, marks["ann"] + marks["bob"]), f"the token server got a mark, {where}"
     assert own_marks > 100  # so marks do travel, and would be seen if they crossed
+
+
+TRAITS = ("tier", "lang", "team", "who")
+READS = {
+    "{{ claims.tier }}": {"tier"},
+    "{{ claims.plan.tier }}": {"tier"},
+    "{{ let $plan = claims.plan in $plan.tier }}": {"tier"},
+    "{{ cookies.lang }}": {"lang"},
+    "{{ cookies.absent || cookies.lang }}": {"lang"},
+    '{{ headers."x-team" }}': {"team"},
+    "{{ claims.email }}": {"who"},
+    "{{ cookies.id }}": {"who"},
+    "{{ to_json(cookies) }}": {"lang", "who"},
+    "{{ headers.cookie }}": {"lang", "who"},
+    "{{ to_json(headers) && cookies.id }}": set(TRAITS),
+}
+"""Templates, each with the traits of a caller that it depends on."""
+FORWARDS = {"x-team": {"team"}, "cookie": {"lang", "who"}}
+
+
+def member(tier, lang, team, who):
+    jwt = token(sub=who, email=f"{who}@example.com", tier=tier, plan={"tier": tier, "holder": who})
+    return {"authorization": jwt, "cookie": f"id={who}; lang={lang}", "x-team": team, "x-unread": who}
+
+
+async def mirror_image(request):
+    await asyncio.sleep(0.01)
+    seen = [request.target.decode(), *map(request.header, ("x-sent", "x-team", "cookie", "authorization"))]
+    return Response(200, [(b"vary", b"cookie, authorization")], json.dumps({"seen": seen}).encode())
+
+
+def page(random):
+    """A route, and the traits that its response depends on."""
+    step, traits = {"upstream": "main", "path": "/", "into": "a"}, set()
+    route = {"path": "/", "auth": {"secret": SECRET, "audience": "api"}, "compose": {"a": step}}
+    for place in random.sample(["query", "headers", "pick", "when", "response", "header"], random.randint(0, 2)):
+        template = random.choice([each for each in READS if place != "pick" or each.count(" ") == 2])
+        traits |= READS[template]
+        if place in ("query", "headers"):
+            step[place] = {"x-sent": template}
+        elif place == "pick":
+            step["pick"] = {"seen": "seen", "read": f"$.{template[3:-3]}"}
+        elif place == "when":
+            condition = f"{{{{ contains(({template[3:-3]}), '1') }}}}"
+            route["compose"]["b"] = {"upstream": "main", "path": "/b", "into": "b", "when": condition}
+        elif place == "response":
+            route["response"] = {"steps": "{{ steps }}", "read": template}
+        else:
+            route["headers"] = {"X-Read": template}
+    if "response" in route:
+        del step["into"]
+        route["compose"].get("b", {}).pop("into", None)
+    if random.random() < 0.2:
+        route["forward_headers"] = [name := random.choice(list(FORWARDS))]
+        traits |= FORWARDS[name]
+    if random.random() < 0.3:  # it refuses one caller, and keys nothing
+        route["require"] = [{"that": "{{ claims.sub != 'who1' }}"}]
+    if random.random() < 0.15:
+        step["require"], traits = [{"that": "{{ cookies.id != 'who0' }}"}], set(TRAITS)
+    if random.random() < 0.1:
+        route["compose"]["c"], traits = {"python": f"{__name__}:from_python"}, set(TRAITS)
+    return route, traits
+
+
+def gateway_for(route, folder):
+    text = f"upstreams: {{main: {{urls: http://main}}}}\nroutes: [{json.dumps(route)}]"
+    return Gateway(load(text, folder), {"main": lambda address, options: StandIn(mirror_image)})
+
+
+@virtual
+async def test_callers_share_an_entry_exactly_if_they_agree_in_what_the_page_depends_on(tmp_path):
+    everyone = [dict(zip(TRAITS, each, strict=True)) for each in product(*([f"{t}0", f"{t}1"] for t in TRAITS))]
+    headers, public = {str(each): member(**each) for each in everyone}, 0
+    for seed in range(60):
+        route, traits = page(random := Random(seed))
+        plain, cached = gateway_for(route, tmp_path), gateway_for(route | {"cache": {"ttl": "1m"}}, tmp_path)
+        where, served, public = f"seed {seed}: {route}", set(), public + (not traits)
+        for _ in range(2):
+            group = random.sample(everyone, 5)
+            responses = await asyncio.gather(*(simulate(cached, "/", "GET", headers[str(each)]) for each in group))
+            misses, before = 0, len(served)
+            for each, got in zip(group, responses, strict=True):
+                due = await simulate(plain, "/", "GET", headers[str(each)])
+                assert (got.status, got.header("x-read")) == (due.status, due.header("x-read")), where
+                assert [got.header(name) for name in ("cache-control", "vary")] == [
+                    due.header(name) for name in ("cache-control", "vary")
+                ], where
+                if got.status == 200:
+                    assert json.loads(got.body) == json.loads(due.body), where
+                    served.add(tuple(each[trait] for trait in sorted(traits)))
+                    misses += got.header("cache-status") != "gateway; hit"
+            if len(traits) < len(TRAITS):
+                assert misses == len(served) - before, where
+        assert (await simulate(cached, "/", "GET", {})).status == 401, where
+    assert public >= 5

@@ -8,6 +8,7 @@ from gateway.core.layer import Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.cache.changes import cache_changes
 from gateway.features.cache.config import CacheConfig
+from gateway.features.cache.inputs import inputs_of
 from gateway.features.cache.lookup import BODY_TIMEOUT, Cache, ResponseLookup
 from gateway.features.cache.rules import Rules
 from gateway.features.cache.step_layer import data_version, kept_store
@@ -48,7 +49,8 @@ class CacheLayer(RouteLayer[CacheConfig]):
         count = build.counter(CACHE_REQUESTS, route.name)
         called = [route.proxy.upstream] if route.proxy else [step.upstream for step in (route.compose or {}).values()]
         sides = sticky_sides(self.plan, self.config.upstreams if route.uses_python else filter(None, called))
-        rules = Rules(config.ttl, config.stale_if_error, config.per_user, self._ignored_headers())
+        inputs = None if config.per_user else inputs_of(self.plan, route)
+        rules = Rules(config.ttl, config.stale_if_error, config.per_user, self._ignored_headers(), inputs)
         return RouteCache(
             inner, in_background, store, rules, route.part, build.tasks, generations, version, count, sides
         ).respond
@@ -107,7 +109,7 @@ class RouteCache(Cache):
         asked, context = directives(request.headers), request.context
         if _bypasses(request, asked):
             return self._marked(await self.inner(request), "bypass")
-        who = (self.rules.identity(request), context.caller.claims, self.sides and self.sides(request))
+        who = (self.rules.identity(request), self.sides and self.sides(request))
         key = digest(self.version, self.generations.of(request.target), context.origin, request.target, who)
         lookup = ResponseLookup(self, request, key, asked)
         try:

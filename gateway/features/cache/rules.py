@@ -4,10 +4,12 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from http import HTTPStatus
+from operator import itemgetter
 
+from gateway.features.cache.inputs import Inputs
 from gateway.features.cache.validation import has_validator
 from gateway.http.freshness import Directives, directives, initial_age, max_age, seconds, stated_age, time_to_expiry
-from gateway.http.messages import Headers, Request, Response, header, tokens
+from gateway.http.messages import Request, Response, header, tokens
 from gateway.http.reuse import FREELY, REUSE
 
 _CACHEABLE_BY_DEFAULT = frozenset({200, 203, 204, 300, 301, 308, 404, 405, 410, 414})  # RFC 9110, section 15.1
@@ -15,6 +17,7 @@ _NEVER_STORED = frozenset({206, 304, 408, 412, 416, 428, 429, 431, 511})
 """These are about one request, and not about the resource. RFC 6585 forbids storing the last four."""
 _UNDERSTOOD = frozenset(HTTPStatus)
 _FORBID_STALE = frozenset({b"must-revalidate", b"proxy-revalidate", b"s-maxage", b"no-cache"})  # section 4.2.4
+_name = itemgetter(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +40,15 @@ class Rules:
     stale_if_error: float
     per_user: bool
     ignored: Collection[bytes]
+    inputs: Inputs | None = None
+    """All that a response depends on, if that is known."""
 
-    def identity(self, request: Request) -> Headers:
-        """The headers that are part of the key."""
-        return sorted([pair for pair in request.headers if pair[0] not in self.ignored], key=lambda pair: pair[0])
+    def identity(self, request: Request) -> object:
+        """What the key holds of the caller."""
+        headers = [pair for pair in request.headers if pair[0] not in self.ignored]
+        if (inputs := self.inputs) is None:
+            return sorted(headers, key=_name), request.context.caller.claims
+        return sorted([pair for pair in headers if pair[0] in inputs.headers], key=_name), inputs.values(request)
 
     def terms(self, request: Request, response: Response, delay: float) -> Terms | None:
         """None for a response that may not be stored, or would be of no use. It took `delay` seconds to arrive."""
@@ -66,7 +74,9 @@ class Rules:
             refresh_for = min(fresh_for + seconds(said.get(b"stale-while-revalidate")), limit)
         if age >= max(stale_for, refresh_for) and not has_validator(headers):
             return None
-        return Terms(age, fresh_for, stale_for, refresh_for, tuple(tokens(header(headers, b"vary"))))
+        # A part may vary by a header that its step never passes on.
+        vary = [name for name in tokens(header(headers, b"vary")) if not self.inputs or name in self.inputs.headers]
+        return Terms(age, fresh_for, stale_for, refresh_for, tuple(vary))
 
     def _may_store(self, request: Request, response: Response, said: Directives, states_lifetime: bool) -> bool:
         status, named = response.status, dict(response.headers)
@@ -86,5 +96,7 @@ class Rules:
         authorized = request.context.caller.claims is not None or header(request.headers, b"authorization") is not None
         if self.per_user and (authorized or header(request.headers, b"cookie") is not None):
             return True
+        if self.inputs is not None:
+            authorized = self.inputs.is_authorized(request)
         invited = said.keys() & {b"public", b"s-maxage", b"must-revalidate"}  # section 3.5
         return b"private" not in said and (not authorized or bool(invited))
