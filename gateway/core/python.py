@@ -13,7 +13,7 @@ def _function(reference: object, info: ValidationInfo) -> Callable[..., Any]:
     module, _, name = str(reference).partition(":")
     if not (module and name):
         raise ValueError("expected module:function")
-    folder = folder_of(info).resolve()
+    folder = folder_of(info).absolute()  # through its symlinks, which an update of a volume points elsewhere
     try:
         function: Callable[..., Any] = getattr(load_module(module, folder), name)
     except (Exception, SystemExit) as error:

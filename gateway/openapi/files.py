@@ -1,8 +1,6 @@
 """JSON and YAML files, and `$ref`s between them. Nothing is ever fetched from the network."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -86,20 +84,32 @@ def inline(value: Any, folder: Path) -> Located:
     return Located(value, SchemaFile(folder / "the configuration", value))
 
 
+_MAX_FILES = 1024
+_latest: dict[Path, tuple[tuple[int, int], SchemaFile]] = {}
+"""In order of use. Only a file's latest version is kept, since one document can take a hundred megabytes."""
+
+
 def read_file(path: Path) -> SchemaFile:
     """The same object for as long as the file is unchanged. Raises ValueError."""
     depend_on(path)
     try:
-        status = path.stat()
-        return _reader(path.resolve())(status.st_mtime_ns, status.st_size)
+        status, real = path.stat(), path.resolve()
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
+    version = status.st_mtime_ns, status.st_size
+    known = _latest.pop(real, None)
+    if known is None or known[0] != version:
+        _make_room(may_have_moved=real != path.absolute())
+        known = version, _read(real)
+    _latest[real] = known
+    return known[1]
 
 
-@lru_cache(maxsize=1024)
-def _reader(path: Path) -> Callable[[int, int], SchemaFile]:
-    """Keeps only a file's latest version, since one document can take a hundred megabytes."""
-    return lru_cache(maxsize=1)(lambda modified, size: _read(path))
+def _make_room(*, may_have_moved: bool) -> None:
+    """Each update of a Kubernetes volume puts its files in a new folder, behind the same symlinks."""
+    for age, path in enumerate(reversed(list(_latest)), 1):
+        if age >= _MAX_FILES or (may_have_moved and not path.exists()):
+            _latest.pop(path, None)
 
 
 def _read(path: Path) -> SchemaFile:
