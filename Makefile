@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.dev
 CLIENTS := .venv/clients
 
-.PHONY: run test lint bench chaos simulate fuzz loadtests constraints
+.PHONY: run test lint bench chaos simulate fuzz loadtests manifests constraints
 
 run: .venv/.run  ## The course system: the gateway and two services
 	@$(BIN)/eats up $(ARGS)
@@ -28,6 +28,9 @@ loadtests: $(READY)
 
 chaos: $(READY)  ## Ten minutes. Needs redis-server
 	$(BIN)/python -m loadtests.chaos $(ARGS)
+
+manifests: $(READY)  ## Validates deploy/. Needs etcd, kube-apiserver and kubectl
+	$(BIN)/python -m tools.manifests $(ARGS)
 
 simulate: $(READY)  ## Writes under seeded faults. ARGS="FIRST END" picks the seeds, and ARGS=SEED replays one
 	$(BIN)/python -m tests.features.writes.simulation $(or $(ARGS),0 20000)

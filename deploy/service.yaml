@@ -1,0 +1,9 @@
+# Point your Ingress or load balancer here. The admin port is left out: reach it with `kubectl port-forward`.
+apiVersion: v1
+kind: Service
+metadata:
+  name: gateway
+spec:
+  selector: {app.kubernetes.io/name: gateway}
+  ports:
+    - {name: http, port: 80, targetPort: http}
