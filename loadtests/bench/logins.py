@@ -22,34 +22,37 @@ routes: [{{path: /restaurants/**, auth: {auth}, proxy: {{upstream: restaurants}}
 
 class Provider:
     def __init__(self, rig: Rig, backend: Server) -> None:
-        self._rig, self._backend, self._issuer = rig, backend, f"{backend.url}/parts"
+        self._rig, self._backend, self.issuer = rig, backend, f"{backend.url}/parts"
         self._key = rsa.generate_private_key(65537, 2048)
         rig.write("keys", json.dumps({"keys": [jwt.algorithms.RSAAlgorithm.to_jwk(self._key.public_key(), True)]}))
         endpoints = {"authorization_endpoint": f"{backend.url}/unused", "token_endpoint": f"{backend.url}/token"}
         (rig.folder / ".well-known").mkdir()
-        metadata = {"issuer": self._issuer, "jwks_uri": f"{self._issuer}/keys", **endpoints}
+        metadata = {"issuer": self.issuer, "jwks_uri": f"{self.issuer}/keys", **endpoints}
         rig.write(".well-known/openid-configuration", json.dumps(metadata))
 
     def bearer(self) -> Run:
-        server = self._gateway(jwks_url=f"{self._issuer}/keys", issuer=self._issuer, audience="shop")
+        server = self._gateway(jwks_url=f"{self.issuer}/keys", issuer=self.issuer, audience="shop")
         return Run(self._rig, server, PROXY, headers={"Authorization": f"Bearer {self._token()}"})
 
     def login(self) -> Run:
         server = self._gateway(login=True)
+        return Run(self._rig, server, PROXY, headers={"Cookie": self.log_in(server)})
+
+    def log_in(self, server: Server) -> str:
+        """Returns the browser's cookies."""
         with httpx.Client(base_url=server.url, trust_env=False) as browser:
             asked = dict(parse_qsl(urlsplit(browser.get("/auth/login").headers["location"]).query))
             tokens = {"access_token": self._token(), "id_token": self._token(nonce=asked["nonce"]), "expires_in": 86400}
             self._rig.write("tokens", json.dumps(tokens))
             browser.get("/auth/callback", params={"code": "1", "state": asked["state"]})
-            cookies = "; ".join(f"{name}={value}" for name, value in browser.cookies.items())
-        return Run(self._rig, server, PROXY, headers={"Cookie": cookies})
+            return "; ".join(f"{name}={value}" for name, value in browser.cookies.items())
 
     def _gateway(self, **auth: object) -> Server:
         port = self._rig.port()
-        text = _CONFIG.format(issuer=self._issuer, port=port, backend=self._backend.url, auth=json.dumps(auth))
+        text = _CONFIG.format(issuer=self.issuer, port=port, backend=self._backend.url, auth=json.dumps(auth))
         return self._rig.gateway(text, core=GATEWAY_CORE, port=port)
 
     def _token(self, **more: str) -> str:
         now = int(time.time())
-        claims = {"iss": self._issuer, "aud": "shop", "sub": "ann", "iat": now, "exp": now + 86400}
+        claims = {"iss": self.issuer, "aud": "shop", "sub": "ann", "iat": now, "exp": now + 86400}
         return jwt.encode(claims | more, self._key, "RS256")
