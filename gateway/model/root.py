@@ -1,6 +1,5 @@
 """The schema of the file's top level."""
 
-import importlib.util
 import re
 import ssl
 from collections.abc import Callable
@@ -45,6 +44,7 @@ from gateway.features.login.config import LoginConfig
 from gateway.features.pool.config import require_tls
 from gateway.model.route import RouteConfig
 from gateway.model.upstream import UpstreamConfig
+from gateway.store import redis_url
 from gateway.telemetry import tracing
 from gateway.values.variables import Variables
 
@@ -157,20 +157,7 @@ class AdminConfig(Section):
 
 
 def _redis(url: SecretStr) -> None:
-    if importlib.util.find_spec("redis") is None:
-        raise ValueError("this needs the package's `redis` extra")
-    pools = importlib.import_module("redis.asyncio").BlockingConnectionPool
-    try:
-        # The client passes each query parameter to a connection as an argument. Making one does not connect.
-        connection = pools.from_url(url.get_secret_value()).make_connection()
-    except (ValueError, importlib.import_module("redis").RedisError):
-        raise ValueError("expected a URL such as redis://host:6379/0") from None
-    except (TypeError, AttributeError):
-        raise ValueError(
-            "the Redis client does not take one of the URL's parameters; for TLS, write rediss://"
-        ) from None
-    if "," in getattr(connection, "host", ""):
-        raise ValueError("expected one host; Sentinel and Cluster are not supported")
+    redis_url.check(url.get_secret_value())
 
 
 def _url_or_none(url: object) -> object:
@@ -218,7 +205,7 @@ class Config(Section):
     trusted_proxies: Many[IPvAnyNetwork] = ()
     """Addresses or networks whose X-Forwarded headers are believed."""
     redis: Annotated[Annotated[SecretStr, checked(_redis)] | None, BeforeValidator(_url_or_none)] = None
-    """A Redis URL, or `false` for none. Through it, replicas share limits, writes, admin commands and metrics."""
+    """A [Redis URL](redis.md), or `false`. Through it, replicas share limits, writes, admin commands and metrics."""
     redis_may_evict: bool = False
     """Records writes even in a Redis that evicts keys when it is full. An evicted write can run again."""
     store: Annotated[Path, AfterValidator(lambda path, info: (folder_of(info) / path.expanduser()).absolute())] = (

@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 from pathlib import Path
+from zlib import crc32
 
 from gateway.resilience import clock
 from gateway.store.records import Row, Table
@@ -11,6 +12,8 @@ from gateway.store.redis import Redis
 from gateway.store.sqlite_store import SqliteStore
 
 SETTINGS_MAX_AGE = 5
+PARTS = 16
+"""Of a table with indexes, on a cluster. A row and its indexes must share a slot. Another number would lose rows."""
 
 _SWAP = """
 local key = KEYS[1]
@@ -24,20 +27,29 @@ if (current or '') == expected then
     for i = 2, #KEYS do
         if KEYS[i] == listed_in then redis.call('ZADD', KEYS[i], at, key) else redis.call('ZREM', KEYS[i], key) end
     end
+elseif current == value then
+    -- An earlier attempt wrote it, and no replica may have it. WAIT waits only for this connection's writes.
+    local left = redis.call('PTTL', key)
+    redis.call('PEXPIRE', key, left < 0 and 1000 or math.max(left, 1))
+    if left < 0 then redis.call('PERSIST', key) end
 end
 return current
 """
+# In a script the reply has one shape, whichever version of the protocol the connection speaks.
+_LIST = "return redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', ARGV[1], 'WITHSCORES', 'LIMIT', 0, ARGV[2])"
 
 
 class RedisStore:
-    """Shared by replicas. Each index is a sorted set."""
+    """Shared by replicas. Each index is a sorted set. A swap returns once Redis's replica has it."""
 
     def __init__(self, redis: Redis, table: Table, file: Path | None = None, may_evict: bool = False) -> None:
         """`file` is where the records were before there was a Redis."""
         self._redis = redis
         # Replicas of different releases must meet on the same keys, so the prefix stays and a row says its own format.
-        self._record, self._index = (f"gateway:{table.name}:v1:{kind}:" for kind in ("record", "index"))
-        self._indexes = [self._index + name for name in table.indexes]
+        prefix = f"gateway:{table.name}:v1:"
+        is_split = redis.is_cluster and table.indexes
+        self._parts = [f"{prefix}{{{number}}}:" for number in range(PARTS)] if is_split else [prefix]
+        self._indexes = table.indexes
         self._file = file
         self._may_evict = may_evict
         self._lasts_until = -math.inf
@@ -62,28 +74,41 @@ class RedisStore:
         now = asyncio.get_running_loop().time()
         if self._may_evict or now < self._lasts_until:
             return
-        settings = dict(re.findall(rb"(maxmemory(?:_policy)?):(\S+)", await self._redis.command("INFO", "memory")))
-        policy = settings.get(b"maxmemory_policy", b"noeviction").decode()
-        if policy != "noeviction" and settings.get(b"maxmemory") != b"0":
-            remedy = "set its maxmemory-policy to noeviction, or accept that with `redis_may_evict: true`"
-            raise OSError(f"Redis evicts keys when it is full ({policy}), so a write could run twice; {remedy}")
+        for info in await self._redis.on_each_primary("INFO", "memory"):
+            settings = dict(re.findall(rb"(maxmemory(?:_policy)?):(\S+)", info))
+            policy = settings.get(b"maxmemory_policy", b"noeviction").decode()
+            if policy != "noeviction" and settings.get(b"maxmemory") != b"0":
+                remedy = "set its maxmemory-policy to noeviction, or accept that with `redis_may_evict: true`"
+                raise OSError(f"Redis evicts keys when it is full ({policy}), so a write could run twice; {remedy}")
         self._lasts_until = now + SETTINGS_MAX_AGE
 
+    def _part_of(self, key: str) -> str:
+        return self._parts[crc32(key.encode()) % len(self._parts)]
+
     async def get(self, key: str) -> bytes | None:
-        return await self._redis.command("GET", self._record + key) or None
+        return await self._redis.command("GET", f"{self._part_of(key)}record:{key}") or None
 
     async def swap(self, key: str, expected: bytes | None, new: Row) -> bytes | None:
         lifetime = "" if new.expires is None else max(1, math.ceil((new.expires - clock.now()) * 1000))
-        keys = self._record + key, *self._indexes
-        arguments = expected or b"", new.value, lifetime, self._index + (new.listed_in or ""), new.at
-        return await self._redis.command("EVAL", _SWAP, len(keys), *keys, *arguments) or None
+        part = self._part_of(key)
+        keys = f"{part}record:{key}", *(f"{part}index:{name}" for name in self._indexes)
+        arguments = expected or b"", new.value, lifetime, f"{part}index:{new.listed_in or ''}", new.at
+        # Not EVALSHA: a promoted replica does not know the script.
+        return await self._redis.command("EVAL", _SWAP, len(keys), *keys, *arguments, is_durable=True) or None
 
     async def listed(self, index: str, until: float, limit: int) -> list[bytes]:
-        keys = await self._redis.command("ZRANGEBYSCORE", self._index + index, "-inf", until, "LIMIT", 0, limit)
-        return list(filter(None, await self._redis.command("MGET", *keys))) if keys else []
+        entries = []
+        for part in self._parts:
+            found = await self._redis.command("EVAL", _LIST, 1, f"{part}index:{index}", until, limit)
+            entries += [(float(at), key, part) for key, at in zip(found[::2], found[1::2], strict=True)]
+        earliest, values = sorted(entries)[:limit], {}
+        for part in {part for _, _, part in earliest}:
+            keys = [key for _, key, its_part in earliest if its_part == part]
+            values.update(zip(keys, await self._redis.command("MGET", *keys), strict=True))
+        return [values[key] for _, key, _ in earliest if values[key]]
 
     async def count(self, index: str) -> int:
-        return int(await self._redis.command("ZCARD", self._index + index))
+        return sum([await self._redis.command("ZCARD", f"{part}index:{index}") for part in self._parts])
 
     async def remove_expired(self) -> None:
         """Redis does that itself."""

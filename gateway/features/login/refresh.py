@@ -117,7 +117,8 @@ class Refresh:
             return (login.access_token, login.refresh_token) == (old.access_token, old.refresh_token)
 
         def saved(login: Login) -> Login:
-            return replace(change(login), lease=None) if change and is_unchanged(login) else login
+            """An attempt that failed may have written them, so even with no change this waits for the replica."""
+            return replace(change(login), lease=None) if change and is_unchanged(login) else replace(login)
 
         gives_up = asyncio.get_running_loop().time() + SAVE_FOR
         while True:

@@ -122,7 +122,8 @@ class Rows:
         def ended(value: bytes | None) -> Row | None:
             nonlocal last
             last = value
-            return None if value in (None, _ENDED) else Row(_ENDED, clock.now() + _ENDED_FOR)
+            # Also when it has ended: a logout that is tried again must wait for the store's replica again.
+            return None if value is None else Row(_ENDED, clock.now() + _ENDED_FOR)
 
         await rewrite(self._store, key_of(seal), ended)
         return last is not None, self._opened(seal, last)
@@ -140,8 +141,8 @@ class Rows:
         def noted(value: bytes | None) -> Row | None:
             last = msgspec.json.decode(value, type=_Logout) if value else _Logout(-math.inf, 0, [])
             ids = last.ids[-15:] if last.issued == token["iat"] else []
-            if token["iat"] < last.issued or token["jti"] in ids:
-                return None
+            if value and (token["iat"] < last.issued or token["jti"] in ids):
+                return Row(value, last.received + self._config.max_age)  # the store's replica may still lack it
             logout = _Logout(token["iat"], clock.now(), [*ids, token["jti"]])
             return Row(msgspec.json.encode(logout), clock.now() + self._config.max_age)
 

@@ -91,6 +91,9 @@ class _Limit:
 
             make = partial(machine_buckets.BucketFile, build.folder, self.identity)
             self.file = build.keep(("rate file", self.identity), make)
+        # On a cluster, buckets that one script takes from must share a slot. A name may tie a limit to any other.
+        is_tied = config.name or (isinstance(route.rate_limit, tuple) and len(route.rate_limit) > 1)
+        self.prefix = "gateway:rate:{rate}" if is_tied and build.redis and build.redis.is_cluster else "gateway:rate:"
         self._window = math.ceil(config.per)  # the header takes whole seconds
 
     def bucket(self, request: Request) -> Bucket:
@@ -117,7 +120,6 @@ class _Limit:
 
 def _taker(limits: Sequence[_Limit], cluster: Redis | None) -> Callable[[Sequence[Bucket]], Awaitable[Taken]]:
     """The function takes from the buckets that are shared most widely: in Redis, among workers, or in this process."""
-    scopes = [limit.scope for limit in limits]
     take_here = _take_in_process
     if files := [limit.file for limit in limits if limit.file is not None]:
         from gateway.features.rate_limit.machine_buckets import take_among_workers
@@ -129,7 +131,7 @@ def _taker(limits: Sequence[_Limit], cluster: Redis | None) -> Callable[[Sequenc
         return take_here
 
     async def take_everywhere(buckets: Sequence[Bucket]) -> Taken:
-        return await take_here(buckets, await take_shared(cluster, scopes, buckets))
+        return await take_here(buckets, await take_shared(cluster, limits, buckets))
 
     return take_everywhere
 
@@ -220,9 +222,9 @@ class RateLimitLayer(RouteLayer[tuple[RateLimitConfig, ...]]):
                     yield (self.key,), f"the limit {limit.name!r} has {sides}; make them the same, or use two names"
 
 
-async def take_shared(redis: Redis, scopes: Sequence[Hashable], buckets: Sequence[Bucket]) -> Taken | None:
-    """Take a token from every bucket, or from none. Each scope names a bucket's limit. None means Redis is down."""
-    names = [_name(scope, bucket) for scope, bucket in zip(scopes, buckets, strict=True)]
+async def take_shared(redis: Redis, limits: Sequence[_Limit], buckets: Sequence[Bucket]) -> Taken | None:
+    """Take a token from every bucket, or from none. None means Redis is down."""
+    names = [_name(limit, bucket) for limit, bucket in zip(limits, buckets, strict=True)]
     times = [time for bucket in buckets for time in (bucket.interval * 1e6, (bucket.burst - 1) * bucket.interval * 1e6)]
     try:
         admitted, backlogs = await redis.command("EVAL", _TAKE, len(names), *names, *times)
@@ -231,6 +233,6 @@ async def take_shared(redis: Redis, scopes: Sequence[Hashable], buckets: Sequenc
     return bool(admitted), [float(backlog) / 1e6 for backlog in backlogs]
 
 
-def _name(scope: Hashable, bucket: Bucket) -> str:
-    identity = repr((scope, bucket.interval, bucket.burst, bucket.key))
-    return f"gateway:rate:{blake2b(identity.encode(), digest_size=16).hexdigest()}"
+def _name(limit: _Limit, bucket: Bucket) -> str:
+    identity = repr((limit.scope, bucket.interval, bucket.burst, bucket.key))
+    return limit.prefix + blake2b(identity.encode(), digest_size=16).hexdigest()
