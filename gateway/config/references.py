@@ -10,7 +10,6 @@ from gateway.http.routing import pattern
 from gateway.model.plan import Plan
 from gateway.model.route import RouteConfig
 from gateway.model.step import SELECTOR_KEYS, SENT_KEYS, StepConfig
-from gateway.templates.expression import Expression
 from gateway.templates.functions.times import NOW
 from gateway.templates.needs import Read
 from gateway.templates.template import expressions_in
@@ -116,17 +115,13 @@ def _expression_problems(route: RouteConfig, name: str, step: StepConfig) -> Ite
                 each.refuse_unclear(_names(route, keys))
             except ValueError as error:
                 yield keys, str(error)
-            if store and key in stored_by and _calls(each, "uuid"):
+            if store and key in stored_by and each.calls("uuid"):
                 yield keys, f"uuid() is new for each call, so `{store}` could reuse nothing; remove one of the two"
     if step.undo and step.undo.method == "DELETE":  # an upstream may well answer 204, and the write would stay unlisted
         for each in expressions_in(step.undo.path):
-            if _calls(each, "uuid"):
+            if each.calls("uuid"):
                 remedy = f"name the write by its response, as in steps.{name}.id"
                 yield ("compose", name, "undo"), f"uuid() is new for each call, so this would delete nothing; {remedy}"
-
-
-def _calls(expression: Expression, function: str) -> bool:
-    return any(node.kind == "call" and node.value.name == function for node in expression.tree.walk())
 
 
 def _step_problems(route: RouteConfig, name: str, step: StepConfig) -> Iterator[tuple[str, str]]:

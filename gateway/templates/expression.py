@@ -70,6 +70,9 @@ class Expression:
         current, root = input_needs(self.tree, wanted)
         return current | root
 
+    def calls(self, *functions: str) -> bool:
+        return any(node.kind == "call" and node.value.name in functions for node in self.tree.walk())
+
     def refuse_unclear(self, names: Collection[str]) -> None:
         """Raises ValueError if one of these names of the scope stands where it would be taken as a field."""
         for name, text, at, is_of_item in self._inner_paths:

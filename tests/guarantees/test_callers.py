@@ -372,7 +372,7 @@ async def test_callers_share_an_entry_exactly_if_they_agree_in_what_the_page_dep
                     assert json.loads(got.body) == json.loads(due.body), where
                     served.add(tuple(each[trait] for trait in sorted(traits)))
                     misses += got.header("cache-status") != "gateway; hit"
-            if len(traits) < len(TRAITS):
-                assert misses == len(served) - before, where
+            new = len(served) - before  # what is keyed by the whole caller may also not be stored
+            assert misses == new if len(traits) < len(TRAITS) else misses >= new, where
         assert (await simulate(cached, "/", "GET", {})).status == 401, where
     assert public >= 5

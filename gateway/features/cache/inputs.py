@@ -59,7 +59,7 @@ def _makes_ids(route: RouteConfig) -> bool:
     """What `uuid()` gives may become its caller's own, as a cart's id does."""
     of_steps = (each for step in (route.compose or {}).values() for key in step.expressions.values() for each in key)
     expressions = [*of_steps, *expressions_in([route.response, route.headers])]
-    return any(node.kind == "call" and node.value.name == "uuid" for each in expressions for node in each.tree.walk())
+    return any(each.calls("uuid") for each in expressions)
 
 
 def _found(value: Any, read: Read) -> list[Any]:

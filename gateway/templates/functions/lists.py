@@ -1,11 +1,12 @@
 """Functions on lists."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
 from gateway.templates.comparing import JSON_TYPES, Undecided, Unusable, check_comparable, exact, same
-from gateway.templates.functions.declaration import function
+from gateway.templates.functions.declaration import Function, function
 from gateway.templates.types import (
     BOOLEAN,
     INTEGER,
@@ -182,3 +183,15 @@ def _contains_in_guard(subject: Any, wanted: Any) -> bool:
 contains = function("array|string any", BOOLEAN, item_steps=2, is_deep=_is_deep_search, in_guard=_contains_in_guard)(
     _contains
 )
+
+
+def among_names(separator: str | None) -> Function:
+    """`contains` for a guard on who asks. Text is one name, or names with this between them."""
+
+    def in_guard(subject: Any, wanted: Any) -> bool:
+        is_found = _contains_in_guard(subject, wanted)
+        if is_found and type(subject) is str and wanted not in (subject.split(separator) if separator else [subject]):
+            raise Undecided  # `not-admin` is not `admin`, though under `!` a search for a part may be meant
+        return is_found
+
+    return replace(contains, in_guard=in_guard)
