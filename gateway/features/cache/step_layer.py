@@ -65,7 +65,9 @@ class _StoringLayer(StepLayer[S]):
 
         def version() -> Hashable:
             shape = (step.pick, step.batch, step.pages, value_needs()) if stores_values else None
-            return repr((source, keeps_headers, step.format, step.fail_when, "pages" in step.model_fields_set, shape))
+            lists = self.plan.once(composition_needs, self.route).steps[self.place.name].whole_lists
+            paging = ("pages" in step.model_fields_set, sorted(lists))  # an entry holds whether it was cut short
+            return repr((source, keeps_headers, step.format, step.fail_when, paging, shape))
 
         has_policies = any(side.policies for side in self.config.side_configs(step.upstream))
         deciding = ("pages", "fail_when", *(SELECTOR_KEYS if stores_values else ()))
