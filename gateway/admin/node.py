@@ -71,6 +71,7 @@ class ClusterNode:
         self.draining = False
         self._workers = [WorkerId(worker_id.replica, number) for number in range(siblings.count if siblings else 0)]
         shared: list[Backend] = [FolderBackend(siblings.folder)] if siblings else []
+        self._sibling_reports = ClusterStore("reports", Report, list(shared))
         if gateway.redis:
             shared.append(RedisBackend(gateway.redis))
         self._is_standalone = not shared
@@ -94,6 +95,7 @@ class ClusterNode:
     async def run(self) -> None:
         """Poll for commands, sample metrics and measure event loop lag, until cancelled."""
         tasks = Tasks()
+        tasks.run("removing old reports", self._read_reports(self._report_store))
         tasks.repeat("polling for admin commands", self._poll)
         tasks.repeat("sampling metrics", self._sample)
         tasks.repeat("sharing recorded requests", self.requests.publish_and_wait)
@@ -123,21 +125,26 @@ class ClusterNode:
                 return Receipt(processes, len(done) - len(failed), list(problems))
             await asyncio.sleep(POLL_INTERVAL / 2)
 
-    async def reports(self) -> list[Report]:
-        """Return the reports of all live processes.
+    async def reports(self, *, fleet: bool = True) -> list[Report]:
+        """Return the reports of all live processes, or without `fleet` of this replica's, which reads none from Redis.
 
         This process's report is published first, so that a later read through another process never sees a counter
         decrease.
         """
         own = await self._publish()
-        others = await self._report_store.read()
-        for report in others.values():
-            if own.at - report.at > REPORT_DELETE_AFTER:
-                await self._report_store.remove(report.key)
+        others = await self._read_reports(self._report_store if fleet else self._sibling_reports)
         live = {key: report for key, report in others.items() if own.at - report.at < REPORT_STALE_AFTER} | {
             own.key: own
         }
         return [live[key] for key in sorted(live)]
+
+    async def _read_reports(self, store: ClusterStore[Report]) -> dict[str, Report]:
+        """Also removes those that killed processes left."""
+        reports = await store.read()
+        for report in reports.values():
+            if clock.now() - report.at > REPORT_DELETE_AFTER:
+                await self._report_store.remove(report.key)
+        return reports
 
     async def apply_commands(self) -> None:
         """Read the stored commands and bring this process to the state that they describe."""

@@ -30,7 +30,7 @@ def _json(value: object) -> Response:
 
 
 async def _reports(node: ClusterNode, scope: str) -> list[Report]:
-    return [report for report in await node.reports() if scope == "fleet" or report.replica == node.worker_id.replica]
+    return await node.reports(fleet=scope == "fleet")
 
 
 @router.get("/overview", include_in_schema=False)
