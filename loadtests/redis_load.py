@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import httpx
 from redis import Redis
@@ -47,7 +47,7 @@ class Meter:
         self._idle: dict[str, float] = {}
 
     def _read(self) -> dict[str, float]:
-        info = cast(dict[str, Any], self._redis.info("all"))
+        info = self._redis.info("all")
         totals = {name: value["calls"] for name, value in info.items() if name.startswith("cmdstat_")}
         del totals["cmdstat_info"]
         return totals | {
