@@ -96,7 +96,7 @@ class GatewayApp(OfflineDocsApp):
         visit = Visit(receive, send, self._gateway.config.limits.part if self._guarded.reads_body else 0)
         token = VISIT.set(visit)
         try:
-            await super().__call__(scope, visit.receive, visit.send)
+            await visit.run(super().__call__, scope)
         finally:
             VISIT.reset(token)
             visit.close()

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.core.build import Build
 from gateway.core.worst_case import Case
@@ -21,8 +21,10 @@ from gateway.http.errors import error_response
 from gateway.http.hidden import with_hidden
 from gateway.http.messages import Handler, Request, Response, header
 from gateway.http.reasons import TOO_LARGE
+from gateway.http.watch import SentElsewhere, is_event_stream
 from gateway.model.plan import Plan, Stack
 from gateway.model.route import RouteConfig
+from gateway.runtime.own_streams import OwnStream
 from gateway.runtime.stack import NOT_ON_OWN_ROUTES
 from gateway.server.asgi import request_of, with_added
 from gateway.server.forwarded import RequestSanitizer
@@ -69,7 +71,8 @@ class Visit:
 
     def __init__(self, receive: Receive, send: Send, keeps: int) -> None:
         """It `keeps` so many bytes of the body."""
-        self._receive, self._send, self._keeps = receive, send, keeps
+        self._stream = stream = OwnStream(receive, send)
+        self._receive, self._send, self._keeps = stream.receive, stream.send, keeps
         self._kept: list[Message] = []
         self._unread: deque[Message] = deque()
         self._size = 0
@@ -77,6 +80,9 @@ class Visit:
         self._counted: set[Hashable] = set()
         self.request: Request | None = None
         """As the guards have passed it on."""
+
+    async def run(self, app: ASGIApp, scope: Scope) -> None:
+        await self._stream.run(app(scope, self.receive, self.send))
 
     async def receive(self) -> Message:
         return self._unread.popleft() if self._unread else self._keep(await self._receive())
@@ -135,11 +141,18 @@ class Visit:
     async def send(self, message: Message) -> None:
         if message["type"] in _STARTS and self._passages:
             headers = list(message.get("headers") or ())
+            is_socket = message["type"] == "websocket.accept"
+            is_endless = is_socket or (is_event_stream(headers) and header(headers, b"content-length") is None)
+            body = SentElsewhere() if is_endless else None
             for request, answer, layers in reversed(self._passages):
                 if not layers.done():
-                    answer.set_result(Response(200, headers))  # its status and body are the endpoint's own affair
+                    answer.set_result(Response(200, headers, body or b""))  # its status is the endpoint's own affair
                     headers = (await layers).headers
                 headers = with_added(headers, request.context.added_headers)
+            if body is not None:
+                body.close()
+                if body.ends:
+                    self._stream.watch(body.ends, is_socket)
             if header(headers, b"x-request-id") is None:
                 headers.append((b"x-request-id", self._passages[-1].request.context.request_id))
             message = {**message, "headers": headers}

@@ -1,4 +1,4 @@
-"""Fetches and caches an issuer's JWKS (RFC 7517), following key rotation. A failed fetch keeps the last good set."""
+"""Fetches and caches an issuer's JWKS (RFC 7517), following key rotation. The last good set covers an outage."""
 
 import asyncio
 import logging
@@ -23,6 +23,8 @@ log = logging.getLogger("gateway.auth")
 
 MAX_AGE = 300
 """Seconds after which a key set decides nothing until the issuer has been asked again."""
+MAX_STALE = 24 * 3600
+"""Seconds after which it is dropped. Or else whoever can keep the issuer out of reach keeps a withdrawn key alive."""
 REFRESH_AGE = 240
 """From this age it is fetched in the background, so that under steady traffic no request waits."""
 OUTAGE_WAIT = 0.5
@@ -69,9 +71,11 @@ class KeySet:
         self._fetch: asyncio.Task[None] | None = None
 
     async def find(self, key_id: str | None, none_fit: bool) -> list[Any]:
-        """Return the keys that may have signed a token. Raises ClientError if no key set has ever been fetched."""
+        """Return the keys that may have signed a token. Raises ClientError if there is no key set to go by."""
         now = asyncio.get_running_loop().time()
         age = now - self._fetched_at
+        if age > MAX_STALE:
+            self._keys = None
         must_ask = none_fit or self._keys is None
         if (must_ask or age > REFRESH_AGE) and self._fetch is None and now - self._tried_at > MIN_FETCH_INTERVAL:
             self._tried_at = now

@@ -14,6 +14,7 @@ from gateway.features.auth.access import Access
 from gateway.features.auth.changes import auth_changes
 from gateway.features.auth.config import ApiKeysConfig, AuthConfig, IssuerConfig
 from gateway.features.auth.credentials import KEYS_UNAVAILABLE, TokenSources, cache_headers
+from gateway.features.auth.revocation import Admission, InForce, Trust, Trusts
 from gateway.features.login.document import SCHEME
 from gateway.features.login.layer import guard_of
 from gateway.features.login.reasons import LOGIN_UNAVAILABLE
@@ -22,6 +23,7 @@ from gateway.http.errors import BadStatus, ClientError
 from gateway.http.messages import Handler, Request, Response, without
 from gateway.http.query import without_parameter
 from gateway.http.reasons import FORBIDDEN, UNAUTHORIZED, Reason
+from gateway.http.watch import end_when
 from gateway.model.plan import RouteLayer
 from gateway.templates.expression import Expression
 from gateway.upstream.fetch import FETCH_TIMEOUT
@@ -59,15 +61,18 @@ class AuthLayer(RouteLayer[AuthConfig]):
     def wrap(self, inner: Handler, build: Build) -> Handler:
         auth = self.settings
         check_key = self._key_checker(auth.api_keys) if auth.api_keys else None
-        check_token = self._token_checker(build) if auth.takes_tokens else None
+        issuers = [self._issuer(each, build) for each in auth.issuers or [auth]] if auth.takes_tokens else []
+        check_token, watch = self._token_checker(issuers) if issuers else None, self._watcher(issuers, build)
         challenges = ["Bearer"] * auth.takes_tokens + ([auth.api_keys.challenge] if auth.api_keys else [])
         login, access = guard_of(self.plan, build) if auth.login else None, self._access()
         varies = [auth.optional and auth.takes_tokens and "Authorization", (auth.cookie or auth.login) and "Cookie"]
         vary = [(b"vary", name.encode()) for name in (*varies, auth.api_keys and auth.api_keys.header) if name]
 
         async def authenticated(request: Request) -> Response:
-            may_pass = (check_key is not None and check_key(request)) or auth.optional
-            checked: Request | Response = await check_token(request, may_pass or auth.login) if check_token else request
+            key = check_key(request) if check_key else None
+            may_pass = key is not None or auth.optional
+            checked: Request | Response
+            token, checked = await check_token(request, may_pass or auth.login) if check_token else (None, request)
             is_logged_in = False
             if login and isinstance(checked, Request) and not request.context.caller.has_token:
                 checked = await login.check(access, challenges, checked, may_pass)
@@ -79,6 +84,8 @@ class AuthLayer(RouteLayer[AuthConfig]):
                 raise
             if login and is_logged_in:
                 login.watch(request, response)
+            if not isinstance(response.body, bytes) and (key or token):
+                watch(response, key, token)
             if added := cache_headers(request, response.headers, vary):
                 response.headers = response.headers + added
             return response
@@ -88,18 +95,28 @@ class AuthLayer(RouteLayer[AuthConfig]):
 
         return unless_given if self.plan.mode == "trace" else authenticated  # a trace may be given claims
 
+    def _watcher(self, issuers: list["Issuer"], build: Build) -> Callable[[Response, bytes | None, bytes | None], None]:
+        """The function ends a socket or an event stream once its key or its token would be refused."""
+        if self.plan.mode == "stubbed":  # a test's claims have neither
+            return lambda response, key, token: None
+        keys, trusts = self.settings.api_keys, self.plan.once(Trusts)
+        trust, in_force = Trust(keys.keys if keys else None, self._access(), issuers), build.service("auth", InForce)
+        place = trusts.add(self.route.name, trust)
+        build.on_commit(lambda: in_force.use(trusts))
+        return lambda response, key, token: end_when(response, Admission(in_force, place, trust, key, token).has_ended)
+
     def _access(self) -> Access:
         """What the route requires of a key or a login."""
         auth = self.settings
         return Access(auth.roles, Expression(auth.roles_claim), [*auth.claims.items()])
 
-    def _key_checker(self, keys: ApiKeysConfig) -> Callable[[Request], bool]:
-        """The function sets the request's claims, and says whether it had a key."""
+    def _key_checker(self, keys: ApiKeysConfig) -> Callable[[Request], bytes | None]:
+        """The function sets the request's claims, and gives the key that they are from."""
         auth, access = self.settings, self._access()
         takes_only_keys = not (auth.takes_tokens or auth.login)
         takes_given = self.plan.mode == "stubbed" and takes_only_keys
 
-        def check(request: Request) -> bool:
+        def check(request: Request) -> bytes | None:
             key, claims = keys.take(request), GIVEN_CLAIMS.get(request.context) if takes_given else None
             if claims is not None:  # this caller has a key in place of the token that a test sends
                 request.headers = without(request.headers, {b"authorization"})
@@ -111,12 +128,14 @@ class AuthLayer(RouteLayer[AuthConfig]):
                 request.context.caller.claims = claims
             elif takes_only_keys and not auth.optional:
                 raise keys.unauthorized(f"An API key is required, in the {keys.header} header.")
-            return claims is not None
+            return None if claims is None else key
 
         return check
 
-    def _token_checker(self, build: Build) -> Callable[[Request, bool], Awaitable[Request]]:
-        """The function sets the request's claims, in place of a key's, and gives the request to pass on."""
+    def _token_checker(
+        self, issuers: list["Issuer"]
+    ) -> Callable[[Request, bool], Awaitable[tuple[bytes | None, Request]]]:
+        """The function sets the request's claims, in place of a key's, and gives the token and what to pass on."""
         from gateway.features.auth.tokens import as_if_signed, verify  # only a file with tokens loads cryptography
 
         auth, cors = self.settings, self.config.cors
@@ -124,18 +143,16 @@ class AuthLayer(RouteLayer[AuthConfig]):
         sources = TokenSources(
             auth.query, auth.cookie, trusted_origins, auth.api_keys.header if auth.api_keys else None
         )
-        issuers = [self._issuer(each, build) for each in auth.issuers or [auth]]
-
         is_stubbed = self.plan.mode == "stubbed"
 
-        async def check(request: Request, optional: bool) -> Request:
+        async def check(request: Request, optional: bool) -> tuple[bytes | None, Request]:
             token, passed_on = sources.find(request, optional)
             if token is not None:
                 given = GIVEN_CLAIMS.get(request.context) if is_stubbed else None
                 claims, issuer = await verify(token, issuers) if given is None else as_if_signed(given, issuers)
                 issuer.access.check(claims)
                 request.context.caller.claims, request.context.caller.has_token = claims, True
-            return passed_on
+            return token, passed_on
 
         return check
 

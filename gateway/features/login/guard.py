@@ -12,10 +12,10 @@ from gateway.features.login.browsers import is_page_load, redirect, require_own_
 from gateway.features.login.cookies import Cookies
 from gateway.features.login.logins import Logins
 from gateway.features.login.reasons import not_logged_in, unavailable
-from gateway.features.login.watch import end_with_login
 from gateway.http.errors import ClientError
 from gateway.http.messages import SAFE, Request, Response, header, without
 from gateway.http.reasons import FORBIDDEN, UNAUTHORIZED
+from gateway.http.watch import end_when
 
 _AUTHORIZATION = frozenset({b"authorization"})
 
@@ -53,7 +53,7 @@ class Guard:
     def watch(self, request: Request, response: Response) -> None:
         """For the response to a request that `identify` has let in."""
         if not isinstance(response.body, bytes) and (secret := self.cookies.login(request)):
-            end_with_login(response, partial(self.logins.has_ended, secret))
+            end_when(response, partial(self.logins.has_ended, secret))
 
     async def check(self, access: Access, others: list[str], request: Request, optional: bool) -> Request | Response:
         """The request to pass on, or the response that sends a browser to log in. Raises ClientError."""

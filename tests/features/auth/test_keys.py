@@ -97,3 +97,16 @@ async def test_an_issuer_that_is_down_locks_nobody_out_and_delays_little(issuer,
     issuer.document, issuer.delay = {"keys": []}, 0.1
     await asyncio.sleep(10)
     assert await issuer.ask() == 401
+
+
+@virtual
+async def test_the_last_good_set_lasts_a_day_and_the_issuers_return_ends_the_refusals(issuer):
+    assert await issuer.ask() == 200
+    good, issuer.document = issuer.document, OSError()
+    await asyncio.sleep(24 * 3600 - 10)
+    assert await issuer.ask() == 200
+    await asyncio.sleep(20)
+    assert [await issuer.ask(), await issuer.ask()] == [503, 503]
+    issuer.document = good
+    await asyncio.sleep(6)
+    assert await issuer.ask() == 200

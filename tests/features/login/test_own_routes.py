@@ -5,8 +5,11 @@ from typing import Annotated
 import httpx
 import pytest
 from fastapi import Depends, Request
+from httpx import AsyncClient  # the real one, which the stand-in provider replaces
 
 from gateway import create_app
+from gateway.http import watch
+from tests.features.auth.test_revocation import both_end, own_app
 from tests.features.login.site import COOKIE, PAGE, URL, login_text
 from tests.wire import reply
 
@@ -61,3 +64,17 @@ async def test_python_code_does_not_see_its_cookies(provider, tmp_path, upstream
         assert [(await web.get(path)).json() for path in ("/open", "/me")] == [{"theme": "dark"}] * 2
     assert up.requests[0]["cookie"] == "theme=dark"
     assert web.cookies[COOKIE] not in "".join(seen)
+
+
+async def test_a_logout_ends_the_streams_of_a_python_route(provider, tmp_path, asgi, monkeypatch):
+    monkeypatch.setattr(watch, "INTERVAL", 0.01)
+    (tmp_path / "gateway.yaml").write_text("version: 1\n" + login_text())
+    url = await asgi(own_app(tmp_path / "gateway.yaml", {"login": True}, ended := []))
+
+    def cookie(response):
+        return {"cookie": response.headers["set-cookie"].partition(";")[0]}
+
+    async with AsyncClient(base_url=url, trust_env=False) as web:
+        begun = await web.get("/auth/login")
+        login = cookie(await web.get(provider.authorize(begun.headers["location"]), headers=cookie(begun)))
+        await both_end(url, login, lambda: web.post("/auth/logout", headers=login), ended)

@@ -7,7 +7,7 @@ from websockets.asyncio.client import connect
 from websockets.asyncio.server import serve as serve_sockets
 from websockets.exceptions import ConnectionClosed
 
-from gateway.features.login import watch
+from gateway.http import watch
 from gateway.http.messages import Response
 from gateway.http.streams import Stream
 from tests.features.login.site import COOKIE, URL, Browser, login_text

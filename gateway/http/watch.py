@@ -1,4 +1,4 @@
-"""Ends a WebSocket or an event stream with the login that opened it. Neither has an end of its own."""
+"""Ends a WebSocket or an event stream with the login, key or token that opened it. Neither has an end of its own."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -6,7 +6,7 @@ from contextlib import suppress
 from contextvars import Context
 from typing import TypeAlias, TypeVar
 
-from gateway.http.messages import Response, header
+from gateway.http.messages import Headers, Response, header
 from gateway.http.streams import Channel, Closed, Stream
 
 T = TypeVar("T")
@@ -14,14 +14,40 @@ HasEnded: TypeAlias = Callable[[], Awaitable[bool]]
 
 INTERVAL = 1
 CLOSE_TIMEOUT = 2
-ENDED = Closed(1008, "The login has ended.")
+ENDED = Closed(1008, "Access has ended.")
 
 
-def end_with_login(response: Response, has_ended: HasEnded) -> None:
-    body, kind = response.body, header(response.headers, b"content-type") or b""
-    if isinstance(body, Channel):
+class SentElsewhere(Stream):
+    """Stands for a socket or an event stream that an application sends itself, and collects what ends it."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self.ends: list[HasEnded] = []
+
+    async def _next(self) -> bytes:
+        return b""
+
+
+def is_event_stream(headers: Headers) -> bool:
+    return (header(headers, b"content-type") or b"").lower().startswith(b"text/event-stream")
+
+
+async def until_ended(*ends: HasEnded) -> None:
+    while True:
+        await asyncio.sleep(INTERVAL)
+        for has_ended in ends:
+            with suppress(OSError):  # a store that is down logs nobody out
+                if await has_ended():
+                    return
+
+
+def end_when(response: Response, has_ended: HasEnded) -> None:
+    body = response.body
+    if isinstance(body, SentElsewhere):
+        body.ends.append(has_ended)
+    elif isinstance(body, Channel):
         response.body = _Socket(body, has_ended)
-    elif isinstance(body, Stream) and body.length is None and kind.lower().startswith(b"text/event-stream"):
+    elif isinstance(body, Stream) and body.length is None and is_event_stream(response.headers):
         response.body = _Events(body, has_ended)
 
 
@@ -37,15 +63,13 @@ class _Watch:
         stream.when_closed(stop)
 
     async def _run(self, has_ended: HasEnded) -> None:
-        while not self.is_over:
-            await asyncio.sleep(INTERVAL)
-            with suppress(OSError):  # a store that is down logs nobody out
-                self.is_over = await has_ended()
+        await until_ended(has_ended)
+        self.is_over = True
         if self._reading is not None:
             self._reading.reschedule(0)
 
     async def read(self, read: Callable[[], Awaitable[T]]) -> T | None:
-        """None once the login has ended."""
+        """None once access has ended."""
         try:
             async with asyncio.timeout(None) as self._reading:
                 return None if self.is_over else await read()
