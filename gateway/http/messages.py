@@ -188,6 +188,8 @@ class Response(Struct, Closeable):
     """That of the request that an upstream sent it for."""
     is_stored: bool = False
     """Whether it came from a step's `cache` or `stale`, and not from the upstream."""
+    unredacted: "Response | None" = None
+    """As it came, if it repeated the gateway's credentials. A link to the next page may need them."""
 
     def header(self, name: str) -> str | None:
         """A header's value, with repeated lines joined by commas."""

@@ -155,3 +155,30 @@ async def test_logs_the_admin_port_and_the_store_hold_no_value(launch, upstream,
     shown["one"] = (await gateway.admin(f"/requests/{found['id']}")).text
     stored = b"".join(file.read_bytes() for file in (tmp_path / "state").iterdir()).decode("latin-1")
     assert [name for name, text in (shown | {"log": gateway.log, "store": stored}).items() if "zq9" in text] == []
+
+
+@pytest.mark.parametrize("value", [LONG, SHORT])
+@pytest.mark.parametrize("path", ["/in/${KEY}", "/${KEY}", "/{id}/bot${KEY}/{n:int}", "/${KEY}/**"])
+async def test_a_variable_in_a_routes_path_is_published_as_a_parameter(cli, monkeypatch, value, path):
+    monkeypatch.setenv("KEY", value)
+    published = (await cli("openapi", f"routes: [{{path: '{path}', methods: GET, respond: {{}}}}]")).output
+    assert "zq9" not in published
+    ((shown, item),) = json.loads(published)["paths"].items()
+    assert shown == path.replace("$", "").replace(":int", "").replace("**", "{rest-of-path}")
+    types = {each["name"]: each["schema"]["type"] for each in item["get"]["parameters"]}
+    assert (types["KEY"], types.get("n", "integer")) == ("string", "integer")
+
+
+@pytest.mark.parametrize("value", [LONG, SHORT])
+async def test_a_variable_in_a_routes_path_is_in_no_label_log_or_served_document(launch, monkeypatch, value):
+    monkeypatch.setenv("KEY", value)
+    limit = "rate_limit: {limit: 1, per: 1h}"
+    gateway = await launch(
+        f"admin: {{listen: '127.0.0.1:0'}}\nopenapi: true\nroutes: [{{path: '/in/${{KEY}}', {limit}, respond: {{}}}}]"
+    )
+    assert [(await gateway.get(f"/in/{value}")).status for _ in range(2)] == [200, 429]
+    await eventually(lambda: "/in/${KEY} 429" in gateway.log)
+    metrics, document = (await gateway.admin("/metrics")).text, (await gateway.get("/openapi.json")).body.decode()
+    assert 'route="/in/${KEY}"' in metrics
+    assert "/in/{KEY}" in document
+    assert "zq9" not in metrics + document + gateway.log

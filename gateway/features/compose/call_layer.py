@@ -1,18 +1,19 @@
 """A step's call to its upstream, and what its response means for other callers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from gateway.core.build import Build
-from gateway.core.layer import Node
+from gateway.core.layer import DRILL, Node
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.compose.call import Answered, RequestTemplate, Tolerated, upstream_call
 from gateway.features.compose.layer import composition_needs
 from gateway.features.compose.parts import PartReader, Shape
-from gateway.features.credentials.layer import fixed_among
-from gateway.features.credentials.screening import OwnCredentials, is_credential
+from gateway.features.credentials.layer import fixed_among, written_in
+from gateway.features.credentials.screening import OwnCredentials, without_echoes
 from gateway.features.each.lists import Index
 from gateway.features.errors.failure import reading_failures
 from gateway.features.pages.following import NEXT_IN_BODY, body_has_next, has_more
@@ -62,9 +63,11 @@ class CallLayer(StepLayer[str]):
     is_innermost = True
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
-        upstream = build.handler(self.settings)
+        upstream, own = build.handler(self.settings), _own_credentials(self)
+        if own.echoes and self.plan.mode not in DRILL:  # a drill names its variables itself
+            upstream = partial(without_echoes, own.echoes, upstream)
         if not self.step.optional and (self.route.reads_error("body") or self.route.reads_error("headers")):
-            upstream = reading_failures(upstream, _own_credentials(self))
+            upstream = reading_failures(upstream, own)
         return upstream_call(request_template(self), upstream, self.step.tolerate, self._value_of())
 
     @property
@@ -153,12 +156,13 @@ class PartLayer(StepLayer[str]):
 
 
 def _own_credentials(layer: StepLayer[Any]) -> OwnCredentials:
-    """Some APIs take their key in the URL or the body, and quote it in an error."""
-    step = layer.step
-    sent = str((step.path, step.query, step.headers, step.body, step.form, step.multipart))
-    used = [(use.name.lower().encode(), use.value) for use in layer.config.variables.uses]
-    secrets = [value.encode() for name, value in used if value in sent and is_credential(name, value.encode())]
-    return OwnCredentials(fixed_among(step.headers), secrets)
+    step, query = layer.step, layer.step.query
+    assert step.upstream is not None
+    target = "&".join(
+        [step.path or "", *([query] if isinstance(query, str) else (f"{k}={v}" for k, v in query.items()))]
+    )
+    parts = step.headers, step.body, step.form, step.multipart
+    return OwnCredentials(fixed_among(step.headers), written_in(layer.config, step.upstream, target, *parts))
 
 
 def _screened(inner: StepHandler, own: OwnCredentials) -> StepHandler:

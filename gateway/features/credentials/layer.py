@@ -3,17 +3,18 @@
 A proxy passes on every header, but not the client's credentials to an upstream that is sent the gateway's.
 """
 
+import re
 from base64 import b64encode
 from collections.abc import Awaitable, Mapping
 from functools import lru_cache, partial
 from typing import Self
-from urllib.parse import quote_plus, urlencode, urlsplit
+from urllib.parse import quote_plus, unquote, urlencode, urlsplit
 
 from msgspec.structs import replace
 
 from gateway.core.build import Build
 from gateway.core.changes import WITHHELD
-from gateway.core.layer import Facts, Mode, Node, S
+from gateway.core.layer import DRILL, Facts, Mode, Node, S
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.compose.parts import read_whole
 from gateway.features.credentials.changes import credentials_changes
@@ -31,7 +32,8 @@ from gateway.features.proxy.config import ProxyConfig
 from gateway.http.context import Context, new_request_id
 from gateway.http.errors import BadStatus
 from gateway.http.messages import Handler, Headers, Request, Response, spellings, without
-from gateway.model.plan import Place, RouteLayer, UpstreamLayer
+from gateway.model.plan import Place, Plan, RouteLayer, UpstreamLayer
+from gateway.model.root import Config
 from gateway.model.upstream import UpstreamConfig
 from gateway.telemetry.counters import Counter
 from gateway.templates.bodies import FORM, JSON
@@ -44,6 +46,11 @@ TOKEN_FETCHES = Counter(
 TOKEN_TIMEOUT = 5
 """Seconds for a token request, if the upstream has no timeout of its own."""
 _NOT_SECRET = frozenset({"accept", "accept-language", "content-type", "host", "user-agent"})
+_KEY_PARAMETER = re.compile(
+    r"[?&]((?:api|app|access|auth|client)[_-]?(?:key|token|secret)|appid|token|secret|password|key(?==[^&]*\d))"
+    r"=([^&{]+)(?=&|$)",
+    re.IGNORECASE,
+)
 _MAX_TOKEN_RESPONSE = 2**20
 
 
@@ -57,6 +64,15 @@ def fixed_among(templates: Mapping[str, str | None]) -> Headers:
     fixed = [(name, text) for name, text in templates.items() if text and "{{" not in text]
     headers = [(name.lower().encode(), text.strip().encode()) for name, text in fixed]
     return [pair for pair in headers if is_credential(*pair)]
+
+
+def written_in(config: Config, upstream: str, target: str, *parts: object) -> Headers:
+    """The credentials in a call's URL and its other `parts`: some APIs take their key there, and quote it."""
+    sent = str((target, parts, [each.url for side in config.side_configs(upstream) for each in side.urls]))
+    named = [(use.name, use.value) for use in config.variables.uses if use.value in sent]
+    named += [(name, unquote(value)) for name, value in _KEY_PARAMETER.findall(target)]
+    pairs = [(name.lower().encode(), value.encode()) for name, value in named]
+    return [pair for pair in pairs if is_credential(*pair)]
 
 
 class _CredentialsLayer(UpstreamLayer[S]):
@@ -130,7 +146,7 @@ class OAuth2Layer(_CredentialsLayer[OAuth2Config]):
 
         @lru_cache(maxsize=2)
         def credentials(token: bytes) -> OwnCredentials:
-            return OwnCredentials([*fixed, (b"authorization", token)], [secret.encode()])
+            return OwnCredentials([*fixed, (b"authorization", token)], [(b"client_secret", secret.encode())])
 
         def send(request: Request, token: bytes) -> Awaitable[Response]:
             return call_with(credentials(token), partial(_send_token, inner, token), request)
@@ -233,7 +249,8 @@ def _lines(headers: Headers, name: bytes) -> list[bytes]:
     return [value for key, value in headers if key == name]
 
 
-def with_own_credentials(upstream: Handler, proxy: ProxyConfig) -> Handler:
-    """A fixed credential in a proxy's `request_headers` is the gateway's, like one in an upstream's `headers`."""
-    own = OwnCredentials(fixed_among(_set_by(proxy)))
+def with_own_credentials(upstream: Handler, proxy: ProxyConfig, plan: Plan) -> Handler:
+    """A credential in a proxy's `request_headers` or `rewrite` is the gateway's, as an upstream's are."""
+    written = [] if plan.mode in DRILL else written_in(plan.config, proxy.upstream, proxy.new_path or "", _set_by(proxy))
+    own = OwnCredentials(fixed_among(_set_by(proxy)), written)
     return partial(call_with, own, upstream) if own else upstream

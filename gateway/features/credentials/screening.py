@@ -1,14 +1,15 @@
-"""The gateway's own credentials on a call: their failure is not the client's, and no error may repeat them."""
+"""The gateway's own credentials on a call: their failure is not the client's, and no response may repeat them."""
 
 import binascii
 import html
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import quote, quote_plus
 
 from msgspec.structs import replace
 
+from gateway.features.credentials.echoes import REDACTED, Echoes
 from gateway.http.bodies import decompress
 from gateway.http.context import Context, Slot
 from gateway.http.errors import BadStatus, UpstreamError
@@ -21,7 +22,7 @@ MAX_SEARCHED = 2**20
 """An error's body is dropped if it is larger, or takes over `SEARCH_TIMEOUT` seconds to arrive."""
 SEARCH_TIMEOUT = 1
 _SHORTEST = 6  # a shorter text could be anything
-_REDACTED = b"REDACTED"
+_KEY_LENGTH = 16
 
 _PUBLIC_NAME = re.compile(rb"accept.*|content-.*|host|origin|referer|user-agent|x-forwarded-.*|.*-(version|host)")
 _CREDENTIAL_NAME = re.compile(
@@ -29,6 +30,15 @@ _CREDENTIAL_NAME = re.compile(
     rb"|(?<!idempotency-)(?<!partition-)(?<!routing-)(?<!cache-)key"
 )
 _RANDOM = re.compile(rb"(?=\D*\d)(?=[^A-Za-z]*[A-Za-z])[\w+/=-]{24,}")
+_SECRET_NAME = re.compile(
+    rb"(auth|auth[a-z]+ation|cookie|token|secret|passw[a-z]*|credentials?|signature|session(-?id)?|jwt|appid"
+    rb"|(?<!sort-)(?<!order-)(?<!group-)(?<!project-)(?<!public-)(?<!publishable-)key)\d*(-|$)"
+)
+_IDENTIFIER_NAME = re.compile(
+    rb"((?<!session)(?<!session-)(?<!app)id|user|name|mail|ur[il]|path|realm|domain|region|tenant|account|org"
+    rb"|organi[sz]ation|project|workspace|type|method|scope|audience|issuer)$"
+)
+_UUID = re.compile(rb"\w{8}(-\w{4}){3}-\w{12}")
 _READABLE_CODINGS = (b"gzip", b"x-gzip", b"deflate", b"identity")
 _DESCRIBES_THE_BYTES = frozenset(b"content-length content-encoding content-md5 content-digest repr-digest etag".split())
 UNASKED = Slot[Mapping[bytes, list[bytes]]](is_inherited=True)
@@ -54,14 +64,23 @@ def is_credential(name: bytes, value: bytes = b"") -> bool:
     return bool(_CREDENTIAL_NAME.search(name) or (_RANDOM.fullmatch(value) and not name.endswith(b"-id")))
 
 
+def is_secret(name: bytes, value: bytes) -> bool:
+    """A credential that is not just a name, such as an account's, which a success may well hold as data."""
+    if not is_credential(name, value) or _IDENTIFIER_NAME.search(name := name.replace(b"_", b"-")):
+        return False
+    return bool(_SECRET_NAME.search(name) or (_RANDOM.fullmatch(value) and not _UUID.fullmatch(value)))
+
+
 class OwnCredentials:
     """The fixed headers of a call. All but the well-known ones are kept secret, whether or not they are credentials."""
 
-    def __init__(self, fixed: Headers, other_secrets: Iterable[bytes] = ()) -> None:
+    def __init__(self, fixed: Headers, others: Sequence[tuple[bytes, bytes]] = ()) -> None:
+        """`others` are credentials that are sent elsewhere than in a header, each with its name."""
         self.names = {name for name, value in fixed if is_credential(name, value)}
         hidden = [piece for name, value in fixed if not _PUBLIC_NAME.fullmatch(name) for piece in _pieces(name, value)]
-        forms = {form for each in (*hidden, *other_secrets) if len(each) >= _SHORTEST for form in _forms(each)}
-        self._secrets = sorted(forms, key=len, reverse=True)
+        self._secrets = sorted(_all_forms([*hidden, *(value for _, value in others)]), key=len, reverse=True)
+        secret = [piece for pair in fixed if is_secret(*pair) for piece in _pieces(*pair, only_secret=True)]
+        self.echoes = Echoes(_all_forms([*secret, *(value for name, value in others if is_secret(name, value))]))
 
     def __bool__(self) -> bool:
         return bool(self.names or self._secrets)
@@ -105,7 +124,7 @@ class OwnCredentials:
 
     def _without_secrets(self, text: bytes) -> bytes:
         for secret in self._secrets:
-            text = text.replace(secret, _REDACTED)
+            text = text.replace(secret, REDACTED)
         return text
 
 
@@ -121,8 +140,19 @@ async def call_with(own: OwnCredentials, inner: Handler, request: Request) -> Re
         raise
     if _without_session(own, response, context).status >= 300:
         await own.screen(response, sent, context)
-    elif is_relayed and own.names:
+        return response
+    if is_relayed and (own.names or own.echoes):
         own.redact_headers(response)
+    if own.echoes:
+        own.echoes.screen(request, response)
+    return response
+
+
+async def without_echoes(echoes: Echoes, inner: Handler, request: Request) -> Response:
+    """For a step's own credentials. Its refusals are screened further out."""
+    response = await inner(request)
+    if response.status < 300:
+        echoes.screen(request, response)
     return response
 
 
@@ -141,10 +171,12 @@ def without_unasked(request: Request) -> Headers:
 
 
 def with_readable_codings(headers: Headers) -> Headers:
-    """A request's headers, asking for no coding in which an error could not be searched."""
+    """A request's headers, asking for no coding in which a response could not be searched."""
     if (accepted := header(headers, b"accept-encoding")) is None:
         return headers
     readable = [each for each in tokens(accepted) if each.partition(b";")[0].rstrip() in _READABLE_CODINGS]
+    if header(headers, b"range") is not None:  # a part of a compressed body cannot be read
+        readable = []
     return [*without(headers, {b"accept-encoding"}), (b"accept-encoding", b", ".join(readable) or b"identity")]
 
 
@@ -160,17 +192,23 @@ async def _text_of(response: Response, context: Context) -> bytes | None:
         raise
 
 
-def _pieces(name: bytes, value: bytes) -> list[bytes]:
-    """The value, and those parts of it that an upstream may quote alone."""
+def _pieces(name: bytes, value: bytes, only_secret: bool = False) -> list[bytes]:
+    """The value, and those parts of it that an upstream may quote alone. A user's name or a preference is no secret."""
     if name == b"cookie":
-        return [value, *(pair.partition(b"=")[2].strip() for pair in value.split(b";"))]
+        pairs = [pair.strip().partition(b"=")[::2] for pair in value.split(b";")]
+        return [value, *(v for n, v in pairs if not only_secret or len(v) >= _KEY_LENGTH or is_secret(n.lower(), v))]
     scheme, _, rest = value.partition(b" ")
     pieces = [value, rest] if is_credential(name) else [value]
     if scheme.lower() == b"basic":
         with suppress(binascii.Error):
             user, _, password = (pair := binascii.a2b_base64(rest)).partition(b":")
-            pieces += [pair, password if len(password) >= _SHORTEST else user]  # some APIs take a key as the user
+            is_key = len(user) >= _KEY_LENGTH or not only_secret  # some APIs take a key as the user
+            pieces += [pair, user if is_key and len(password) < _SHORTEST else password]
     return pieces
+
+
+def _all_forms(secrets: Iterable[bytes]) -> set[bytes]:
+    return {form for each in secrets if len(each) >= _SHORTEST for form in _forms(each)}
 
 
 def _forms(secret: bytes) -> set[bytes]:

@@ -134,6 +134,9 @@ class _Pages:
         """The call for the next page, if there is one."""
         request, response = page.request, page.response
         assert request is not None and response is not None
+        if response.unredacted is not None:
+            page = StepCall(page.state, page.scope, page.step, request, keys=page.keys)
+            page.response = response = response.unredacted
         if self.next is None:
             text = None if (link := next_page(response)) is None else client_text(link)
         else:

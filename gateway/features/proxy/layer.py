@@ -48,7 +48,7 @@ class ProxyLayer(RouteLayer[ProxyConfig]):
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         proxy = self.settings
-        upstream = with_own_credentials(build.handler(proxy.upstream), proxy)
+        upstream = with_own_credentials(build.handler(proxy.upstream), proxy, self.plan)
         return _Proxy(
             proxy, upstream, self.plan.once(Destinations).protections(self.route), self._replay_buffers()
         ).forward

@@ -1,6 +1,5 @@
 """All the changes between two versions of a configuration."""
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -10,16 +9,14 @@ from gateway.tools.diff.credentials import CLIENT, Flow, flow_changes, flows
 from gateway.tools.diff.judging import judged
 from gateway.tools.diff.routes import RoutePair, opened
 from gateway.tools.diff.routing import USUAL_METHODS, Move, by_identity, identity, lead_to_same, moves
+from gateway.tools.diff.secrets import without_keys
 from gateway.tools.diff.settings import leaves
 from gateway.tools.diff.timeouts import shortened
 from gateway.tools.diff.top import top_changes
+from gateway.tools.diff.trust import Trusted, new_trust, trusted
 from gateway.tools.diff.version import Version, label
 from gateway.tools.diff.written import VARIABLES
 
-_LONG_PARAMETER = re.compile(r"([?&][\w.-]+=)[\w.%~+/=-]{13,}")
-"""A key may be written into a path's query."""
-_LONG_SEGMENT = re.compile(r"(?<=[/:])(?=[\w-]*\d)(?=[\w-]*[A-Z])[\w-]{20,}")
-"""Or into the path itself, as a webhook's is."""
 _SHOWS_OR_SENDS = ("proxy", "compose", "respond", "response", "headers", "fallback")
 
 
@@ -28,13 +25,13 @@ def compare(old: Version, new: Version) -> list[Change]:
 
     def hidden(text: str) -> str:
         text = new.config.variables.hide(old.config.variables.hide(text))
-        return _LONG_SEGMENT.sub("…", _LONG_PARAMETER.sub(r"\1…", text))
+        return without_keys(text)
 
     found = (
         each._replace(detail=hidden(each.detail), route=each.route and hidden(each.route))
-        for each in _Comparison(old, new).changes()
+        for each in dict.fromkeys(_Comparison(old, new).changes())
     )
-    return sorted(dict.fromkeys(found), key=lambda each: KINDS.index(each.kind))
+    return sorted(found, key=lambda each: KINDS.index(each.kind))
 
 
 def _about(route: RouteConfig, changes: Iterable[Change]) -> Iterator[Change]:
@@ -133,6 +130,7 @@ class _Comparison:
                 sent = {flow for flow in flows(self._new, route) if flow.to != CLIENT}
                 yield from _about(route, flow_changes(sent & self._old_flows, sent))
                 yield from _about(route, [*self._side_doors(route), *self._new_variables(route)])
+                yield from _about(route, new_trust(self._old_trust, self._new, route))
 
     def _side_doors(self, route: RouteConfig) -> Iterator[Change]:
         """A new proxy may lead, by another path, to what an old one keeps behind stricter guards."""
@@ -152,6 +150,10 @@ class _Comparison:
     @cached_property
     def _old_flows(self) -> set[Flow]:
         return {flow for route in self._before.values() for flow in flows(self._old, route)}
+
+    @cached_property
+    def _old_trust(self) -> set[Trusted]:
+        return {each for route in self._before.values() for each in trusted(self._old, route)}
 
     def _of_python(self) -> Iterator[Change]:
         if not self._modules:

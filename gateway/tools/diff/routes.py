@@ -17,6 +17,7 @@ from gateway.tools.diff.judging import judged
 from gateway.tools.diff.renames import renames_of
 from gateway.tools.diff.shapes import shape_changes
 from gateway.tools.diff.steps import Steps, shown_changes
+from gateway.tools.diff.templates import shown_path
 from gateway.tools.diff.timeouts import shortened
 from gateway.tools.diff.version import Version
 
@@ -141,6 +142,6 @@ def opened(version: Version, route: RouteConfig, methods: set[str], is_new: bool
         yield Change("writes", "write_added", f"now passes {listed(methods - SAFE)} to {route.proxy.upstream}")
     for step in (route.compose or {}).values():
         if step.writes:
-            yield Change("writes", "write_added", f"now calls {step.method} {step.path} on {step.upstream}")
+            yield Change("writes", "write_added", f"now calls {step.method} {shown_path(step.path)} on {step.upstream}")
     if is_new and route.uses_python:
         yield Change("security", "python_changed", "is new and runs Python, which cannot be judged")

@@ -1,5 +1,6 @@
 """A section's settings as plain values, which are equal wherever two spellings do the same."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -31,6 +32,8 @@ _MARKS = {
     )
 }
 _SHOWN_TEXT = ("path", "rewrite")
+_URLS = ("url", "token_url", "jwks_url")
+_DEFAULT_PORT = re.compile(r"^(?:(https://[^/?#]*):443|(http://[^/?#]*):80)(?=[/?#]|$)")
 
 
 class _Schema:
@@ -80,6 +83,8 @@ class Settings:
                 continue
             value = compared[key] if key in compared else getattr(section, name)
             value = implied.get(key) if value is None else value
+            if key in _URLS and isinstance(value, str):
+                value = _DEFAULT_PORT.sub(r"\1\2", value)
             if value is not None:
                 found[key] = self._value(value, marks | {"shown"} if key in _SHOWN_TEXT else marks, renames)
             elif "nullable" in marks and name in section.model_fields_set:

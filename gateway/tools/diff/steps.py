@@ -10,7 +10,7 @@ from gateway.model.step import SENT_KEYS, StepConfig
 from gateway.tools.diff.checks import check_changes
 from gateway.tools.diff.credentials import IDENTIFYING
 from gateway.tools.diff.settings import leaves
-from gateway.tools.diff.templates import Renames
+from gateway.tools.diff.templates import shown_path, Renames
 from gateway.tools.types.routes import RouteTypes
 
 _DECIDES_VALUE = (*SENT_KEYS, "upstream", "method", "python", "when", "each", "batch", "pick", "pages", "join")
@@ -73,7 +73,7 @@ class Steps:
     def _added_or_removed(self, name: str, typed: Container[str]) -> Iterator[Change]:
         is_added = name in self._new
         step = self._new[name] if is_added else self._old[name]
-        call = "Python" if step.python else f"{step.method} {step.path} on {step.upstream}"
+        call = "Python" if step.python else f"{step.method} {shown_path(step.path)} on {step.upstream}"
         detail = f"{'now' if is_added else 'no longer'} calls {call}, in its step {name}"
         if step.writes:
             yield Change("writes", "write_added" if is_added else "write_removed", detail)

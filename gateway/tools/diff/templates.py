@@ -1,7 +1,6 @@
 """What a template means, whatever its spacing, its quotes, and the names of its steps and parameters."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
@@ -9,13 +8,10 @@ from gateway.core.changes import Opaque
 from gateway.templates.expression import expression
 from gateway.templates.template import reads_of, split
 from gateway.templates.tree import Node
+from gateway.tools.diff.secrets import without_literals
 
 Renames: TypeAlias = Mapping[str, Mapping[str, str]]
 """For `path`, `steps` and `responses`, the new name of each member that has one."""
-_QUOTED = re.compile(
-    r"""'(?:[^'\\]|\\.){12,}'|`(?:[^`\\]|\\.){12,}`|('(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`)""", re.DOTALL
-)
-"""A long literal may be a secret."""
 
 
 def template(text: str, renames: Renames, is_shown: bool) -> Opaque:
@@ -25,19 +21,19 @@ def template(text: str, renames: Renames, is_shown: bool) -> Opaque:
     pieces = (
         (part if is_shown else "…")
         if isinstance(part, str)
-        else f"{{{{ {part.source if is_shown else _elided(part.source)} }}}}"
+        else f"{{{{ {without_literals(part.source, part.reads)} }}}}"
         for part in parts
     )
     return Opaque(meaning, "".join(pieces), text, frozenset(reads_of(parts)))
 
 
-def _elided(source: str) -> str:
-    return _QUOTED.sub(lambda found: found[1] or "'…'", source)
+def shown_path(path: str | None) -> str | None:
+    return template(path or "/", {}, True).text
 
 
 def selector(source: str, renames: Renames) -> Opaque:
     parsed = expression(source)
-    return Opaque(_meaning(parsed.tree, renames, False), _elided(parsed.source), source, parsed.root_reads)
+    return Opaque(_meaning(parsed.tree, renames, False), without_literals(parsed.source, ()), source, parsed.root_reads)
 
 
 def _links(node: Node) -> Iterator[Node]:

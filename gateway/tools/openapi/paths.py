@@ -64,7 +64,21 @@ def listings(config: Config, taken: Json) -> list[Listing]:
             if not (is_own and pattern(route.path).wildcard) and (facts(route).conditions or _reaches(each, router)):
                 spellings[_shape(path)] = path
                 found.setdefault((path, each.method), each._replace(path=path))
-    return sorted(found.values(), key=lambda each: (each.path, METHODS.index(each.method.lower())))
+    shown = (_without_variables(each, config) for each in found.values())
+    return sorted(shown, key=lambda each: (each.path, METHODS.index(each.method.lower())))
+
+
+def _without_variables(listing: Listing, config: Config) -> Listing:
+    """A variable may be a secret, as in a webhook's path. It becomes a parameter, which those who know it can give."""
+    written, given = listing.route.path, iter(listing.parameters)
+    if (hidden := config.variables.compared.hide(written)) == written:
+        return listing
+    rest = listing.path.split("/")[written.removesuffix("/**").count("/") + 1 :]
+    hidden = "/".join([hidden.removesuffix("/**").replace(":int}", "}"), *rest])
+    variable = {"schema": {"type": "string"}, "description": "A fixed value, which is not published."}
+    parameters = [variable if sign else next(given) for sign in re.findall(r"(\$?)\{[^}]*\}", hidden)]
+    path = re.sub(r"\$\{([^}]*)\}", lambda found: "{" + re.sub(r"\W", "_", found[1]) + "}", hidden)
+    return listing._replace(path=_with_distinct_names(path if path[0] == "/" else f"/{path}"), parameters=parameters)
 
 
 def _router(routes: Iterable[RouteConfig]) -> Router:

@@ -94,3 +94,46 @@ def test_its_harmless_neighbour_does_not(changes, old, new):
 def test_a_key_in_a_path_is_not_printed(changes):
     [change] = changes("path: /ad,", "path: /hooks/Made0Up1Key2For3This4Test/ad,")
     assert "from /ad to /hooks/…/ad" in change.detail
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("path: /ad,", "path: '/ad?k=zqxj',"),
+        ("path: /ad,", "path: /zqx7/ad,"),
+        ("path: /ad,", "path: /bot1:zqx7/ad,"),
+        ("path: /ad,", "path: \"/ad/{{ query.a || 'zqxj' }}\","),
+        ("path: /ad,", "path: /ad, when: '{{ query.pin == `7391` }}',"),
+        ("path: /go,", "path: /go, require: [{that: \"{{ headers.pass == 'zqxj' }}\"}],"),
+        route("path: /go, match: {headers: {X-Key: zqxj}}, respond: {}"),
+        ("path: /go,", "path: /go/zqx7,"),
+        route(f"path: /w, methods: POST, {AUTH}, compose: {{w: {{upstream: ads, method: POST, path: '/w?k=zqxj'}}}}"),
+        route("path: /w, methods: POST, compose: {w: {upstream: ads, method: POST, path: \"/{{ body.a || 'zqxj' }}\"}}"),
+        (OWN, "more: {upstream: ads, method: POST, path: \"/{{ query.a || 'zqxj' }}\"}\n      " + OWN),
+    ],
+)  # fmt: skip
+def test_a_short_secret_that_is_written_in_the_file_is_not_printed(changes, old, new):
+    found = str(changes(old, new))
+    assert "…" in found
+    assert "zqx" not in found
+    assert "7391" not in found
+
+
+@pytest.mark.parametrize(
+    ("auth", "kinds"),
+    [
+        ('secret: "${JWT}"', {"info"}),
+        ('secret: "${JWT}", issuer: us, roles: staff', {"info"}),
+        ('secret: "${OTHER}"', {"info", "security"}),
+        (f"secret: {'x' * 32}", {"info", "security"}),
+        ("jwks_url: 'https://other.test/keys', issuer: us", {"info", "security"}),
+        ("issuers: [{jwks_url: 'https://other.test/keys', issuer: us}]", {"info", "security"}),
+    ],
+)
+def test_a_new_route_that_trusts_a_new_key_is_for_review(changes, auth, kinds):
+    assert {each.kind for each in changes(*route(f"path: /new, auth: {{{auth}}}, respond: {{}}"))} == kinds
+
+
+@pytest.mark.parametrize(("port", "codes"), [(443, []), (80, ["address_changed"]), (4430, ["address_changed"])])
+def test_a_default_port_is_no_change(changes, port, codes):
+    assert [each.code for each in changes("https://ads.test", f"https://ads.test:{port}")] == codes

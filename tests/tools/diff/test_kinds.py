@@ -202,7 +202,7 @@ def test_a_tightened_guard_is_only_breaking(tmp_path):
 
 
 def test_a_new_guarded_route_needs_no_review(tmp_path):
-    found = changes(tmp_path, route(f"{{path: /new, auth: {{secret: {SECRET}}}, respond: {{body: hi}}}}"))
+    found = changes(tmp_path, route(f"{{path: /new, auth: {{secret: {SECRET}, issuer: us}}, respond: {{body: hi}}}}"))
     assert [(each.kind, each.code, each.route) for each in found] == [("info", "route_added", "/new")]
 
 
