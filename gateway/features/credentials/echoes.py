@@ -85,10 +85,14 @@ class Echoes:
         response.unredacted = response.unredacted or replace(response)
         response.headers = [(name, self._without(value, request)) for name, value in response.headers]
         if is_in_body:
-            response.body = self._without(body, request, is_text=response.value is not None or _is_text(response))
+            is_decoded = not isinstance(response.value, bytes | None)
+            response.body = self._without(body, request, is_text=is_decoded or _is_text(response))
             response.headers = without(response.headers, _OF_THE_BYTES)
             try:
-                response.value = response.value and decode(self._without(encode(response.value), request))
+                if is_decoded:
+                    response.value = decode(self._without(encode(response.value), request))
+                elif response.value is not None:
+                    response.value = response.body
             except ValueError:  # it was a number
                 raise BadBody(_ECHOED) from None
 

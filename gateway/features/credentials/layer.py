@@ -251,6 +251,8 @@ def _lines(headers: Headers, name: bytes) -> list[bytes]:
 
 def with_own_credentials(upstream: Handler, proxy: ProxyConfig, plan: Plan) -> Handler:
     """A credential in a proxy's `request_headers` or `rewrite` is the gateway's, as an upstream's are."""
-    written = [] if plan.mode in DRILL else written_in(plan.config, proxy.upstream, proxy.new_path or "", _set_by(proxy))
+    written = (
+        [] if plan.mode in DRILL else written_in(plan.config, proxy.upstream, proxy.new_path or "", _set_by(proxy))
+    )
     own = OwnCredentials(fixed_among(_set_by(proxy)), written)
     return partial(call_with, own, upstream) if own else upstream

@@ -10,7 +10,7 @@ from gateway.model.step import SENT_KEYS, StepConfig
 from gateway.tools.diff.checks import check_changes
 from gateway.tools.diff.credentials import IDENTIFYING
 from gateway.tools.diff.settings import leaves
-from gateway.tools.diff.templates import shown_path, Renames
+from gateway.tools.diff.templates import Renames, shown_path
 from gateway.tools.types.routes import RouteTypes
 
 _DECIDES_VALUE = (*SENT_KEYS, "upstream", "method", "python", "when", "each", "batch", "pick", "pages", "join")

@@ -50,8 +50,8 @@ async def test_one_token_serves_proxies_and_steps(how, server, serve, transport)
     proxied, composed = await asyncio.gather(
         gateway.get("/echo/200", "GET", b"Authorization: Bearer mine"), gateway.get("/form")
     )
-    (token,) = server.tokens
-    assert proxied.json()["seen"] == f"Bearer {token} hunter2-partner"
+    assert len(server.tokens) == 1
+    assert proxied.json()["seen"] == "Bearer REDACTED hunter2-partner"  # the server takes no other token
     assert composed.json() == {"form": {"a": "1"}}
     assert 'gateway_upstream_token_fetches_total{outcome="success",upstream="up"} 1.0' in await metrics(gateway)
 
@@ -89,7 +89,9 @@ async def test_a_reload_keeps_the_token_and_the_cache_until_the_credentials_chan
     for result in ("hit", "miss"):
         assert f'gateway_step_cache_requests_total{{result="{result}",route="/cached",step="a"}} 1.0' in counts
     await gateway.reload(text(server, "post"))
-    assert (await gateway.get("/cached")).json() != first
+    await gateway.get("/cached")
+    assert len(server.tokens) == 2
+    assert 'requests_total{result="miss",route="/cached",step="a"} 2.0' in await metrics(gateway)
 
 
 async def test_the_deadline_ends_the_wait_for_a_token(server, serve, upstream):

@@ -113,7 +113,12 @@ async def test_what_only_names_an_account_stays_in_the_data(route):
 
 @virtual
 async def test_an_ordinary_parameter_stays_in_the_data():
-    data = {"keyword": "laptops", "sort_key": "created", "key": "colours", "shelf": "550e8400-e29b-41d4-a716-446655440000"}
+    data = {
+        "keyword": "laptops",
+        "sort_key": "created",
+        "key": "colours",
+        "shelf": "550e8400-e29b-41d4-a716-446655440000",
+    }
     step = f"compose: {{a: {{upstream: up, path: /, query: {data}}}}}"
     assert (await system("", step, Service(data)).get()).json() == data
 
