@@ -6,7 +6,7 @@ import sys
 
 from gateway.process.runtime import run_loop
 from gateway.server.sockets import allow_many_files
-from loadtests import blame, composing, memory, overload, policies, proxying, releases, writes
+from loadtests import blame, composing, failover, memory, overload, policies, proxying, releases, writes
 from loadtests.load import report
 from loadtests.rig import Rig
 
@@ -20,6 +20,7 @@ SCENARIOS = {
         *(blame.busy_loop, blame.paused, blame.few_files),
         *(releases.bad_canary, releases.hung_mirror),
         *(writes.checkout_chaos, writes.checkout_chaos_sqlite, writes.idempotency_cost),
+        *(failover.sentinel_failover, failover.cluster_failover),
     )
 }
 

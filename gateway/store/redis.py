@@ -137,12 +137,12 @@ class _Connections:
     distant Redis would never connect within the command's timeout.
     """
 
-    def __init__(self, pool: Any, replicas: Replicas) -> None:
+    def __init__(self, new: Callable[[], Any], replicas: Replicas) -> None:
         from redis import exceptions  # an optional dependency, and slow to import
 
         self._exceptions, self.errors = exceptions, (exceptions.RedisError, OSError)
         self._replicas = replicas
-        self._new = pool.make_connection
+        self._new = new
         self._all: set[Any] = set()
         self._idle: list[Any] = []
         self._queue = _Queue(self._release)
@@ -321,7 +321,7 @@ class Redis:
 
     def _add(self, address: Address | None) -> _Server:
         replicas = Replicas(partial(self._discovery.is_primary, address))
-        server = self._servers[address] = _Server(_Connections(self._url.pool(address), replicas))
+        server = self._servers[address] = _Server(_Connections(self._url.connector(address), replicas))
         return server
 
     def _note_outage(self, cause: str) -> None:

@@ -101,7 +101,8 @@ class RedisStore:
         for part in self._parts:
             found = await self._redis.command("EVAL", _LIST, 1, f"{part}index:{index}", until, limit)
             entries += [(float(at), key, part) for key, at in zip(found[::2], found[1::2], strict=True)]
-        earliest, values = sorted(entries)[:limit], {}
+        earliest = sorted(entries)[:limit]
+        values: dict[bytes, bytes] = {}
         for part in {part for _, _, part in earliest}:
             keys = [key for _, key, its_part in earliest if its_part == part]
             values.update(zip(keys, await self._redis.command("MGET", *keys), strict=True))

@@ -3,7 +3,9 @@
 import importlib.util
 import re
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -30,6 +32,8 @@ class RedisUrl:
     seeds: tuple[Address, ...] = ()
     name: str = ""
     sentinel_login: dict[str, str] = field(default_factory=dict, repr=False)
+    _contexts: dict[object, Any] = field(default_factory=dict, repr=False)
+    """The one for the certificates' files as they are."""
 
     @property
     def tls(self) -> dict[str, Any]:
@@ -37,16 +41,35 @@ class RedisUrl:
         options = {name: value for name, value in self.options.items() if name.startswith("ssl_")}
         return {"ssl": True, **options} if options else {}
 
-    def pool(self, address: Address | None = None) -> Any:
+    def connector(self, address: Address | None = None) -> Callable[[], Any]:
+        """Makes connections, which have yet to connect."""
         from redis.asyncio import ConnectionPool  # an optional dependency, and slow to import
 
-        return ConnectionPool(**self.options | ({"host": address[0], "port": address[1]} if address else {}))
+        where: dict[str, Any] = {"host": address[0], "port": address[1]} if address else {}
+        pool: Any = ConnectionPool(**self.options | where)
+        return lambda: self._sharing_tls(pool.make_connection())
+
+    def _sharing_tls(self, connection: Any) -> Any:
+        """The library makes a context for each connection, and loading the system's CAs stops the event loop."""
+        if hasattr(connection, "ssl_context"):
+            version = tuple(_changed_at(self.options[name]) for name in _FILES if name in self.options)
+            if version not in self._contexts:
+                self._contexts.clear()
+            connection.ssl_context = self._contexts.setdefault(version, connection.ssl_context)
+        return connection
 
     def hide(self, text: str) -> str:
         """A server that does not know a command quotes its arguments."""
         for password in filter(None, (self.options.get("password"), self.sentinel_login.get("password"))):
             text = text.replace(password, "***")
         return text
+
+
+def _changed_at(path: str) -> int | None:
+    try:
+        return Path(path).stat().st_mtime_ns
+    except OSError:  # connecting will say so
+        return None
 
 
 def parse(url: str) -> RedisUrl:
@@ -113,7 +136,7 @@ def check(url: str) -> None:
 
     parsed = parse(url)
     try:
-        connection = parsed.pool().make_connection()  # it gets each query parameter as an argument
+        connection = parsed.connector()()  # it gets each query parameter as an argument
     except (TypeError, AttributeError, ValueError, RedisError):
         raise ValueError(
             "the Redis client does not take one of the URL's parameters; for TLS, write rediss://"
