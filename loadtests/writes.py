@@ -26,6 +26,7 @@ MAX_SETTLING = 60
 
 CHECKOUT = """
     %(store)s
+    store_key: the-sealing-key-of-a-load-test
     upstreams:
       orders: {urls: '%(shop)s', timeout: 1s, breaker: false, deduplicates: %(deduplicates)s}
       payments: {urls: '%(shop)s', timeout: 1s, breaker: false, deduplicates: %(deduplicates)s}

@@ -25,8 +25,9 @@ async def gateway(shop, serve, tmp_path):
     for file in (EXAMPLES / "storefront").rglob("*.yaml"):
         copy = tmp_path / file.relative_to(EXAMPLES)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_text(re.sub(r"\d+ms", "2s", file.read_text().replace("http://127.0.0.1:8000", shop)))
-    return await serve("include: storefront/gateway.yaml")
+        text = file.read_text().replace("http://127.0.0.1:8000", shop).replace("store_key:", "#")
+        copy.write_text(re.sub(r"\d+ms", "2s", text))
+    return await serve("include: storefront/gateway.yaml\nstore_key: only-the-first-file-has-one")
 
 
 async def test_the_storefront_page(gateway):

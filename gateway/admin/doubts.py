@@ -63,18 +63,23 @@ class DoubtDetail(Doubt):
     calls: list[WriteDetail]
 
 
-def _summary(record: Record) -> tuple[str, str, str, datetime, str, Mapping[str, str]]:
+def _summary(journal: Journal, record: Record) -> tuple[str, str, str, datetime, str, Mapping[str, str]]:
     started = datetime.fromtimestamp(record.started, UTC)
-    return record.id, record.request_id, record.route, started, record.cause, record.writes
+    writes = {journal.unveil(write): outcome for write, outcome in record.writes.items()}
+    return record.id, record.request_id, record.route, started, record.cause, writes
 
 
-def _undo_detail(undo: Pending | None) -> UndoDetail | None:
-    return UndoDetail(undo.method, undo.target, undo.attempts, undo.result) if undo else None
+def _undo_detail(journal: Journal, undo: Pending | None) -> UndoDetail | None:
+    return (
+        UndoDetail(undo.method, journal.unveil(undo.target), undo.attempts, journal.unveil(undo.result))
+        if undo
+        else None
+    )
 
 
-def _detail(write: Write) -> WriteDetail:
-    sent = write.step or None, write.upstream, write.method, write.path, write.key
-    return WriteDetail(*sent, write.status, write.outcome, _undo_detail(write.undo))
+def _detail(journal: Journal, write: Write) -> WriteDetail:
+    sent = write.step or None, write.upstream, write.method, journal.unveil(write.path), write.key
+    return WriteDetail(*sent, write.status, write.outcome, _undo_detail(journal, write.undo))
 
 
 async def _find(id: str, node: Node) -> tuple[Journal, Record]:
@@ -97,10 +102,8 @@ async def doubts(node: Node, response: Response) -> list[Doubt]:
     """The requests whose writes are in doubt: the oldest 1,000, oldest first."""
     response.headers["cache-control"] = "no-store"
     with _using_the_store():
-        records = [
-            record for journal in node.gateway.compiled.build.running(Journal) for record in await journal.in_doubt()
-        ]
-    return [Doubt(*_summary(each)) for each in records]
+        journals = node.gateway.compiled.build.running(Journal)
+        return [Doubt(*_summary(journal, record)) for journal in journals for record in await journal.in_doubt()]
 
 
 @router.get("/doubts/{id}", tags=["see"], responses={404: _NO_DOUBT, 503: _NO_STORE})
@@ -108,8 +111,8 @@ async def doubt(id: str, node: Node, response: Response) -> DoubtDetail:
     """One request in doubt, with each write's path, status and undo."""
     response.headers["cache-control"] = "no-store"
     with _using_the_store():
-        _, record = await _find(id, node)
-    return DoubtDetail(*_summary(record), list(map(_detail, record.calls)))
+        journal, record = await _find(id, node)
+    return DoubtDetail(*_summary(journal, record), [_detail(journal, write) for write in record.calls])
 
 
 @router.post(

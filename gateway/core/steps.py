@@ -65,6 +65,8 @@ class StepCall(Struct):
     """A batch's records that came from a store, and are no longer among `keys`."""
     is_truncated: bool = False
     """Whether the upstream has more than this call got. A stored value keeps this."""
+    on_give_up: Callable[[], None] | None = None
+    """To be called if the step goes on without this call, and leaves it running."""
 
     def degrade(self, reason: str, source: str) -> None:
         self.state.degraded.add(Degraded(self.step, reason, source))

@@ -161,9 +161,21 @@ class RouteConfig(Section):
     @property
     def has_sequence(self) -> bool:
         """Whether a failure can leave its writes half done, so that each request must be recorded."""
-        writes = [step for step in (self.compose or {}).values() if step.writes]
-        is_several = len(writes) > 1 or any(step.each for step in writes)
-        return self.has_undo or (is_several and not (self.allowed or SAFE) <= SAFE)
+        steps, methods = self.compose or {}, self.allowed or SAFE
+        writes = {name: step for name, step in steps.items() if step.writes}
+        if self.has_undo or len(writes) > 1 or any(step.each for step in writes.values()):
+            return self.has_undo or not methods <= SAFE
+        # A POST is taken for a read on a route that takes GET.
+        return not methods & SAFE and any(
+            not step.may_stay and (step.optional or self.steps_not_before(name)) for name, step in writes.items()
+        )
+
+    def steps_not_before(self, name: str) -> list[str]:
+        """The other steps that can still fail once this one has begun."""
+        steps, waited_for = self.compose or {}, [name]
+        for each in waited_for:
+            waited_for += [other for other in steps[each].inputs if other in steps and other not in waited_for]
+        return [each for each in steps if each not in waited_for]
 
     @property
     def guards_writes(self) -> bool:

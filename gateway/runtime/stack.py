@@ -46,6 +46,7 @@ from gateway.features.timeout import layer as timeout
 from gateway.features.writes import upstream_layer as writes
 from gateway.features.writes.layer import IdempotencyLayer, RunToTheEndLayer
 from gateway.features.writes.recovery_layer import RecoveryLayer
+from gateway.features.writes.resend_layer import ResendLayer
 from gateway.features.writes.undo_layer import UndoLayer
 from gateway.http.reasons import GENERAL_REASONS, Reason
 from gateway.model.plan import AnyLayer, Order, Plan
@@ -117,7 +118,7 @@ SPLIT: list[type[AnyLayer]] = [
 
 UPSTREAM: list[type[AnyLayer]] = [
     MirrorLayer,  # outermost, so that a call is copied once, and without this upstream's credentials
-    writes.ResendLayer,  # outside policies, so that what is stored to be sent again holds nothing of theirs
+    ResendLayer,  # outside policies, so that what is stored to be sent again holds nothing of theirs
     policies.UpstreamPoliciesLayer,
     writes.WriteKeyLayer,
     retry.RestoreStatusesLayer,

@@ -74,9 +74,8 @@ def _unused_for_writes(plan: Plan) -> Iterator[Finding]:
         if name not in written:
             keys = ("upstreams", name, "deduplicates")
             yield Finding("unused_deduplicates", keys, "no route writes to this upstream", remedy, is_note=True)
-    recorded = {name for route in config.routes if route.guards_writes for name in _written_to(plan, route)}
-    if config.store_key and not (recorded.intersection(deduplicating) or any(each.has_undo for each in config.routes)):
-        message = "nothing is sealed, since no route has an `undo` or records a write to an upstream that deduplicates"
+    if config.store_key and not any(route.guards_writes for route in config.routes):
+        message = "nothing is sealed, since no route records its writes"
         yield Finding("unused_store_key", ("store_key",), message, remedy, is_note=True)
 
 

@@ -84,7 +84,7 @@ routes:
   - {{path: '/{{id}}', methods: POST, response: 1, {request}{route}
      compose: {{old: {{upstream: pets, path: /pets/1}}, a: {{upstream: pets, {step}}}}}}}
 """
-        return [each for each in findings(load(text, tmp_path)) if each.subject]
+        return [each for each in findings(load(text, tmp_path)) if each.subject and each.code != "no_undo"]
 
     return check
 

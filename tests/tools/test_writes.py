@@ -169,7 +169,7 @@ def test_an_undo_that_needs_the_callers_credentials_needs_a_store_key(route, ord
 
 def test_a_store_key_or_deduplicates_with_no_effect_is_noted():
     text = TEXT.replace("timeout: 1s", "timeout: 1s, deduplicates: true") + "store_key: sixteen-characters"
-    steps = CHARGE % "" + "read: {upstream: orders, path: /}"
+    steps = CHARGE % "needs: read" + "read: {upstream: orders, path: /}"
     assert [each.keys for each in findings(load(text % ("methods: POST", steps)))] == [
         ("upstreams", "orders", "deduplicates"),
         ("store_key",),

@@ -235,6 +235,8 @@ class _Waiting:
         except Slow:
             if task.done():
                 return task.result()
+            if call.on_give_up is not None:
+                call.on_give_up()
             if responses == self._responses:
                 self._overdue.add(task)
             call.state.request.context.outlived_by(task)

@@ -281,7 +281,12 @@ class Journal:
         record.revision += 1
         return await self._store.swap(id, value, record.row()) == value
 
+    def unveil(self, text: str) -> str:
+        """A record's text, as an operator sees it."""
+        return self.recovery.vault.unveil(text) if self.recovery else text
+
     def _report(self, record: Record) -> None:
         self._count_doubt(record.route, record.cause)
-        writes = "; ".join(f"{write} {outcome}" for write, outcome in record.writes.items()) or "its writes are unknown"
+        writes = "; ".join(f"{self.unveil(write)} {outcome}" for write, outcome in record.writes.items())
+        writes = writes or "its writes are unknown"
         log.error("request %s on %s is in doubt (%s): %s", record.request_id, record.route, record.cause, writes)

@@ -2,17 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Raw, Struct
 
-from gateway.features.writes.calls import MAX_BODY, Call, Credentials, text_of
+from gateway.features.writes.calls import MAX_BODY, NO_CLAIMS, Call, text_of
 from gateway.features.writes.lease import Lease, Lost
 from gateway.features.writes.record import RETRY_FOR, Outcome, Pending, Write
-from gateway.features.writes.undo import Resend, UndoTemplate
+from gateway.features.writes.secrecy import ShownUrl, holds_credential, takes_credential, without_credentials
+from gateway.features.writes.undo import Resend, Sent, UndoTemplate, has_secret
 from gateway.features.writes.vault import Vault
 from gateway.http.context import Slot
 from gateway.http.errors import ClientError, UpstreamTimeout, may_have_run
@@ -20,6 +20,7 @@ from gateway.http.messages import Request, Response, digest, header
 from gateway.http.reasons import Reason
 from gateway.resilience import Rejected
 from gateway.templates.expression import Scope
+from gateway.templates.needs import Read
 from gateway.values import encode
 
 log = logging.getLogger("gateway.writes")
@@ -53,12 +54,44 @@ class Attempts:
         self.may_have_arrived |= was_sent and may_have_run(attempt)
 
 
-class StepWrite(Struct):
+class WritingStep(Struct):
+    """What is known of a step before any request."""
+
     name: str
     may_stay: bool
     undo: UndoTemplate | None
-    scope: Callable[[], Scope]
-    calls: list["LiveCall"]
+    url: ShownUrl
+    secret_headers: list[str]
+    header_reads: list[Read]
+    reads_secret: bool
+    """Whether a credential is needed to make its value, or its undo."""
+
+
+class StepWrite(Struct):
+    """One call of a step."""
+
+    of: WritingStep
+    scope: Scope
+    calls: list["LiveCall"] = []
+    """Those that still wait for their undo."""
+    writes: list[Write] = []
+    is_unused: bool = False
+
+    def give_up(self) -> None:
+        """The step has gone on without its answer, so the response will not say that the write was made."""
+        self.is_unused = True
+        for write in self.writes:
+            write.is_unused = True
+
+    def has_secret(self, resend: Resend, vault: Vault) -> bool:
+        step, scope = self.of, self.scope
+        return (
+            step.reads_secret
+            or step.url.is_secret(scope)
+            or takes_credential(step.header_reads, scope)
+            or has_secret(resend.call, step.secret_headers, vault)
+            or holds_credential(bytes(resend.scope))
+        )
 
 
 STEP = ContextVar[StepWrite | None]("the step that this task writes for", default=None)
@@ -82,7 +115,10 @@ class LiveCall(Struct, eq=False):
 class WriteLog(Struct, eq=False):
     lease: Lease
     vault: Vault
-    credentials: Credentials
+    rewrite: ShownUrl | None
+    """The proxy's, if it reads a credential."""
+    replay_key: bytes
+    """What the response is sealed with."""
     seed: str
     """What the keys that are sent upstream are derived from."""
     deadline: float
@@ -147,29 +183,30 @@ class WriteLog(Struct, eq=False):
 
     def _new_write(self, upstream: str, call: LiveCall) -> Write:
         request, step = call.request, call.step
-        write = Write(upstream, request.method, self._shown(text_of(request.path)))
+        write = Write(upstream, request.method, self._shown(call, text_of(request.path)))
         write.key = call.key.decode() if call.key else None
         if step is not None:
-            write.step, write.may_stay = step.name, step.may_stay
-            call.undo_key = self._next_key(f"{step.name} undo").decode()
+            write.step, write.may_stay, write.is_unused = step.of.name, step.of.may_stay, step.is_unused
+            call.undo_key = self._next_key(f"{write.step} undo").decode()
+            step.writes.append(write)
             step.calls.append(call)
         self.lease.record.calls.append(write)
         return write
 
     def _resend(self, call: LiveCall, key: bytes) -> Pending | None:
-        request, template = call.request, call.step and call.step.undo
+        request, step, template = call.request, call.step, call.step and call.step.of.undo
         if not isinstance(request.body, bytes | None) or len(request.body or b"") > MAX_BODY:
             return None
         sent = Call.of(request, call.claims)
         sent.body = None if request.body is None else text_of(request.body)
         sent.headers = [*(pair for pair in sent.headers if pair[0] != _KEY), (_KEY, text_of(key))]
-        resend = Resend(sent, undo_key=call.undo_key)
-        if template and call.step:
-            resend.step, resend.scope = template.stored, template.scope_to_store(call.step.scope())
-        kept = self.vault.keep(resend, self.credentials.in_call(sent), is_private=True)
-        return Pending(
-            sent.method, self._shown(sent.target), kept, template.config.retry_for if template else RETRY_FOR
-        )
+        resend = Resend(sent, undo_key=call.undo_key, replay_key=b"" if step else self.replay_key)
+        if template and step:
+            resend.step, resend.scope = template.stored, template.scope_to_store(step.scope)
+        # Nothing says what is in a body, or in any part of a proxy's or a function's call.
+        kept = self.vault.keep(resend, is_secret=bool(sent.body) or not step or step.has_secret(resend, self.vault))
+        retry_for = template.config.retry_for if template else RETRY_FOR
+        return Pending(sent.method, self._shown(call, sent.target), kept, retry_for)
 
     def end(self, call: LiveCall, attempt: Response | BaseException, *, was_sent: bool) -> None:
         """A later failure does not take back an earlier doubt or success."""
@@ -186,7 +223,7 @@ class WriteLog(Struct, eq=False):
         if was_sent and call.outcome == "not_written" and may_have_run(attempt):
             call.outcome = "in_doubt"
         write.may_arrive_late |= isinstance(attempt, UpstreamTimeout) and write.resend is None
-        if not (call.outcome == "written" and call.step and call.step.undo):  # else it waits for its undo
+        if not (call.outcome == "written" and call.step and call.step.of.undo):  # else it waits for its undo
             self._publish(call)
 
     def add_undos(self, step: StepWrite, request: Any, outcome: tuple[Any, Any] | Exception) -> None:
@@ -196,18 +233,16 @@ class WriteLog(Struct, eq=False):
     def _add_undo(self, call: LiveCall, request: Request, outcome: tuple[Response, Any] | Exception) -> None:
         """An error is what the step made of a response that the upstream meant as a success."""
         step, write = call.step, call.write
-        if self._is_closed or call.outcome != "written" or not (write and step and step.undo):
+        if self._is_closed or call.outcome != "written" or not (write and step and (template := step.of.undo)):
             return
         try:
             if isinstance(outcome, Exception):
                 raise outcome
-            undo = step.undo.undo_of(request.headers, step.scope(), *outcome, call.undo_key)
-            if call.claims is not None:
-                undo.call.claims = Raw(encode(call.claims))
-            kept = self.vault.keep(undo, self.credentials.in_call(undo.call))
-            write.undo = step.undo.pending(self._shown(undo.call.target), kept)
+            claims = NO_CLAIMS if call.claims is None else Raw(encode(call.claims))
+            sent = Sent(request.headers, step.scope, call.undo_key, claims)
+            write.undo = template.undo_of(sent, *outcome, self.vault)
         except Exception as error:
-            write.undo = step.undo.unbuilt(error, self.vault)
+            write.undo = template.unbuilt(error, self.vault)
         self._publish(call)
 
     def _publish(self, call: LiveCall) -> None:
@@ -216,8 +251,13 @@ class WriteLog(Struct, eq=False):
             write.resend = write.resend if call.outcome == "in_doubt" else None
             self.lease.save_soon()
 
-    def _shown(self, target: str) -> str:
-        return self.credentials.hidden_in(self.vault.hide(target))
+    def _shown(self, call: LiveCall, target: str) -> str:
+        if (step := call.step) is None:
+            target = self.rewrite.of(target, {}) if self.rewrite else target
+            target = without_credentials(target, [*call.request.context.caller.headers, *call.request.headers])
+        elif step.of.url.is_secret(step.scope):
+            target = step.of.url.of(target, step.scope)
+        return self.vault.veil(target)
 
     def in_flight(self) -> list[asyncio.Future[Any]]:
         return [task for task in self.tasks if not task.done()]

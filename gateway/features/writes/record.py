@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from gateway.features.writes.replay import SavedResponse
 from gateway.features.writes.vault import Kept
-from gateway.http.context import Degraded
-from gateway.http.messages import IDEMPOTENT, Headers
+from gateway.http.messages import IDEMPOTENT
 from gateway.resilience import clock
 from gateway.store.records import Row, Table
 
@@ -29,21 +29,12 @@ Outcome: TypeAlias = Literal["not_written", "in_doubt", "written", "undone", "un
 Cause: TypeAlias = Literal["", "interrupted", "unanswered", "no_credentials", "undo_failed", "not_undone"]
 
 
-class SavedResponse(Struct):
-    status: int
-    headers: Headers
-    body: bytes
-    degraded: list[Degraded]
-    is_failure: bool = False
-    """Whether it was made from an UpstreamError, so that a replay reaches policies as one too."""
-
-
 class Pending(Struct, omit_defaults=True):
     """A call that may have to be made later, by any process: an undo, or a write that is sent again."""
 
     method: str
     target: str
-    """Fit to show."""
+    """Veiled, as are `result` and a write's `path`."""
     call: Kept | None
     """None for an undo that could not be built."""
     retry_for: float = RETRY_FOR
@@ -73,7 +64,7 @@ class Write(Struct, omit_defaults=True):
     may_stay: bool = False
     """Its step says that it needs no undo."""
     is_unused: bool = False
-    """Its outcome was learnt when its step had gone on without it, so it is undone even if the request succeeded."""
+    """Its step went on without its answer, so it is undone even if the request succeeded."""
     resend: Pending | None = None
     """While it is in doubt, if its upstream deduplicates."""
     undo: Pending | None = None
@@ -86,7 +77,7 @@ class Write(Struct, omit_defaults=True):
 
     @property
     def is_made(self) -> bool:
-        return self.outcome == "written" and not self.lacks_credentials
+        return self.outcome == "written" and not (self.lacks_credentials or self.is_unused)
 
     def is_clarified_by(self, known: "Write") -> bool:
         """`known` is this write as an earlier owner saw it, which knows nothing of what was sent after it."""
@@ -216,6 +207,8 @@ class Record(Struct):
         if not self.having("undone", "undo_failed") and not known.can_be_undone and not self.is_complete:
             is_news |= known.is_complete or known.response is not None
             self.is_complete, self.response = known.is_complete, known.response
+            for ours, theirs in zip(self.calls, known.calls, strict=False):
+                ours.is_unused = theirs.is_unused
         return is_news and self._reopen()
 
     @property
@@ -227,8 +220,8 @@ class Record(Struct):
         return True
 
     def _cause(self) -> Cause:
-        has_failed = not (self.is_complete or self.is_proxied)
-        is_left = has_failed and not all(write.may_stay for write in self.having("written"))
+        unwanted = [write for write in self.having("written") if write.is_unused or not self.is_complete]
+        is_left = not (self.is_proxied or all(write.may_stay for write in unwanted))
         if any(write.lacks_credentials for write in self.calls):
             return "no_credentials"
         if self.is_interrupted and (self.version == 1 or self.runs_python or is_left or self.having("in_doubt")):

@@ -14,7 +14,8 @@ from gateway.features.compose.parts import read_whole
 from gateway.features.writes.calls import Call
 from gateway.features.writes.lease import Lease
 from gateway.features.writes.log import RECOVERY, Attempts, is_refusal, is_success
-from gateway.features.writes.record import Pending, Record, SavedResponse, Write
+from gateway.features.writes.record import Pending, Record, Write
+from gateway.features.writes.replay import SavedResponse
 from gateway.features.writes.undo import Resend, Undo, reader_for, undo_template
 from gateway.features.writes.vault import NoCredentials, Vault
 from gateway.http.caller import Caller
@@ -73,7 +74,12 @@ class Recovery:
 
     async def _attempt(self, lease: Lease, write: Write, job: Pending) -> Verdict:
         if job.call is None:
-            log.error("step %s of request %s cannot be undone: %s", write.step, lease.record.request_id, job.result)
+            log.error(
+                "step %s of request %s cannot be undone: %s",
+                write.step,
+                lease.record.request_id,
+                self.vault.unveil(job.result),
+            )
             return "failed"
         try:
             if job is write.undo:
@@ -146,24 +152,21 @@ class Recovery:
             return "again"
         if not (is_success(response) or is_refusal(response)):
             return "failed"
-        undo = await self._undo_after(resend, job, response) if is_success(response) else None
+        undo = await self._undo_after(resend, response) if is_success(response) else None
         write.outcome = "written" if is_success(response) else "not_written"
         write.status, write.resend, write.undo, write.is_unused = response.status, None, undo, True
         if lease.record.is_proxied and write.outcome == "written":
-            _keep_response(lease.record, response)
+            _keep_response(lease.record, response, resend.replay_key, self.vault)
         return "done"
 
-    async def _undo_after(self, resend: Resend, job: Pending, response: Response) -> Pending | None:
+    async def _undo_after(self, resend: Resend, response: Response) -> Pending | None:
         if (stored := bytes(resend.step)) == b"null":
             return None
         template = undo_template(stored)
         try:
-            undo = await template.undo_after(resend, response, self.body_limit)
+            return await template.undo_after(resend, response, self.body_limit, self.vault)
         except (*FAILURES, GatewayError) as error:
             return template.unbuilt(error, self.vault)
-        # Its caller is no longer known, so it is taken to be as secret as the write.
-        kept = self.vault.keep(undo, lambda _: job.call is None or job.call.parts is None)
-        return template.pending(resend.credentials.hidden_in(self.vault.hide(undo.call.target)), kept)
 
     async def _read(self, response: Response) -> None:
         await read_whole(response, self.body_limit)
@@ -173,8 +176,8 @@ def _jobs(record: Record) -> list[Pending]:
     return [job for write in record.having("in_doubt", "written") for job in (write.resend, write.undo) if job]
 
 
-def _keep_response(record: Record, response: Response) -> None:
+def _keep_response(record: Record, response: Response, key: bytes, vault: Vault) -> None:
     """No route is there to screen and rewrite its headers, so only those that describe the body are kept."""
     if isinstance(response.body, bytes) and record.max_response and len(response.body) <= record.max_response:
         headers = [pair for pair in response.headers if pair[0] in (b"content-type", b"content-language")]
-        record.response = SavedResponse(response.status, headers, response.body, [])
+        record.response = SavedResponse(response.status, headers, response.body, []).close(key, vault)

@@ -3,18 +3,21 @@
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 from gateway.core.build import Build
 from gateway.features.credentials.layer import fixed_among
 from gateway.features.credentials.screening import is_credential
-from gateway.features.writes.calls import names_credential, parameters_of
 from gateway.features.writes.journal import Journal
 from gateway.features.writes.record import TABLE
 from gateway.features.writes.recovery import Recovery
+from gateway.features.writes.secrecy import Secrecy, Sources, names_credential
 from gateway.features.writes.vault import Vault, pinned
 from gateway.http.messages import Handler
-from gateway.model.plan import EdgeLayer, Place, Plan
+from gateway.model.plan import EdgeLayer, Plan
 from gateway.model.root import Config
+from gateway.model.route import RouteConfig
+from gateway.model.step import SELECTOR_KEYS, StepConfig
 from gateway.telemetry.counters import Counter, Gauge
 from gateway.values.variables import SHORTEST
 
@@ -33,10 +36,7 @@ WAITING = Gauge(
 class RecoveryLayer(EdgeLayer[bool]):
     key = "writes"
     metrics = (UNDOS, DOUBTS, TAKEOVERS, UNRESOLVED, WAITING)
-
-    @classmethod
-    def read(cls, place: Place) -> bool:
-        return True
+    is_always_on = True
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         if needs_journal(self.plan, build):
@@ -72,6 +72,17 @@ def recovery_of(plan: Plan, build: Build) -> Recovery:
     return Recovery(build.handlers, deduplicating, plan.once(_vault), config.limits.part, *counters)
 
 
+def secrecy_of(plan: Plan, route: RouteConfig) -> Secrecy:
+    steps = {name: _sources(step) for name, step in (route.compose or {}).items()}
+    return Secrecy(steps, route.forward_headers, plan.facts(route).secret_headers, plan.once(_vault).has_own_secret)
+
+
+def _sources(step: StepConfig) -> Sources:
+    answer_reads = {read for key in ("fail_when", *SELECTOR_KEYS) for read in step.reads.get(key, ())}
+    undo_headers, key = step.undo.headers if step.undo else {}, step.batch.key if step.batch else None
+    return Sources(step.headers, undo_headers, step.each, key, step.pick or {}, step.fallback, answer_reads)
+
+
 def _deduplicating(plan: Plan) -> frozenset[str]:
     return frozenset(name for name, upstream in plan.config.upstreams.items() if upstream.deduplicates)
 
@@ -94,12 +105,12 @@ def _written_calls(config: Config) -> Iterator[_Written]:
     for route in config.routes:
         if (proxy := route.proxy) is not None:
             headers = proxy.request_headers.set if proxy.request_headers else {}
-            parameters = parameters_of((proxy.rewrite or "").partition("?")[2])
+            parameters = parse_qsl((proxy.rewrite or "").partition("?")[2])
             yield _Written(f"{route.name} proxy", proxy.upstream, dict(headers), parameters)
         for name, step in (route.compose or {}).items():
             for place, call in ((name, step), (f"{name} undo", step.undo)):
                 if call:
-                    parameters = parameters_of((call.path or "").partition("?")[2])
+                    parameters = parse_qsl((call.path or "").partition("?")[2])
                     parameters += [
                         (key, str(value)) for key, value in (call.query if isinstance(call.query, dict) else {}).items()
                     ]

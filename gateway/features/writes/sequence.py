@@ -4,12 +4,12 @@ import asyncio
 from contextvars import Context
 from typing import Any, NamedTuple
 
-from gateway.features.writes.calls import Credentials
 from gateway.features.writes.journal import Journal
 from gateway.features.writes.lease import Lease
 from gateway.features.writes.log import RETRY_SOON, STORE_UNAVAILABLE, WRITES, WriteLog
-from gateway.features.writes.record import SavedResponse
 from gateway.features.writes.recovery import Recovery
+from gateway.features.writes.replay import SavedResponse
+from gateway.features.writes.secrecy import ShownUrl
 from gateway.http.causes import NOTES_CAUSES
 from gateway.http.errors import BadStatus, ClientError, ClientLeft, UpstreamError, cause_of, problem_response
 from gateway.http.messages import Handler, Request, Response, digest
@@ -32,19 +32,19 @@ class RecordedRoute(NamedTuple):
     inner: Handler
     journal: Journal
     recovery: Recovery
-    secret_headers: frozenset[bytes]
+    rewrite: ShownUrl | None
     has_python_steps: bool
 
 
 class Sequence:
     """A task of the journal's makes the response, and then undoes and records. The client's task only waits for it."""
 
-    def __init__(self, route: RecordedRoute, request: Request, lease: Lease) -> None:
+    def __init__(self, route: RecordedRoute, request: Request, lease: Lease, replay_key: bytes) -> None:
         self._route, self._request, self._record = route, request, lease.record
-        record, credentials = lease.record, Credentials.of(request, route.secret_headers)
+        record = lease.record
         seed = digest(record.id, record.fingerprint, record.proof, record.generation).hex()
         loop = asyncio.get_running_loop()
-        self._writes = WriteLog(lease, route.recovery.vault, credentials, seed, loop.time() + time_left())
+        self._writes = WriteLog(lease, route.recovery.vault, route.rewrite, replay_key, seed, loop.time() + time_left())
         self._outcome: Response | Exception | None = None
         self._answer: asyncio.Future[bool] = loop.create_future()
         """Ends the client's wait, with whether the store says that the writes are kept."""
@@ -173,7 +173,8 @@ class Sequence:
         if not isinstance(body, bytes) or len(body) > limit:
             return None
         degraded, is_failure = list(context.outcome.degraded), isinstance(outcome, UpstreamError)
-        return SavedResponse(response.status, list(response.headers), body, degraded, is_failure)
+        saved = SavedResponse(response.status, response.headers, body, degraded, is_failure)
+        return saved.close(self._writes.replay_key, self._writes.vault)
 
     async def _finish(self, *, has_more_to_do: bool) -> None:
         writes, record = self._writes, self._record

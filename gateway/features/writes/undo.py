@@ -1,6 +1,6 @@
 """Builds a write's undo from its response. All that this takes can be stored, so it needs no route."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -10,9 +10,10 @@ from msgspec import Raw, Struct
 from gateway.features.compose.parts import NOTHING, PartReader, Shape, with_body
 from gateway.features.each.config import BatchConfig
 from gateway.features.each.lists import Index
-from gateway.features.writes.calls import Call, Credentials, fields_of, parameters_of, text_of, texts_of
+from gateway.features.writes.calls import NO_CLAIMS, Call, text_of, texts_of
 from gateway.features.writes.config import UndoConfig
 from gateway.features.writes.record import Pending
+from gateway.features.writes.secrecy import ShownUrl, credentials_among, holds_credential, takes_credential
 from gateway.features.writes.vault import Kept, Vault
 from gateway.http.errors import BadBody, detail_of
 from gateway.http.messages import Headers, Response, without
@@ -44,6 +45,12 @@ class StepSettings(Struct, omit_defaults=True):
     fail_when: str | None = None
     pick: dict[str, str] | None = None
     batch: dict[str, Any] | None = None
+    secret: list[str] = []
+    """The undo's expressions that derive from a credential."""
+    secret_headers: list[str] = []
+    """The undo's headers that do, with those that it has from its step."""
+    header_reads: list[Read] = []
+    """What the step's headers are made from."""
 
 
 class Undo(Struct, omit_defaults=True):
@@ -69,14 +76,28 @@ class Resend(Struct, omit_defaults=True):
     """Its StepSettings, if it has an undo."""
     scope: Raw = Raw(b"{}")
     undo_key: str = ""
+    replay_key: bytes = b""
+    """For a proxied write, what its response is to be sealed with."""
 
-    @property
-    def credentials(self) -> Credentials:
-        """Those of its caller's that the write has, or that its undo reads."""
-        scope = decode(bytes(self.scope))
-        read = [(name, str(value)) for part in ("headers", "query") for name, value in scope.get(part, {}).items()]
-        cookies = [("cookie", f"{name}={value}") for name, value in scope.get("cookies", {}).items()]
-        return Credentials(self.call.fields + fields_of([*parameters_of(self.call.query), *read, *cookies]))
+
+def has_secret(call: Call, secret_headers: Collection[str], vault: Vault) -> bool:
+    """In its headers or claims. A header that is named as a credential has one, unless that is stored by name."""
+    headers = dict(call.headers)
+    if not headers.keys().isdisjoint(secret_headers):
+        return True
+    for name in credentials_among(tuple(headers)):
+        if headers[name] and not vault.has_own_secret(headers[name]):
+            return True
+    return call.claims != NO_CLAIMS and holds_credential(bytes(call.claims))
+
+
+class Sent(Struct):
+    """What an undo takes from its write."""
+
+    headers: Headers
+    scope: Scope
+    undo_key: str
+    claims: Raw
 
 
 def reader_for(format: str, limit: int) -> PartReader:
@@ -94,19 +115,25 @@ class UndoTemplate:
         self._references = [each for each in written if any(read[:2] in own for read in each.reads)]
         """What names the write to the upstream."""
         self._replaced = _OF_THE_WRITE | self._headers.names
-        self._added = without([(b"content-type", self._body.content_type)], self._headers.names) if self._body else []
+        self._added = texts_of(
+            without([(b"content-type", self._body.content_type)] if self._body else [], self._headers.names)
+        )
         self._has_own_key = ("headers", "idempotency-key") not in self._headers.reads
         self._condition_reads = Template(step.undo_fails_when).reads
         selectors = [*(step.pick or {}).values(), *map((step.batch or {}).get, ("match", "records"))]
         picked = {read for each in selectors if each for read in expression(each).root_reads}
         self._reads = config.reads | Template(step.fail_when).reads | self._condition_reads | picked | {("keys",)}
+        self._reads |= {*step.header_reads}
+        self._shown = ShownUrl(config.path, config.query, step.secret)
+        self._sent_reads = list(config.reads | self._condition_reads | {*step.header_reads})
         self._reads_response = reads_name(self._reads, "response") or reads_name(self._reads, "responses")
 
     def scope_to_store(self, scope: Scope) -> Raw:
         return _part_of(scope, self._reads)
 
-    def undo_of(self, sent: Headers, scope: Scope, response: Response, value: Any, key: str) -> Undo:
-        """`sent` are the write's headers. Raises GatewayError if the response does not give what the undo needs."""
+    def undo_of(self, sent: Sent, response: Response, value: Any, vault: Vault) -> Pending:
+        """Raises GatewayError if the response does not give what the undo needs."""
+        scope = sent.scope
         name, config = self._step.name, self.config
         if value is FAILED:
             value = self._value_of(response, scope)
@@ -122,18 +149,26 @@ class UndoTemplate:
         if self._references and all(each.evaluate(scope) in (None, []) for each in self._references):
             raise BadValue(self._references[0], "has no value, so the undo would name nothing")
         path, query = map(text_of, self._url.render(scope))
-        headers, body = texts_of(self._headers_for(sent, scope, key)), self._body_for(scope)
-        call = Call(config.method, path, query, headers, body, config.timeout)
+        headers, body = self._headers_for(sent.headers, scope, sent.undo_key), self._body_for(scope)
+        call = Call(config.method, path, query, headers, body, config.timeout, claims=sent.claims)
         undo = Undo(call, list(config.tolerate), self._step.format, self._step.undo_fails_when)
         if undo.fail_when:
             undo.scope = _part_of(scope, self._condition_reads)
-        return undo
+        return self._stored(undo, scope, vault)
 
-    def _headers_for(self, sent: Headers, scope: Scope, key: str) -> Headers:
-        headers = without(sent, self._replaced) + self._added
+    def _stored(self, undo: Undo, scope: Scope, vault: Vault) -> Pending:
+        reads_secret = bool(self._step.secret) or takes_credential(self._sent_reads, scope)
+        target = self._shown.of(undo.call.target, scope) if reads_secret else undo.call.target
+        kept = vault.keep(undo, is_secret=reads_secret or has_secret(undo.call, self._step.secret_headers, vault))
+        return self._pending(vault.veil(target), kept)
+
+    def _headers_for(self, sent: Headers, scope: Scope, key: str) -> list[tuple[str, str]]:
+        replaced = self._replaced
+        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in sent if name not in replaced]
+        headers += self._added
         if own := self._headers.render(scope):
-            headers += own if self._has_own_key else without(own, {_KEY})
-        return headers if own and _KEY in dict(headers) else [*headers, (_KEY, key.encode())]
+            headers += texts_of(own if self._has_own_key else without(own, {_KEY}))
+        return headers if own and self._has_own_key and _KEY in dict(own) else [*headers, (_KEY.decode(), key)]
 
     def _body_for(self, scope: Scope) -> str | None:
         if self._body:
@@ -142,19 +177,18 @@ class UndoTemplate:
             return text_of(body)
         return None if self.config.method == "DELETE" else ""
 
-    def pending(self, target: str, call: Kept | None, result: str = "") -> Pending:
+    def _pending(self, target: str, call: Kept | None, result: str = "") -> Pending:
         return Pending(self.config.method, target, call, self.config.retry_for, self.config.attempts, result=result)
 
     def unbuilt(self, error: Exception, vault: Vault) -> Pending:
-        return self.pending("", None, vault.hide(getattr(error, "note", "") or detail_of(error)))
+        return self._pending("", None, vault.veil(getattr(error, "note", "") or detail_of(error)))
 
-    async def undo_after(self, resend: Resend, response: Response, limit: int) -> Undo:
+    async def undo_after(self, resend: Resend, response: Response, limit: int, vault: Vault) -> Pending:
         """For a response that no step has read. Raises GatewayError."""
         scope = decode(bytes(resend.scope))
         await reader_for(self._step.format, limit).read(response)
-        undo = self.undo_of(resend.call.fields, scope, response, self._value_of(response, scope), resend.undo_key)
-        undo.call.claims = resend.call.claims
-        return undo
+        sent = Sent(resend.call.fields, scope, resend.undo_key, resend.call.claims)
+        return self.undo_of(sent, response, self._value_of(response, scope), vault)
 
     def _value_of(self, response: Response, scope: Scope) -> Any:
         """Only the fields that the undo reads are picked, so that another's failure does not leave the write."""

@@ -7,7 +7,6 @@ timeout when the step is cancelled, by the deadline or another step's failure, s
 import asyncio
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from gateway.core.build import Build
@@ -16,13 +15,16 @@ from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.writes.changes import write_changes
-from gateway.features.writes.log import RECOVERY, STEP, WRITES, StepWrite, WriteLog
+from gateway.features.writes.log import RECOVERY, STEP, WRITES, StepWrite, WriteLog, WritingStep
 from gateway.features.writes.record import RETRY_FOR
 from gateway.features.writes.recovery import FIRST_WAIT, LONGEST_WAIT
-from gateway.features.writes.undo import FAILED, StepSettings, UndoTemplate, undo_template
-from gateway.features.writes.upstream_layer import RESEND_WAITS
+from gateway.features.writes.recovery_layer import secrecy_of
+from gateway.features.writes.resend_layer import RESEND_WAITS
+from gateway.features.writes.secrecy import Secrecy, ShownUrl
+from gateway.features.writes.undo import FAILED, StepSettings, undo_template
 from gateway.http.messages import Request
 from gateway.model.plan import Place, Plan, StepLayer
+from gateway.model.step import StepConfig
 from gateway.resilience.deadline import ignore_deadline
 from gateway.templates.expression import Scope
 from gateway.templates.template import Template
@@ -47,12 +49,12 @@ class UndoLayer(StepLayer[bool]):
         return [Branch("undo", self.key, is_undo)] if self.step.undo else []
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
-        name, may_stay, template = self.place.name, self.step.may_stay, self._template()
+        writing = writing_step(self.place.name, self.step, secrecy_of(self.plan, self.route))
 
         @ignore_deadline
-        async def write(call: StepCall, writes: WriteLog, result: asyncio.Future[Any]) -> None:
+        async def write(call: StepCall, step: StepWrite, writes: WriteLog, result: asyncio.Future[Any]) -> None:
             """Cancelling `result` leaves it running."""
-            STEP.set(step := StepWrite(name, may_stay, template, partial(_scope_of, call), []))
+            STEP.set(step)
             try:
                 value = await inner(call)
                 writes.add_undos(step, call.request, (call.response, value))
@@ -70,20 +72,16 @@ class UndoLayer(StepLayer[bool]):
             if (writes := WRITES.get(call.state.request.context)) is None:
                 return await inner(call)
             loop = asyncio.get_running_loop()
-            result = loop.create_future()
-            writes.tasks.append(loop.create_task(write(call, writes, result)))  # type: ignore[arg-type]
-            return await result
+            result, step = loop.create_future(), StepWrite(writing, _scope_of(call))
+            call.on_give_up = step.give_up
+            writes.tasks.append(loop.create_task(write(call, step, writes, result)))  # type: ignore[arg-type]
+            try:
+                return await result
+            except BaseException:
+                step.give_up()
+                raise
 
         return shielded
-
-    def _template(self) -> UndoTemplate | None:
-        if (undo := (step := self.step).undo) is None:
-            return None
-        keys = undo.model_dump(mode="json", exclude_unset=True, exclude={"fail_when"})
-        condition = undo.fail_when if "fail_when" in undo.model_fields_set else step.fail_when
-        batch = step.batch.model_dump(mode="json") if step.batch else None
-        settings = StepSettings(self.place.name, keys, condition, step.format, step.fail_when, step.pick, batch)
-        return undo_template(encode(settings))
 
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
         templates = self.step.undo.templates() if self.step.undo else ()
@@ -107,6 +105,31 @@ class UndoLayer(StepLayer[bool]):
             most = most_attempts(undo.retry_for)
             calls += min(undo.attempts or most, most) * _calls_of_an_attempt(self.plan, upstream, undo.method)
         return inner._replace(calls=inner.calls + calls)
+
+
+def writing_step(name: str, step: StepConfig, secrecy: Secrecy) -> WritingStep:
+    settings = undo_settings(name, step, secrecy)
+    url = ShownUrl(step.path or "", step.query, secrecy.among([step.path, step.query], name))
+    reads_secret = settings is not None and (bool(settings.secret) or secrecy.is_read_for_answer(name))
+    template = undo_template(encode(settings)) if settings else None
+    header_reads = sorted(step.reads.get("headers", ()))
+    return WritingStep(name, step.may_stay, template, url, secrecy.headers_of(name), header_reads, reads_secret)
+
+
+def undo_settings(name: str, step: StepConfig, secrecy: Secrecy) -> StepSettings | None:
+    if (undo := step.undo) is None:
+        return None
+    keys = undo.model_dump(mode="json", exclude_unset=True, exclude={"fail_when"})
+    condition = undo.fail_when if "fail_when" in undo.model_fields_set else step.fail_when
+    batch = step.batch.model_dump(mode="json") if step.batch else None
+    settings = StepSettings(name, keys, condition, step.format, step.fail_when, step.pick, batch)
+    replaced = {each.lower() for each in undo.headers}
+    inherited = [value for each, value in step.headers.items() if each.lower() not in replaced]
+    own = [value for each, value in undo.headers.items() if each.lower() != "idempotency-key"]
+    settings.secret = secrecy.among([undo.path, undo.query, own, undo.body, undo.form, condition], name)
+    settings.secret_headers = secrecy.headers_of(name, of_undo=True)
+    settings.header_reads = sorted(Template(inherited).reads - {("headers", "idempotency-key")})
+    return settings
 
 
 def most_attempts(retry_for: float) -> int:

@@ -1,27 +1,17 @@
 """The upstream's side of `idempotency` and `undo`. It sees every write, from a proxy, a step or a Python function."""
 
-import asyncio
-import os
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from msgspec.structs import replace
 
 from gateway.core.build import Build
-from gateway.core.layer import Node
-from gateway.core.worst_case import Case, WorstCase
 from gateway.features.credentials.layer import has_credentials
-from gateway.features.writes.changes import resend_changes
-from gateway.features.writes.log import RECOVERY, WRITES, is_refusal, is_success
-from gateway.features.writes.recovery_layer import RESENDS, needs_journal
+from gateway.features.writes.log import RECOVERY, WRITES
+from gateway.features.writes.recovery_layer import needs_journal
 from gateway.http.caller import Caller, credentials_in
-from gateway.http.errors import FAILURES, may_have_run
 from gateway.http.messages import SAFE, Handler, Request, Response, digest, header, without
-from gateway.model.plan import Place, Plan, UpstreamLayer
-from gateway.resilience import discard
-from gateway.resilience.deadline import time_left
-
-RESEND_WAITS = (0.05, 0.25, 1)
+from gateway.model.plan import Plan, UpstreamLayer
 
 
 class WriteKeyLayer(UpstreamLayer[bool]):
@@ -87,74 +77,11 @@ def _for_caller(key: bytes, caller: Caller) -> bytes:
     return digest(caller.account, credentials, key)[:16].hex().encode()
 
 
-class ResendLayer(UpstreamLayer[bool]):
-    """`deduplicates`: a write in doubt is sent again with the same key, while its request has time."""
-
-    key = "deduplicates"
-    metrics = (RESENDS,)
-    changes = staticmethod(resend_changes)
-
-    @classmethod
-    def read(cls, place: Place) -> bool | None:
-        return place.section.deduplicates or None
-
-    def wrap(self, inner: Handler, build: Build) -> Handler:
-        count = build.counter(RESENDS, self.place.name)
-
-        async def attempt(request: Request) -> Response | Exception:
-            try:
-                return await inner(request)
-            except FAILURES as error:
-                return error
-
-        async def write(request: Request) -> Response:
-            now, writes = asyncio.get_running_loop().time, WRITES.get(request.context)
-            ends, call = (writes.deadline, writes.call_of(request)) if writes else (now() + time_left(), None)
-            if writes is None and request.header("idempotency-key") is None:
-                request = request.with_headers({"idempotency-key": os.urandom(16).hex()})
-            outcome = await attempt(request)
-            is_in_doubt = (
-                call.outcome == "in_doubt" if call else isinstance(outcome, Exception) and may_have_run(outcome)
-            )
-            try:
-                for wait in RESEND_WAITS if is_in_doubt and request.replayable else ():
-                    if now() + wait >= ends:
-                        break
-                    await asyncio.sleep(wait)
-                    count()
-                    again = await attempt(request)
-                    if isinstance(again, Response) and (is_success(again) or is_refusal(again)):
-                        discard(outcome)
-                        return again
-                    discard(again)
-            except BaseException:
-                discard(outcome)
-                raise
-            if isinstance(outcome, Exception):
-                raise outcome
-            return outcome
-
-        return lambda request: inner(request) if request.is_safe or RECOVERY.get(request.context) else write(request)
-
-    def describe(self, parent: Node, request: Request) -> None:
-        if not request.is_safe:
-            parent.add(self.key, {"resends": len(RESEND_WAITS)})
-
-    def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
-        if case.is_safe:
-            return inner
-        times = 1 + len(RESEND_WAITS)
-        return inner._replace(seconds=times * inner.seconds + sum(RESEND_WAITS), calls=times * inner.calls)
-
-
 class WriteLogLayer(UpstreamLayer[bool]):
     """Records each attempt. It is inside the retry, since any one attempt can leave a doubt."""
 
     key = "writes"
-
-    @classmethod
-    def read(cls, place: Place) -> bool:
-        return True
+    is_always_on = True
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         name, deduplicates, has_policies = self.place.name, self.upstream.deduplicates, bool(self.upstream.policies)
@@ -162,9 +89,9 @@ class WriteLogLayer(UpstreamLayer[bool]):
         async def recorded(request: Request) -> Response:
             if (writes := WRITES.get(request.context)) is not None:
                 call = await writes.begin(name, request, deduplicates=deduplicates, has_policies=has_policies)
-                note = partial(writes.end, call)
+                note: Callable[..., None] = partial(writes.end, call)
             elif (attempts := RECOVERY.get(request.context)) is not None:
-                note = partial(attempts.end)
+                note = attempts.end
             else:
                 return await inner(request)
             try:

@@ -1,12 +1,12 @@
-"""Keeps a call for later without storing a secret.
+"""Keeps calls and responses for later without storing a secret.
 
 The gateway's own secrets are taken out by name, and put back from the configuration that is in force when the call is
-made. A caller's credentials are stored only sealed with `store_key`.
+made. With `store_key`, all the rest is sealed. Without it, what is secret stays in the memory of its process.
 """
 
 import os
 import re
-from base64 import urlsafe_b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -14,10 +14,15 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from gateway.features.writes.sealing import seal, unseal
 from gateway.templates.url import escape
 from gateway.values.variables import SHORTEST
 
 T = TypeVar("T")
+
+_MAX_SHOWN = 2000
+_SECRET_PARAMETER = re.compile(r"([?&][^=&]*(?:token|key|secret|passw|sig|auth|session)[^=&]*=)[^&]*", re.IGNORECASE)
+_VEILED = re.compile("\0([^\0]*)\0")
 
 
 class NoCredentials(Exception):
@@ -60,8 +65,9 @@ class Vault:
     def __init__(self, keys: Sequence[str], secrets: Mapping[str, str], hide: Callable[[str], str]) -> None:
         """The first key seals, and any opens. Where `secrets` has one value twice, its first name is stored."""
         self._secrets = secrets
-        self.hide = hide
-        """Makes text fit to show."""
+        self._hide = hide
+        self._keys = [sha256(key.encode()).digest() for key in keys]
+        self.seals = bool(keys)
         self._names: dict[str, tuple[str, int]] = {}
         for name, value in secrets.items():
             for at, spell in enumerate(SPELLINGS):
@@ -72,38 +78,53 @@ class Vault:
             for text in sorted(self._names, key=len, reverse=True)
         )
         self._split = re.compile(f"({'|'.join(patterns)})").split if secrets else lambda text: [text]
-        self._cipher = _cipher(keys) if keys else None
 
-    def keep(self, value: object, credentials: Callable[[str], bool], *, is_private: bool = False) -> Kept:
-        """`credentials` says whether JSON holds a caller's. What `is_private` is sealed too, if there is a key."""
-        parts: list[Any] = self._split(msgspec.json.encode(value).decode())
-        has_credentials = credentials("".join(parts[::2]))
-        for at in range(1, len(parts), 2):
-            parts[at] = self._names[parts[at]]
-        if self._cipher is not None and (has_credentials or is_private):
-            kept = Kept(sealed=self._cipher.encrypt(msgspec.msgpack.encode(parts)))
-        else:
-            kept = Kept(None if has_credentials else parts)
+    def has_own_secret(self, text: str) -> bool:
+        return len(self._split(f'"{_in_json(text)}"')) > 1
+
+    def keep(self, value: object, *, is_secret: bool) -> Kept:
+        kept = Kept()
+        if self.seals or not is_secret:
+            parts: list[Any] = self._split(msgspec.json.encode(value).decode())
+            for at in range(1, len(parts), 2):
+                parts[at] = self._names[parts[at]]
+            kept = Kept(sealed=self.seal(msgspec.msgpack.encode(parts))) if self.seals else Kept(parts)
         vars(kept)["value"] = value
         return kept
 
     def open(self, kept: Kept, kind: type[T]) -> T:
         if isinstance(value := vars(kept).get("value"), kind):
             return value
-        parts = kept.parts if kept.sealed is None else self._unsealed(kept.sealed)
+        parts = kept.parts if kept.sealed is None else _decode_parts(self.unseal(kept.sealed))
         if parts is None:
-            raise NoCredentials("the caller's credentials were not stored, since there is no store_key")
+            raise NoCredentials("it has a credential or a body, which is not stored without a store_key")
         text = "".join(part if isinstance(part, str) else SPELLINGS[part[1]](self._secret(part[0])) for part in parts)
         return msgspec.json.decode(text, type=kind)
 
-    def _unsealed(self, sealed: bytes) -> list[str | tuple[str, int]]:
-        from cryptography.fernet import InvalidToken
+    def veil(self, text: str) -> str:
+        """The form in which to store a path or a message for operators."""
+        text = self._hide(text)
+        text = (_SECRET_PARAMETER.sub(r"\1REDACTED", text) if "=" in text else text)[:_MAX_SHOWN].replace("\0", "")
+        return f"\0{b64encode(self.seal(text.encode())).decode()}\0" if self.seals and text else text
 
-        try:
-            if self._cipher is not None:
-                return _decode_parts(self._cipher.decrypt(sealed))
-        except InvalidToken:
-            pass
+    def unveil(self, text: str) -> str:
+        """Any text that has veiled parts, fit to show."""
+
+        def opened(match: re.Match[str]) -> str:
+            try:
+                return self.unseal(b64decode(match[1])).decode()
+            except NoCredentials:
+                return "SEALED"
+
+        return _VEILED.sub(opened, text)
+
+    def seal(self, plain: bytes) -> bytes:
+        return seal(self._keys[0], plain)
+
+    def unseal(self, sealed: bytes) -> bytes:
+        for key in self._keys:
+            if (plain := unseal(key, sealed)) is not None:
+                return plain
         raise NoCredentials("it was sealed with a store_key that this gateway does not have")
 
     def _secret(self, name: str) -> str:
@@ -118,9 +139,3 @@ class Vault:
 def pinned(variable: str, value: str) -> str:
     """A name for this one value of the variable. Its digest is too short to find the value by."""
     return f"{variable}#{sha256(value.encode()).hexdigest()[:4]}"
-
-
-def _cipher(keys: Sequence[str]) -> Any:
-    from cryptography.fernet import Fernet, MultiFernet  # only a file with a key loads it
-
-    return MultiFernet(Fernet(urlsafe_b64encode(sha256(key.encode()).digest())) for key in keys)

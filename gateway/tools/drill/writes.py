@@ -38,7 +38,7 @@ async def settled_writes(gateway: Gateway, context: Context) -> dict[str, list[s
             await asyncio.wait([background])
     if record.has_ended and record.state == "running":
         record = await _finished(gateway, decode(record.row().value))
-    return _fates(record)
+    return _fates(gateway, record)
 
 
 async def taken_over(gateway: Gateway, stored: bytes) -> dict[str, list[str]]:
@@ -46,7 +46,7 @@ async def taken_over(gateway: Gateway, stored: bytes) -> dict[str, list[str]]:
     record = decode(stored)
     record.is_interrupted = True
     await _finished(gateway, record)
-    return _fates(record) | ({"listed": [record.cause]} if record.cause else {})
+    return _fates(gateway, record) | ({"listed": [record.cause]} if record.cause else {})
 
 
 async def _finished(gateway: Gateway, record: Record) -> Record:
@@ -63,9 +63,10 @@ async def _finished(gateway: Gateway, record: Record) -> Record:
     return record
 
 
-def _fates(record: Record) -> dict[str, list[str]]:
+def _fates(gateway: Gateway, record: Record) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
+    journal = gateway.compiled.build.running(Journal)[0]
     for write in record.calls:
         if fate := FATES.get(write.outcome):
-            found.setdefault(fate, []).append(str(write))
+            found.setdefault(fate, []).append(journal.unveil(str(write)))
     return found

@@ -5,6 +5,7 @@ import json
 import pytest
 from fastapi import HTTPException
 
+from gateway.features.writes import replay
 from tests.virtual import Service, Simulated, load, virtual
 
 SHOWN = 'errors: [{body: "{{ error }}"}]'
@@ -42,10 +43,12 @@ async def test_a_rule_reads_the_same_of_a_replay_as_of_the_first_error(status, b
 
 
 @virtual
-async def test_the_cookies_and_keys_of_a_steps_5xx_are_not_stored(tmp_path):
+async def test_the_cookies_and_keys_of_a_steps_5xx_are_not_stored(monkeypatch):
+    sealed, seal = [], replay.seal
+    monkeypatch.setattr(replay, "seal", lambda key, plain: sealed.append(plain) or seal(key, plain))
     up = Service({}, 500, headers=[(b"set-cookie", b"id=secret"), (b"x-api-key", b"secret"), (b"x-code", b"7")])
-    await twice(f"store: {tmp_path}/writes.db\n{noting(SHOWN)}", up)
-    stored = b"".join(each.read_bytes() for each in tmp_path.iterdir())
+    await twice(noting(SHOWN), up)
+    (stored,) = sealed
     assert b"x-code" in stored
     assert b"secret" not in stored
 

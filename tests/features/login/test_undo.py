@@ -34,7 +34,8 @@ async def test_its_token_is_stored_only_sealed_and_the_undo_is_sent_with_it_or_l
         await browser.log_in()
         assert await browser.status("/checkout", "POST", {"origin": URL}) == 402
     stored = b"".join(each.read_bytes() for each in site.folder.rglob("*") if each.is_file())
-    assert b"/orders/7" in stored
+    assert b"/checkout" in stored
+    assert (b"/orders/7" in stored) == (not key)
     assert not [each for each in (TOKEN, *browser.cookies.values()) if each.encode() in stored]
 
     site.up.status, site.up.requests = 204, []

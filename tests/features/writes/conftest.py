@@ -9,6 +9,7 @@ from gateway.store.redis import Redis
 from gateway.store.redis_store import RedisStore
 from gateway.store.sqlite_store import SqliteStore
 from tests.command import RedisServer
+from tests.features.writes.sockets import Shop
 
 
 class File:
@@ -63,3 +64,10 @@ async def backend(request, tmp_path, program):
         await each.close()
     if server:
         server.kill()
+
+
+@pytest.fixture
+async def shop(upstream, dead_url, tmp_path):
+    shop = Shop(tmp_path)
+    shop.server, shop.dead_url = await upstream(shop), dead_url
+    return shop

@@ -66,11 +66,11 @@ class Shop:
         orders, payments = noting("order", self.orders), noting("charge", Service({}, 402))
         return Gateway(config, {name: payments if name == "payments" else orders for name in config.upstreams}, "test")
 
-    async def check_out(self, text, target="/", headers=None):
+    async def check_out(self, text, target="/", headers=None, body=b'{"n": 3, "ids": [7]}'):
         """Returns what the live process sent to `orders`."""
         gateway = self.gateway(text)
         headers = {"content-type": "application/json"} | (headers or {})
-        assert (await simulate(gateway, target, "POST", headers, b'{"n": 3, "ids": [7]}')).status == 402
+        assert (await simulate(gateway, target, "POST", headers, body)).status == 402
         await gateway.stop()
         self.dead = self.left
         return sent(self.orders)
@@ -85,7 +85,7 @@ class Shop:
         await gateway.start()
         await asyncio.sleep(35)
         listed = await journal.in_doubt()
-        self.record = listed[0] if listed else None
+        self.record, self.unveil = listed[0] if listed else None, journal.unveil
         await gateway.stop()
         return sent(self.orders)
 
@@ -235,7 +235,7 @@ async def test_an_undo_is_listed_and_not_sent_elsewhere_when_a_variable_in_its_q
 )
 @virtual
 async def test_an_undo_that_is_built_after_a_takeover_is_the_live_one(shop, step, answer, target):
-    shop.answer, file = answer, text(step, upstream="deduplicates: true")
+    shop.answer, file = answer, text(step, upstream="deduplicates: true", top=KEY)
     live = await shop.check_out(file)
     assert live[1][:2] == ("DELETE", target)
     assert await shop.take_over(file, during="order") == live
@@ -285,3 +285,18 @@ async def test_after_a_takeover_an_upstreams_policy_still_sees_the_callers_claim
     assert (b"x-for", b"ann") in live[1][3]
     assert await shop.take_over(file, during="order") == live
     assert not shop.has_stored(TOKEN.rpartition(".")[2])
+
+
+@pytest.mark.parametrize("top", ["", KEY])
+@virtual
+async def test_after_a_takeover_an_undo_has_an_oauth2_token_of_the_new_process(shop, top):
+    oauth2 = f"oauth2: {{token_url: 'https://id.test/token', client_id: me, client_secret: {MARK}-client}}"
+    file = text(upstream=f"deduplicates: true, {oauth2}", top=top)
+    shop.answer = {"id": 7, "token_type": "Bearer", "access_token": f"{MARK}-old"}
+    await shop.check_out(file)
+    shop.answer = shop.answer | {"access_token": f"{MARK}-new"}
+    fetch, undo = await shop.take_over(file)
+    assert (fetch[1], undo[:2]) == (b"/token", ("DELETE", b"/orders/7"))
+    assert dict(undo[3])[b"authorization"] == f"Bearer {MARK}-new".encode()
+    assert shop.record.calls[0].outcome == "undone"
+    assert not shop.has_stored(MARK)

@@ -72,7 +72,7 @@ async def test_a_large_body_is_told_apart_with_no_repr_of_it(monkeypatch):
         sizes.append(len(repr(parts)))
         return digest(*parts)
 
-    monkeypatch.setattr("gateway.features.writes.layer.digest", measured)
+    monkeypatch.setattr("gateway.features.writes.keys.digest", measured)
     system = System(PROXY)
     assert [(await post(system, body)).status for body in (LARGE, LARGE, LARGE + b"!")] == [200, 200, 422]
     assert len(system.a.requests) == 1

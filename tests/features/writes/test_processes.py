@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.features.writes.test_sockets import CHARGE, ORDER, Shop, begin, post, settled
+from tests.features.writes.sockets import CHARGE, ORDER, Shop, begin, post, settled
 from tests.wire import eventually
 
 pytestmark = pytest.mark.anyio

@@ -6,122 +6,12 @@ import pytest
 
 from gateway import UpstreamFailure
 from gateway.features.writes import sequence
-from gateway.features.writes.journal import Journal
 from gateway.store.redis import Redis
-from gateway.store.sqlite_store import SqliteStore
-from tests.features.auth.tokens import SECRET, token
 from tests.features.writes import functions
-from tests.wire import CHUNKED, chunk, eventually, hang_up, reply, request, then_close
+from tests.features.writes.sockets import CHARGE, CHECKOUT, KEY, ORDER, PROXY, begin, post, settled
+from tests.wire import CHUNKED, chunk, eventually, hang_up, reply, then_close
 
 pytestmark = pytest.mark.anyio
-
-ORDER = "order: {upstream: shop, method: POST, path: /orders, undo: {path: '/orders/{{ steps.order.id }}'}}"
-CHARGE = "charge: {upstream: shop, method: POST, path: /charges, needs: order, into: charge}"
-CHECKOUT = f"compose: {{{ORDER}, {CHARGE}}}"
-PROXY = "proxy: {upstream: shop}"
-KEY = b"Idempotency-Key: k"
-
-
-class Shop:
-    """Each call gets a new id. `answers` has, by target, what the next calls get instead. `held` waits for `go`."""
-
-    def __init__(self, folder):
-        self.answers, self.held, self.go, self.calls = {}, None, asyncio.Event(), []
-        self._file = folder / "state/gateway.sqlite3"
-
-    async def __call__(self, message, peer):
-        self.calls.append(f"{message.method} {message.target}")
-        answer = (self.answers.get(message.target) or [reply(200, {"id": len(self.calls)})]).pop(0)
-        if message.target == self.held:
-            await self.go.wait()
-        return answer if isinstance(answer, bytes) else await answer(message, peer)
-
-    def text(self, route, upstream="", top="", idempotency="true"):
-        return (
-            f"upstreams: {{shop: {{urls: '{self.server.url}', {upstream}}}, down: {{urls: '{self.dead_url}'}}}}\n"
-            f"routes: [{{path: /, methods: [POST, PUT], idempotency: {idempotency}, {route}}}]\n{top}"
-        )
-
-    @property
-    def keys(self):
-        return [each["idempotency-key"] for each in self.server.requests if each.target != "/token"]
-
-    async def in_doubt(self):
-        journal = Journal(SqliteStore(self._file), print, print)
-        try:
-            return await journal.in_doubt()
-        finally:
-            await journal.stop(0)
-
-
-@pytest.fixture
-async def shop(upstream, dead_url, tmp_path):
-    shop = Shop(tmp_path)
-    shop.server, shop.dead_url = await upstream(shop), dead_url
-    return shop
-
-
-def post(gateway, *headers, method="POST"):
-    return gateway.get("/", method, KEY, *(each.encode() for each in headers), body=b"{}")
-
-
-async def settled(gateway):
-    """The response to a retry, once the first request is no longer running."""
-    async with asyncio.timeout(15):
-        while "retry-after" in (response := await post(gateway)):
-            await asyncio.sleep(0.005)
-    return response
-
-
-async def begin(gateway, shop, held):
-    shop.held = held
-    client = await gateway.connect(request("/", "POST", KEY, body=b"{}"))
-    await eventually(lambda: f"POST {held}" in shop.calls)
-    return client
-
-
-async def test_a_replay_needs_a_valid_token_of_the_same_subject(shop, serve):
-    gateway = await serve(shop.text(f"{PROXY}, auth: {{secret: {SECRET}, audience: api}}"))
-    first = await post(gateway, f"Authorization: {token()}")
-    assert (await post(gateway)).status == 401
-    assert (await post(gateway, f"Authorization: {token(exp=1)}")).status == 401
-    assert (await post(gateway, f"Authorization: {token(jti='renewed')}", "Cookie: a=1")).body == first.body
-    assert (await post(gateway, f"Authorization: {token(sub=8)}")).body != first.body
-
-
-@pytest.mark.parametrize("name", ["Authorization", "X-Api-Key", "Private-Token", "Cookie", "X-User"])
-async def test_without_auth_a_used_key_with_other_credentials_is_neither_replayed_nor_run(shop, serve, name):
-    gateway = await serve(shop.text(PROXY))
-    first = await post(gateway, f"{name}: a")
-    assert (await post(gateway, f"{name}: b")).status == 409
-    assert (await post(gateway, f"{name}: a", "X-Csrf-Token: new", "X-Retry-Count: 1")).body == first.body
-    assert len(shop.calls) == 1
-
-
-@pytest.mark.parametrize("name", ["X-Forwarded-User", "X-Forwarded-Email", "X-Forwarded-Client-Cert", "Sec-Username"])
-@pytest.mark.parametrize(("idempotency", "status", "keys"), [("true", 409, 1), ("false", 200, 2)])
-async def test_users_named_by_a_proxy_in_front_share_no_key(shop, serve, name, idempotency, status, keys):
-    gateway = await serve(shop.text(PROXY, "headers: {Authorization: ours}", idempotency=idempotency))
-    await post(gateway, f"{name}: ana")
-    assert (await post(gateway, f"{name}: ana", "Sec-Fetch-User: ?1", "User-Agent: new")).status == 200
-    assert (await post(gateway, f"{name}: bia")).status == status
-    assert len(set(shop.keys)) == keys
-
-
-async def test_a_shared_api_key_with_other_cookies_is_neither_replayed_nor_run(shop, serve):
-    gateway = await serve(shop.text(PROXY))
-    await post(gateway, "X-Api-Key: app", "Cookie: session=ana")
-    assert (await post(gateway, "X-Api-Key: app", "Cookie: session=bia")).status == 409
-    assert len(shop.calls) == 1
-
-
-@pytest.mark.parametrize(("own", "distinct"), [("", 1), ("headers: {Authorization: ours}", 2)])
-async def test_an_upstream_that_cannot_tell_callers_apart_gets_a_key_for_each(shop, serve, own, distinct):
-    gateway = await serve(shop.text(PROXY, own, idempotency="false"))
-    for caller in "aba":
-        await post(gateway, f"Authorization: {caller}")
-    assert len(set(shop.keys)) == distinct
-    assert shop.keys[0] == shop.keys[2]
 
 
 @pytest.mark.parametrize(("route", "held", "calls"), [(CHECKOUT, "/orders", 2), (PROXY, "/", 1)])
@@ -219,27 +109,6 @@ async def test_a_put_whose_reused_connection_dies_is_not_taken_for_unsent(shop, 
     assert (await post(gateway, method="PUT")).json()["reason"] == "connection_lost"
     assert shop.server.connections == 1
     assert len(await shop.in_doubt()) == (idempotency == "true")
-
-
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ("/o/{id}", "/o/{order}"),
-        ("/o/{id}", "/o/{id:int}"),
-        ("/**", "/o/{id}"),
-        ("/o/{id}", "/o/**'', host: ''front.test"),
-    ],
-)
-async def test_a_key_outlives_a_change_to_its_route(shop, serve, before, after):
-    def text(path):
-        return shop.text(PROXY).replace("path: /,", f"path: '{path}',".replace("''", "'"))
-
-    gateway = await serve(text(before))
-    first = await gateway.get("/o/7", "POST", KEY, body=b"{}")
-    assert await gateway.reload(text(after)) == []
-    for each in (gateway, await serve(text(after))):
-        assert (await each.get("/o/7", "POST", KEY, body=b"{}")).body == first.body
-    assert len(shop.calls) == 1
 
 
 async def test_the_records_move_to_a_redis_that_is_added(shop, serve, redis):
@@ -358,10 +227,3 @@ async def test_a_success_whose_body_was_cut_is_not_replayed_as_a_failure(shop, s
     shop.answers["/"] = [then_close(CHUNKED + chunk(b"half"))]
     assert (await post(gateway)).status == 502
     assert "was carried out" in (await settled(gateway)).json()["detail"]
-
-
-async def test_a_response_for_one_host_is_not_replayed_on_another(shop, serve):
-    gateway = await serve(shop.text(PROXY, top="trusted_proxies: [127.0.0.1]"))
-    hosts = ("a.shop.test", "b.shop.test", "A.shop.test:8443")
-    assert [(await post(gateway, f"X-Forwarded-Host: {host}")).status for host in hosts] == [200, 409, 200]
-    assert len(shop.calls) == 1

@@ -42,6 +42,14 @@ def a_failed_checkout_is_not_kept(world):
                 yield entry
 
 
+def a_write_that_was_reported_missing_is_not_kept(world):
+    for cart in world.carts:
+        for entry in () if is_listed(world, cart) else world.shop.standing(cart.number):
+            response = cart.responses[entry.request_id]
+            if entry.kind == "points" and response and response.status < 300 and not response.json()["points"]:
+                yield entry
+
+
 def every_order_is_kept_undone_or_listed(world):
     yield from (record.request_id for record in world.store.records("running"))
     for cart in world.carts:
@@ -55,9 +63,8 @@ def undos_go_latest_first(world):
 
 
 def doubts_of(world):
-    """Without a store_key, a replica that takes over cannot undo with the caller's credentials."""
-    setup = world.setup
-    excused = "no_credentials" if setup.forwards_credentials and not setup.has_store_key else None
+    """Without a store_key, a replica that takes over has neither the caller's credentials nor a write's body."""
+    excused = None if world.setup.has_store_key else "no_credentials"
     return [(each.request_id, each.cause) for each in world.store.records("in_doubt") if each.cause != excused]
 
 
@@ -78,7 +85,9 @@ def a_dead_owner_is_taken_over_in_time(world):
 
 
 def no_credential_is_stored_in_clear(world):
-    return [secret for secret in (TOKEN, OWN_KEY) if any(secret.encode() in value for value in world.store.history)]
+    """Nor is a write's body, or a response."""
+    secrets = TOKEN, OWN_KEY, '"cart', '"charge":'
+    return [secret for secret in secrets if any(secret.encode() in value for value in world.store.history)]
 
 
 def nothing_fails_unexpectedly(world):
@@ -90,6 +99,7 @@ INVARIANTS = (
     no_key_is_charged_twice,
     a_success_is_kept,
     a_failed_checkout_is_not_kept,
+    a_write_that_was_reported_missing_is_not_kept,
     every_order_is_kept_undone_or_listed,
     undos_go_latest_first,
     deduplication_leaves_no_doubt,
