@@ -8,7 +8,7 @@ from fastapi import APIRouter, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 
-from gateway.admin import bodies, doubts, faults, steering, watching
+from gateway.admin import bodies, cache, doubts, faults, steering, watching
 from gateway.admin.access import Access, add_refusals
 from gateway.admin.docs import OfflineDocsApp
 from gateway.admin.node import ClusterNode
@@ -67,7 +67,7 @@ def create_api(node: ClusterNode, token: str | None) -> FastAPI:
     )
     app.state.node = node
     app.add_exception_handler(RequestValidationError, _validation_error)
-    for routes in (router, watching.router, steering.router, faults.router, doubts.router):
+    for routes in (router, watching.router, steering.router, faults.router, doubts.router, cache.router):
         app.include_router(routes)
     app.add_middleware(WithoutVariables, node=node)
     app.add_middleware(Access, token=token)

@@ -52,7 +52,7 @@ def _names(route: RouteConfig, keys: tuple[str, ...]) -> list[str]:
     names = ["path", "query", "headers", "cookies", "claims"]
     if keys[0] in ("require", "respond"):
         return [*names, "body", "files"]
-    if route.compose is None or keys[0] == "fallback":
+    if route.compose is None or keys[0] in ("fallback", "cache"):
         return names
     names += ["body", "files", "steps", "responses"]
     if keys[0] != "compose":
@@ -68,7 +68,7 @@ def _names(route: RouteConfig, keys: tuple[str, ...]) -> list[str]:
         return names + (
             ["keys"]
             if key in (*SENT_KEYS, "undo")
-            else {"batch": ["item"], "when": ["item"], "fallback": ["item", "key"]}.get(key, [])
+            else {"batch": ["item"], "when": ["item"], "cache": ["key"], "fallback": ["item", "key"]}.get(key, [])
         )
     return [*names, "item"] if step.each is not None and key != "each" else names
 

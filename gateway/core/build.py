@@ -1,6 +1,5 @@
 """What layers build their handlers from. Building changes nothing that is live, so a file can still be refused."""
 
-import itertools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -37,8 +36,6 @@ class Deferring(Protocol):
 T = TypeVar("T")
 S = TypeVar("S", bound=Service)
 
-_next_version = itertools.count().__next__
-
 
 @dataclass
 class Build:
@@ -47,6 +44,8 @@ class Build:
     tracing: Tracing | None = None
     folder: Path | None = None
     """The folder that this process shares with the other workers, if there are any."""
+    cache_redis: Redis | None = None
+    """The cache has connections of its own, even to the same Redis, so that it never holds up a write's record."""
     tasks: Tasks = field(default_factory=Tasks)
     """For work that a request sets off and that ends by itself. What is left is cancelled when the gateway stops."""
     handlers: dict[str, Handler] = field(default_factory=dict, init=False)
@@ -82,10 +81,6 @@ class Build:
 
     def running(self, kind: type[T]) -> list[T]:
         return [value for _, value in self._kept.values() if isinstance(value, kind)]
-
-    def version(self, key: Hashable, identity: object) -> int:
-        """A number that changes when `identity` does. In a cache key, it retires the old entries."""
-        return self.keep(key, _next_version, identity)
 
     def service(self, key: Hashable, make: Callable[[], S], identity: object = None, *, lasts: bool = False) -> S:
         """Kept state that is started before its first request. It is stopped once it is dropped, unless it `lasts`."""

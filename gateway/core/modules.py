@@ -8,6 +8,7 @@ import threading
 import traceback
 from collections import defaultdict
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from types import ModuleType
 
@@ -30,15 +31,17 @@ class _Modules:
     def __init__(self) -> None:
         self._files: dict[str, Path] = {}
         self._read = Sources()
+        self.digests: dict[str, bytes] = {}
+        """Of each module's file, as it was imported."""
 
     def load(self, name: str) -> ModuleType:
         for file in self._files.values():
             depend_on(file)
         if not self._read.changes():
             return sys.modules.get(name) or self._import(name)
-        files, read = self._files, self._read
+        files, read, digests = self._files, self._read, self.digests
         old = {each: sys.modules.pop(each) for each in files if each in sys.modules}
-        self._files, self._read = {}, Sources()
+        self._files, self._read, self.digests = {}, Sources(), {}
         for file in files.values():
             _forget_bytecode(file)
             self._read.add(file)
@@ -48,8 +51,11 @@ class _Modules:
             for each in self._files:
                 sys.modules.pop(each, None)
             sys.modules.update(old)
-            self._files, self._read = files, read
+            self._files, self._read, self.digests = files, read, digests
             raise
+
+    def holds(self, name: str) -> bool:
+        return str(self._files[name]) == getattr(sys.modules.get(name), "__file__", None)
 
     def _import(self, name: str) -> ModuleType:
         before = set(sys.modules)
@@ -66,9 +72,16 @@ class _Modules:
         finally:
             for each in sys.modules.keys() - before:
                 if _is_own(file := Path(getattr(sys.modules.get(each), "__file__", None) or "")):
-                    self._files[each] = file
+                    self._files[each], self.digests[each] = file, _digest_of(file)
                     self._read.add(file)
                     depend_on(file)
+
+
+def _digest_of(file: Path) -> bytes:
+    try:
+        return sha256(file.read_bytes()).digest()
+    except OSError:  # it may be inside an archive
+        return b""
 
 
 def _forget_bytecode(file: Path) -> None:
@@ -79,6 +92,15 @@ def _forget_bytecode(file: Path) -> None:
 
 _by_folder: defaultdict[Path, _Modules] = defaultdict(_Modules)
 _lock = threading.RLock()
+
+
+def source_digest(name: str) -> object:
+    """Changes with the module's code, and for one of the user's with that of the others that were loaded with it."""
+    with _lock:
+        for modules in reversed(_by_folder.values()):
+            if name in modules.digests and modules.holds(name):
+                return sorted(modules.digests.items())
+    return _digest_of(Path(getattr(sys.modules.get(name), "__file__", None) or ""))
 
 
 def load_module(name: str, folder: Path) -> ModuleType:

@@ -212,6 +212,7 @@ class StepConfig(Section):
             "batch": self.batch and Template(self.batch.key).reads,
             "form": self.form and form_body(self.form).reads,
             "pages": self.pages and Template([self.pages.next, self.pages.items]).reads,
+            "cache": self.cache and Template(self.cache.tags).reads,
             "undo": self.undo and self.undo.reads,
             "require": {read for each in self.require for read in each.reads},
             "needs": {("steps", name) for name in self.needs},
@@ -234,6 +235,7 @@ class StepConfig(Section):
         sources = {key: getattr(self, key) for key in (*SENT_KEYS, "fail_when", "when", "each", "fallback")}
         sources["batch"] = self.batch and self.batch.key
         sources["pages"] = self.pages and [self.pages.next, self.pages.items]
+        sources["cache"] = self.cache and self.cache.tags
         sources["undo"] = self.undo and dict(self.undo)
         sources["require"] = [[each.that, each.detail] for each in self.require]
         found = {key: [*expressions_in(source)] for key, source in sources.items()}

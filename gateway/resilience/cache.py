@@ -27,6 +27,8 @@ class Entry(NamedTuple):
     stale_for: float
     """Until this age it may be served in place of an error."""
     size: int = 1
+    stamp: Any = None
+    """What tells whether it has been purged, in a cache that can be."""
 
     @property
     def age(self) -> float:
@@ -63,20 +65,25 @@ class Lookup(Generic[T]):
 
     async def run(self) -> T:
         """Serve a fresh entry. Otherwise make the call, once for all concurrent misses, and serve stale if it fails."""
-        entry, flights = self.find(), self.store.flights
-        if not (entry and self.is_fresh(entry)) and self.key in flights and self.may_wait():
+        if (entry := self.find()) and self.is_fresh(entry):
+            return self.hit(entry)
+        flights = self.store.flights
+        for _ in range(2):
+            if (flight := self.flight()) not in flights or not self.may_wait():
+                break
             failure = None
             with suppress(DeadlineExceeded):  # then `load` meets the deadline at once, and degrades as it would
-                failure = await enforce_deadline(flights.wait)(self.key)
-            entry = self.find()
-            if isinstance(failure, self.errors) and entry and self.is_usable(entry) and not self.is_fresh(entry):
+                failure = await enforce_deadline(flights.wait)(flight)
+            if (entry := self.find()) and self.is_fresh(entry):
+                return self.hit(entry)
+            if isinstance(failure, self.errors) and entry and self.is_usable(entry):
                 return self.stale(entry, failure)
-        if entry and self.is_fresh(entry):
-            return self.hit(entry)
+            if failure or not self.was_too_early():
+                break
         try:
             if not self.may_lead():
                 return await self.load()
-            with flights.leading(self.key):
+            with flights.leading(self.flight()):
                 return await self.load()
         except self.errors as error:
             if (entry := self.find()) is None or not self.is_usable(entry):
@@ -101,6 +108,14 @@ class Lookup(Generic[T]):
     def may_wait(self) -> bool:
         """Whether another caller's result would serve this one."""
         return True
+
+    def flight(self) -> Hashable:
+        """Callers for whom this is equal wait for each other."""
+        return self.key
+
+    def was_too_early(self) -> bool:
+        """Whether the call that it waited for began too early to serve it. The waiters then share the next one."""
+        return False
 
     def may_lead(self) -> bool:
         """Whether other callers should wait for this one's result."""

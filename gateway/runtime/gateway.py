@@ -36,6 +36,7 @@ _FIXED_AT_START: dict[str, Callable[[Config], object]] = {
     "admin.listen": lambda config: config.admin and config.admin.listen,
     "admin.token": lambda config: config.admin and config.admin.token,
     "redis": lambda config: config.redis,
+    "cache_redis": lambda config: config.cache_redis,
     "redis_may_evict": lambda config: config.redis_may_evict,
     "store": lambda config: config.store,
     "tracing": lambda config: config.tracing,
@@ -71,7 +72,9 @@ class Gateway:
         self.redis = Redis(config.redis.get_secret_value()) if is_live and config.redis else None
         self.metrics = Metrics() if is_live and config.admin else None
         self.requests = RecentRequests()
-        build = Build(self.redis, self.metrics, Tracing() if is_traced else None, folder)
+        for_cache = config.cache_redis or config.redis
+        cache_redis = Redis(for_cache.get_secret_value()) if is_live and for_cache else None
+        build = Build(self.redis, self.metrics, Tracing() if is_traced else None, folder, cache_redis)
         plan = self._build_upstreams(config, build)
         self.compiled = self._assemble(plan, build, self._build_router(plan, build))
         build.commit()
@@ -144,8 +147,8 @@ class Gateway:
             for service in sorted(build.services, key=build.services.__getitem__, reverse=True):
                 await service.stop(ends - now())
             await build.tasks.stop()
-            if self.redis is not None:
-                await self.redis.close()
+            for redis in filter(None, (self.redis, build.cache_redis)):
+                await redis.close()
             if build.tracing is not None:
                 await asyncio.to_thread(build.tracing.flush)
 

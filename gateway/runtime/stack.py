@@ -10,6 +10,7 @@ from gateway.features.breaker.layer import BreakerLayer
 from gateway.features.bulkhead.layer import BulkheadLayer
 from gateway.features.cache.layer import CacheLayer
 from gateway.features.cache.personal_layer import PersonalLayer
+from gateway.features.cache.purge_layer import PurgeLayer, StepPurgeLayer, WrittenLayer
 from gateway.features.cache.step_layer import StaleLayer, StepCacheLayer
 from gateway.features.compose.call_layer import CallLayer, PartLayer
 from gateway.features.compose.conditions_layer import FailWhenLayer, WhenLayer
@@ -81,6 +82,7 @@ ROUTE: list[type[AnyLayer]] = [
     policies.RoutePoliciesLayer,  # outside the cache, so that it sees every request
     IdempotencyLayer,  # inside auth, so that nobody is given a stored response without it
     RunToTheEndLayer,
+    PurgeLayer,
     EtagLayer,  # outside the fallback, so that it knows when a response is degraded
     PersonalLayer,
     RouteFallbackLayer,  # outside the cache, so that a substitute is never stored
@@ -93,6 +95,7 @@ ROUTE: list[type[AnyLayer]] = [
 STEP: list[type[AnyLayer]] = [
     telemetry.StepSpanLayer,
     errors.StepCauseLayer,
+    StepPurgeLayer,
     StepRequireLayer,
     WhenLayer,
     EachLayer,
@@ -127,6 +130,7 @@ UPSTREAM: list[type[AnyLayer]] = [
     retry.BudgetLayer,
     OAuth2Layer,
     HeadersLayer,
+    WrittenLayer,  # outside the log, so that a write is recorded with what it purges
     writes.WriteLogLayer,
     telemetry.AttemptLayer,
     BreakerLayer,

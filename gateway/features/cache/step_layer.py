@@ -15,7 +15,11 @@ from gateway.core.steps import StepCall, StepHandler
 from gateway.core.types import duration_text
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.cache.config import StepCacheConfig
+from gateway.features.cache.fingerprint import fingerprint
+from gateway.features.cache.purges import ANY, CURRENT
+from gateway.features.cache.state import REDIS_HITS, data_version, kept_store, purges_of, shared_store
 from gateway.features.cache.stored import StoredResults
+from gateway.features.cache.tags import Tags
 from gateway.features.compose.call import Answered, Tolerated
 from gateway.features.compose.call_layer import request_template, shape_of
 from gateway.features.compose.layer import composition_needs
@@ -24,14 +28,14 @@ from gateway.features.releases.split_layer import sticky_sides
 from gateway.http.errors import FAILURES, UpstreamError, reason_of
 from gateway.http.messages import TRANSIENT, Request
 from gateway.model.plan import StepLayer
-from gateway.model.root import Config
 from gateway.model.step import SELECTOR_KEYS
 from gateway.resilience import Fallback
-from gateway.resilience.cache import Entry, Lookup, Store
+from gateway.resilience.cache import Entry, Lookup
 from gateway.telemetry.counters import Counter
 from gateway.templates.expression import expression
 from gateway.templates.scope import reads_name
-from gateway.values.needs import Needs
+from gateway.templates.template import Template
+from gateway.values.needs import DECODED, Needs
 from gateway.values.partial import LazyDecoder
 
 STEP_CACHE_REQUESTS = Counter(
@@ -39,24 +43,11 @@ STEP_CACHE_REQUESTS = Counter(
 )
 
 
-def kept_store(config: Config, build: Build, limit: str) -> Store:
-    """The process's store whose size is the key of that name under `limits`."""
-    size = getattr(config.limits, limit)
-    return build.keep(("store", limit, size), lambda: Store(size))
-
-
-def data_version(config: Config, build: Build, upstream: str) -> int:
-    """Changes when a reload points the upstream at another service, so that the old one's data is not served."""
-    return build.version(
-        ("data", upstream), {side: config.upstreams[side].data_source for side in config.sides(upstream)}
-    )
-
-
 class _StoringLayer(StepLayer[S]):
     def stored_results(self, build: Build, store: str, max_age: float) -> StoredResults:
         step = self.step
         assert step.upstream is not None
-        source = data_version(self.config, build, step.upstream)
+        source = self.plan.once(data_version, step.upstream)
         keeps_headers = self.route.uses_python or reads_name(self.plan.facts(self.route).reads, "responses")
         stores_values = bool(step.batch or step.pages)
 
@@ -67,7 +58,7 @@ class _StoringLayer(StepLayer[S]):
             shape = (step.pick, step.batch, step.pages, value_needs()) if stores_values else None
             lists = self.plan.once(composition_needs, self.route).steps[self.place.name].whole_lists
             paging = ("pages" in step.model_fields_set, sorted(lists))  # an entry holds whether it was cut short
-            return repr((source, keeps_headers, step.format, step.fail_when, paging, shape))
+            return fingerprint(source, keeps_headers, step.format, step.fail_when, paging, shape)
 
         has_policies = any(side.policies for side in self.config.side_configs(step.upstream))
         deciding = ("pages", "fail_when", *(SELECTOR_KEYS if stores_values else ()))
@@ -84,10 +75,15 @@ class _StoringLayer(StepLayer[S]):
             keeps_headers=keeps_headers,
             shape=shape_of(self).apply,
             value_decoder=LazyDecoder(value_needs) if stores_values else None,
+            purges=purges_of(self.plan, build),
+            tags=Tags(step.cache.tags, ANY) if step.cache and step.cache.tags else None,
+            shared=shared_store(self.config, build) if store == "cache" else None,
+            stale_store=kept_store(self.config, build, "stale") if step.stale else None,
         )
 
     def needs(self, wanted: Needs, inner: Callable[[Needs], StepNeeds]) -> StepNeeds:
-        return inner(wanted)._replace(value=wanted)
+        tags = Template(self.step.cache.tags if self.step.cache else ())
+        return inner(wanted)._replace(value=wanted).reading(tags.needs(DECODED))
 
 
 class StepCacheLayer(_StoringLayer[StepCacheConfig]):
@@ -97,14 +93,15 @@ class StepCacheLayer(_StoringLayer[StepCacheConfig]):
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         results = self.stored_results(build, "cache", self.settings.ttl)
         count = build.counter(STEP_CACHE_REQUESTS, self.route.name, self.place.name)
+        count_redis_hit = build.counter(REDIS_HITS, self.route.name, self.place.name)
 
         async def cached(call: StepCall) -> Any:
             result = "miss"
             try:
                 if call.keys is not None:
-                    value = await _fetch_missing(results, inner, call)
+                    value = await _fetch_missing(results, inner, call, count_redis_hit)
                 else:
-                    value = await _StepLookup(results, inner, call).run()
+                    value = await _StepLookup(results, inner, call, count_redis_hit).run()
                 result = "hit" if call.response is None or call.response.is_stored else result
                 return value
             finally:
@@ -120,13 +117,13 @@ class StepCacheLayer(_StoringLayer[StepCacheConfig]):
 class _StepLookup(Lookup[Any]):
     errors = FAILURES
 
-    def __init__(self, results: StoredResults, inner: StepHandler, call: StepCall) -> None:
-        self._results, self._inner, self._call = results, inner, call
-        self.store, self.key = results.store, results.key(call)
+    def __init__(self, results: StoredResults, inner: StepHandler, call: StepCall, count: Callable[[], None]) -> None:
+        self._results, self._inner, self._call, self._count_redis_hit = results, inner, call, count
+        self.store, self._wanted = results.store, results.wanted(call)
 
     def find(self) -> Entry | None:
         """Steps that send the same request share an entry, if they can use its shape."""
-        entry = self._results.find(self.key)
+        entry = self._results.find(self._wanted)
         try:
             self._value = entry and self._results.restore(entry, self._call)
         except UpstreamError:
@@ -139,26 +136,46 @@ class _StepLookup(Lookup[Any]):
     def hit(self, entry: Entry) -> Any:
         return self._value
 
+    def flight(self) -> Hashable:
+        return self._results.flight(self._wanted)
+
+    def was_too_early(self) -> bool:
+        entry = self.store.get(self._wanted.key)
+        return entry is not None and self._results.standing(self._wanted, entry) is not CURRENT
+
     async def load(self) -> Any:
+        results = self._results
+        if await results.fetch_shared([self._wanted]) and self.find():
+            self._count_redis_hit()
+            return self._value
+        began = results.purges.stamp(())
         value = await self._inner(self._call)
-        self._results.save(self.key, self._call, value)
+        results.save(self._wanted, began, self._call, value)
         return value
 
 
-async def _fetch_missing(results: StoredResults, inner: StepHandler, call: StepCall) -> dict[str, Any]:
+async def _fetch_missing(
+    results: StoredResults, inner: StepHandler, call: StepCall, count_redis_hit: Callable[[], None]
+) -> dict[str, Any]:
     """A batch asks only for the keys that are neither stored nor being fetched for another request."""
-    key, flights = results.key(call), results.store.flights
-    results.restore_records(key, call)
-    if fetching := [(key, text) for text in call.keys or () if (key, text) in flights]:
+    wanted, flights = results.wanted_records(call), results.store.flights
+    results.restore_records(wanted, call)
+    if fetching := [flight for text in call.keys or () if (flight := results.flight(wanted[text])) in flights]:
         await flights.wait_for_all(fetching)
-        results.restore_records(key, call)
-    if not (asked := list(call.keys or ())):
+        results.restore_records(wanted, call)
+    if not call.keys:
         return {}
     with ExitStack() as leading:
-        for text in asked:
-            leading.enter_context(flights.leading((key, text)))
+        for text in call.keys:
+            leading.enter_context(flights.leading(results.flight(wanted[text])))
+        if await results.fetch_shared([wanted[text] for text in call.keys]):
+            results.restore_records(wanted, call)
+        if not (asked := {text: wanted[text] for text in call.keys}):
+            count_redis_hit()
+            return {}
+        began = results.purges.stamp(())
         records: dict[str, Any] = await inner(call)
-        results.save_records(key, asked, call, records)
+        results.save_records(asked, began, call, records)
     return records
 
 
@@ -172,14 +189,13 @@ class StaleLayer(_StoringLayer[float]):
         results = self.stored_results(build, "stale", self.settings)
 
         def give_stale(error: Exception, call: StepCall) -> Any:
-            key = results.key(call)
             if call.keys is not None:
-                if results.restore_records(key, call):
+                if results.restore_records(results.wanted_records(call), call):
                     call.degrade(reason_of(error), "stale")
                 if call.keys:  # the other stages are for these
                     raise error
                 return {}
-            if (entry := results.find(key)) is None:
+            if (entry := results.find(results.wanted(call))) is None:
                 raise error
             try:
                 value = results.restore(entry, call)
@@ -218,19 +234,19 @@ def _remembering(inner: StepHandler, results: StoredResults) -> StepHandler:
 
 
 def _updater(results: StoredResults, call: StepCall) -> Callable[[Any], None]:
-    key, asked = results.key(call), None if call.keys is None else list(call.keys)
+    asked = {"": results.wanted(call)} if call.keys is None else results.wanted_records(call)
+    is_batch, began = call.keys is not None, results.purges.stamp(())
 
     def update(outcome: Any) -> None:
         if isinstance(outcome, Answered | Tolerated) and outcome.response.status not in TRANSIENT:
-            for gone in [key] if asked is None else [(key, text) for text in asked]:
-                results.store.remove(gone)  # it no longer exists, or is no longer this user's to see
+            for gone in asked.values():
+                results.store.remove(gone.key)  # it no longer exists, or is no longer this user's to see
         elif isinstance(outcome, BaseException):
             return
-        elif asked is not None:
-            results.save_records(
-                key, [text for text in asked if text in outcome or text not in call.known], call, outcome
-            )
+        elif is_batch:
+            fetched = {text: each for text, each in asked.items() if text in outcome or text not in call.known}
+            results.save_records(fetched, began, call, outcome)
         elif call.response is not None and not call.response.is_stored:
-            results.save(key, call, outcome)
+            results.save(asked[""], began, call, outcome)
 
     return update

@@ -11,7 +11,12 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
+from msgspec.msgpack import Decoder
+
 from gateway.core.steps import StepCall
+from gateway.features.cache.purges import CURRENT, PURGED, Purges, Slots, Stamp, Standing, next_moment
+from gateway.features.cache.shared import Packed, SharedStore
+from gateway.features.cache.tags import SOURCES, Tags
 from gateway.features.compose.call import RequestTemplate
 from gateway.features.compose.parts import decode_within_limits
 from gateway.http.messages import TRACING, Headers, Request, Response, digest, without
@@ -22,7 +27,7 @@ from gateway.values import encode
 from gateway.values.partial import PartialDecoder
 
 _NOT_IN_THE_KEY = TRACING | {b"baggage"}
-_OVERHEAD = 400  # bytes that an entry takes beside its body and headers
+_OVERHEAD = 550  # bytes that an entry takes beside its body and headers
 
 
 class _Saved(NamedTuple):
@@ -31,6 +36,20 @@ class _Saved(NamedTuple):
     headers: Headers
     is_truncated: bool
     reuse: Reuse
+
+
+_DECODER = Decoder(Packed[_Saved])
+
+
+class Wanted(NamedTuple):
+    """An entry as one call asks for it."""
+
+    key: Hashable
+    own: Slots
+    """Those of the step's tags."""
+    slots: Slots
+    """With those of its route."""
+    arrived: int
 
 
 @dataclass(frozen=True)
@@ -52,6 +71,11 @@ class StoredResults:
     shape: Callable[[Any, Scope], Any]
     value_decoder: PartialDecoder | None
     """With this, an entry is the step's value. Otherwise it is the response's body, which other steps can use too."""
+    purges: Purges
+    tags: Tags | None
+    shared: SharedStore | None
+    stale_store: Store | None
+    """Where the step's `stale` needs a copy of what another replica fetched."""
 
     @cached_property
     def _version(self) -> Hashable:
@@ -65,15 +89,56 @@ class StoredResults:
         who = (self.keyed_by_claims and request.context.caller.claims, self.sides and self.sides(request))
         return digest(self._version, sent, unsent, who)
 
-    def find(self, key: Hashable) -> Entry | None:
-        entry = self.store.get(key)
-        return entry if entry is not None and entry.age <= min(self.max_age, entry.fresh_for) else None
+    def wanted(self, call: StepCall) -> Wanted:
+        return self._wanted(self.key(call), call, call.scope)
 
-    def save(self, key: Hashable, call: StepCall, value: Any) -> None:
-        self._put(key, call, value, _reuse_of(call))
+    def wanted_records(self, call: StepCall) -> dict[str, Wanted]:
+        key, scope = self.key(call), call.scope
+        return {
+            text: self._wanted((key, text), call, {**scope, "key": value} if self.tags else scope)
+            for text, value in (call.keys or {}).items()
+        }
 
-    def _put(self, key: Hashable, call: StepCall, value: Any, reuse: Reuse) -> None:
+    def _wanted(self, key: Hashable, call: StepCall, scope: Scope) -> Wanted:
+        slots = own = self.tags.slots(scope) if self.tags else ()
+        if (sources := SOURCES.get(call.state.request.context)) is not None:
+            sources.of_steps.update(own)
+            slots += sources.of_route
+        return Wanted(key, own, slots, next_moment())
+
+    def flight(self, wanted: Wanted) -> Hashable:
+        """A call that began before a purge is not worth waiting for."""
+        return wanted.key, self.purges.latest(wanted.own)
+
+    def standing(self, wanted: Wanted, entry: Entry) -> Standing:
+        return self.purges.standing(entry.stamp, wanted.slots + entry.stamp.slots, wanted.arrived)
+
+    def find(self, wanted: Wanted) -> Entry | None:
+        entry = self.store.get(wanted.key)
+        return entry if entry is not None and self._suits(wanted, entry) else None
+
+    def _suits(self, wanted: Wanted, entry: Entry) -> bool:
+        if entry.age > min(self.max_age, entry.fresh_for):
+            return False
+        standing = self.standing(wanted, entry)
+        return standing is CURRENT or (self.is_for_failures and standing is not PURGED)
+
+    async def fetch_shared(self, wanted: Sequence[Wanted]) -> bool:
+        """Bring what Redis has of these into memory. Returns whether it had any."""
+        found = await self.shared.get([each.key for each in wanted], _DECODER) if self.shared else {}
+        entries = {each.key: entry for each in wanted if (entry := found.get(each.key)) and self._suits(each, entry)}
+        for key, entry in entries.items():
+            self.store.put(key, entry)
+            if self.stale_store is not None and entry.value.reuse.may_be_stale:
+                self.stale_store.put(key, entry._replace(fresh_for=math.inf))
+        return bool(entries)
+
+    def save(self, wanted: Wanted, began: Stamp, call: StepCall, value: Any) -> None:
+        self._put(wanted, began, call, value, _reuse_of(call))
+
+    def _put(self, wanted: Wanted, began: Stamp, call: StepCall, value: Any, reuse: Reuse) -> None:
         """A response that may not be kept also ends the one before it."""
+        key, stamp = wanted.key, began._replace(slots=wanted.own)
         may_keep = reuse.may_be_stale if self.is_for_failures else reuse.may_be_kept and reuse.fresh_for > 0
         if not may_keep or not reuse.vary.isdisjoint(_NOT_IN_THE_KEY):
             self.store.remove(key)
@@ -85,7 +150,13 @@ class StoredResults:
         size = _OVERHEAD + len(body) + sum(len(name) + len(text) + 130 for name, text in headers)
         saved = _Saved(body, response.status, headers, call.is_truncated, reuse)
         fresh_for = math.inf if self.is_for_failures else reuse.fresh_for
-        self.store.put(key, Entry(saved, asyncio.get_running_loop().time(), fresh_for, 0, size))
+        entry = Entry(saved, asyncio.get_running_loop().time(), fresh_for, 0, size + 40 * len(stamp.slots), stamp)
+        if self.purges.standing(stamp, wanted.slots, next_moment()) is not PURGED:
+            self.store.put(key, entry)
+            if self.shared:
+                self.shared.put(key, entry, min(self.max_age, fresh_for))
+        elif (other := self.store.get(key)) is None or other.stamp.moment < stamp.moment:
+            self.store.put(key, entry)  # it serves only the calls that came before it
 
     def restore(self, entry: Entry, call: StepCall) -> Any:
         """The step's value. Raises BadBody if another step stored the entry, and this one needs another shape."""
@@ -97,23 +168,25 @@ class StoredResults:
         else:
             value = decode_within_limits(self.value_decoder, saved.body, context)
         call.response = Response(saved.status, saved.headers, is_stored=True)
-        if saved.reuse is not FREELY:
+        if entry.stamp.slots and (sources := SOURCES.get(context)):  # a step with other tags may have stored it
+            sources.of_steps.update(entry.stamp.slots)
+        if saved.reuse != FREELY:
             note_part(context, saved.reuse.after(entry.age))
         if saved.is_truncated:
             call.truncate()
         return value
 
-    def save_records(self, key: bytes, asked: list[str], call: StepCall, records: dict[str, Any]) -> None:
+    def save_records(self, asked: dict[str, Wanted], began: Stamp, call: StepCall, records: dict[str, Any]) -> None:
         reuse = _reuse_of(call)
-        for text in asked:
+        for text, wanted in asked.items():
             if text in records:
-                self._put((key, text), call, records[text], reuse)
+                self._put(wanted, began, call, records[text], reuse)
             else:
-                self.store.remove((key, text))
+                self.store.remove(wanted.key)
 
-    def restore_records(self, key: bytes, call: StepCall) -> int:
+    def restore_records(self, wanted: dict[str, Wanted], call: StepCall) -> int:
         """Take the keys that have an entry out of a batch's call. Returns how many there were."""
-        entries = {text: entry for text in call.keys or () if (entry := self.find((key, text)))}
+        entries = {text: entry for text in call.keys or () if (entry := self.find(wanted[text]))}
         if entries:
             call.known |= {text: self.restore(entry, call) for text, entry in entries.items()}
             call.keys = {text: value for text, value in (call.keys or {}).items() if text not in entries}

@@ -25,7 +25,7 @@ from gateway.values.partial import LazyDecoder
 def composition_needs(plan: Plan, route: RouteConfig) -> CompositionNeeds:
     """Works back from the response, so that each step is visited after all the steps that read it."""
     steps = route.compose or {}
-    scope = Template(route.status).needs(DECODED) | HeaderTemplates(route.headers).needs()
+    scope = Template([route.status, route.purge]).needs(DECODED) | HeaderTemplates(route.headers).needs()
     if not route.merges:
         scope |= builder_needs(route.response, steps, KEPT)
     found = {}

@@ -1,21 +1,19 @@
 """Token buckets that the workers of one machine share, in a file for each limit.
 
-The file is a hash table of fixed size, and sparse until it is used. A change is one small write under `flock`, so a
-worker that dies leaves neither a lock nor half an entry. Nothing is synced, so the work is done in the page cache.
+The file is a hash table of fixed size, and sparse until it is used. A change is one small write, so a worker that dies
+leaves no half of an entry.
 """
 
-import asyncio
-import fcntl
 import logging
 import os
 import struct
 import time
-import weakref
 from collections.abc import Hashable, Sequence
 from hashlib import blake2b
 from pathlib import Path
 
 from gateway.resilience.rate import Bucket, Taken, take
+from gateway.store.worker_file import WorkerFile, while_locked
 
 log = logging.getLogger("gateway")
 
@@ -23,8 +21,6 @@ ROWS = 8192
 WAYS = 24
 """Buckets in a row. When they are taken, the one that will be full soonest moves to a cell, as in `BucketStore`."""
 CELLS = 16
-LOCK_TRIES = 1000
-LOCK_PAUSE = 0.001
 
 _TIME = struct.Struct("d")
 _TIMES = struct.Struct(f"{WAYS}d")
@@ -35,16 +31,13 @@ _CELLS_AT = _TIMES_AT + _TIMES.size
 _ROW = _CELLS_AT + CELLS * _TIME.size
 
 
-class BucketFile:
+class BucketFile(WorkerFile):
     """One limit's buckets. A key's `repr` must be the same in every worker."""
 
     def __init__(self, folder: Path, limit: Hashable) -> None:
-        folder.mkdir(mode=0o700, exist_ok=True)  # a cleaner of temporary files may have removed it
-        name = blake2b(repr(limit).encode(), digest_size=16).hexdigest()
-        self._file = os.open(folder / f"buckets.{name}", os.O_RDWR | os.O_CREAT, 0o600)
-        weakref.finalize(self, os.close, self._file)
+        super().__init__(folder, f"buckets.{blake2b(repr(limit).encode(), digest_size=16).hexdigest()}")
         self._salt = folder.name.encode()[-blake2b.SALT_SIZE :]  # random, so a client cannot aim at another's row
-        self.is_stuck = self.is_failing = False
+        self.is_failing = False
 
     def backlog(self, key: Hashable, now: float) -> float:
         tag, _, row = self._read(key)
@@ -68,17 +61,6 @@ class BucketFile:
         offset = int.from_bytes(hashed[_TAG:]) % ROWS * _ROW
         return hashed[:_TAG], offset, bytearray(os.pread(self._file, _ROW, offset) or _ROW)
 
-    def lock(self) -> bool:
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        self.is_stuck = False
-        return True
-
-    def unlock(self) -> None:
-        fcntl.flock(self._file, fcntl.LOCK_UN)
-
 
 def _way_of(tag: bytes, row: bytearray) -> int | None:
     at = row.find(tag, 0, _TIMES_AT)
@@ -92,26 +74,12 @@ def _cell_of(tag: bytes | bytearray) -> int:
 async def take_among_workers(
     files: Sequence[BucketFile], buckets: Sequence[Bucket], decided: Taken | None
 ) -> Taken | None:
-    """As `take`, with each bucket in its file. None means that the disk failed.
-
-    A worker that is frozen while it holds a lock must not stop the rest, so after a second they go on without it.
-    """
+    """As `take`, with each bucket in its file. None means that the disk failed."""
     in_files = [Bucket(file, *bucket[1:]) for file, bucket in zip(files, buckets, strict=True)]
-    tries = 0
-    while True:
-        try:
-            busy = [file for file in files if not file.lock() and not file.is_stuck]
-            if not busy or tries == LOCK_TRIES:
-                for file in busy:
-                    file.is_stuck = True
-                return take(in_files, time.monotonic(), decided)  # one clock for every process
-        except OSError as error:
-            if not files[0].is_failing:
-                files[0].is_failing = True
-                log.warning("each worker keeps a rate limit for itself while their file cannot be written: %r", error)
-            return None
-        finally:
-            for file in files:
-                file.unlock()
-        await asyncio.sleep(LOCK_PAUSE if tries else 0)
-        tries += 1
+    try:
+        return await while_locked(files, lambda: take(in_files, time.monotonic(), decided))  # one clock for all
+    except OSError as error:
+        if not files[0].is_failing:
+            files[0].is_failing = True
+            log.warning("each worker keeps a rate limit for itself while their file cannot be written: %r", error)
+        return None
