@@ -94,6 +94,8 @@ class LimitsConfig(Section):
     """All the responses that one process keeps for `stale`."""
     cache: Size = default("64MiB")
     """All the responses that one process keeps for `cache`. One response may take an eighth of it."""
+    shared_cache: Off[Size] = default("64MiB")
+    """All that the cache keeps in Redis. It takes at most a quarter of `maxmemory`, or half of a `cache_redis`'s."""
     drain_delay: Wait = default("0s")
     """How long to go on taking connections after SIGTERM, while `/health/ready` already says no."""
     drain: Wait = default("30s")
@@ -206,6 +208,8 @@ class Config(Section):
     """Addresses or networks whose X-Forwarded headers are believed."""
     redis: Annotated[Annotated[SecretStr, checked(_redis)] | None, BeforeValidator(_url_or_none)] = None
     """A [Redis URL](redis.md), or `false`. Through it, replicas share limits, writes, admin commands and metrics."""
+    cache_redis: Annotated[Annotated[SecretStr, checked(_redis)] | None, BeforeValidator(_url_or_none)] = None
+    """A Redis for the cache and its purges, in place of `redis`. It may evict keys."""
     redis_may_evict: bool = False
     """Records writes even in a Redis that evicts keys when it is full. An evicted write can run again."""
     store: Annotated[Path, AfterValidator(lambda path, info: (folder_of(info) / path.expanduser()).absolute())] = (

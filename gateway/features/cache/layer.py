@@ -1,17 +1,21 @@
-"""A route's `cache`: which requests use it, what their key is, and when entries are invalidated."""
+"""A route's `cache`: which requests use it, what their key is, and what purges them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gateway.core.build import Build
-from gateway.core.layer import Problem
+from gateway.core.layer import Facts, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.cache.changes import cache_changes
 from gateway.features.cache.config import CacheConfig
 from gateway.features.cache.inputs import inputs_of
 from gateway.features.cache.lookup import BODY_TIMEOUT, Cache, ResponseLookup
 from gateway.features.cache.rules import Rules
-from gateway.features.cache.step_layer import data_version, kept_store
+from gateway.features.cache.fingerprint import fingerprint
+from gateway.features.cache.purges import ANY, Slots
+from gateway.features.cache.state import REDIS_HITS, data_version, kept_store, paths_are_purged, purges_of, shared_store
+from gateway.features.cache.tags import SOURCES, Sources, Tags, path_slot
+from gateway.templates.template import Template
 from gateway.features.releases.split_layer import sticky_sides
 from gateway.http.errors import FAILURES
 from gateway.http.freshness import Directives, directives
@@ -19,7 +23,7 @@ from gateway.http.messages import ANONYMOUS, SAFE, Handler, Request, Response, d
 from gateway.model.plan import RouteLayer
 from gateway.resilience.deadline import start_deadline
 from gateway.telemetry.counters import Counter
-from gateway.templates.scope import as_headers
+from gateway.templates.scope import as_headers, scope_builder
 
 CACHE_REQUESTS = Counter(
     "gateway_cache_requests", "Requests to a route's cache, by result.", ("route", "result"), "cache"
@@ -30,8 +34,11 @@ _STATUSES = {"hit": b"hit", "revalidated": b"fwd=stale; fwd-status=304"}
 
 class CacheLayer(RouteLayer[CacheConfig]):
     key = "cache"
-    metrics = (CACHE_REQUESTS,)
+    metrics = (CACHE_REQUESTS, REDIS_HITS)
     changes = staticmethod(cache_changes)
+
+    def facts(self) -> Facts:
+        return Facts({(self.key, "tags"): Template(self.settings.tags).reads} if self.settings.tags else {})
 
     def ignored(self) -> Iterator[Problem]:
         if self.route.allowed and "HEAD" not in self.route.allowed:
@@ -39,20 +46,30 @@ class CacheLayer(RouteLayer[CacheConfig]):
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         route, config = self.route, self.settings
-        store, generations = kept_store(self.config, build, "cache"), build.keep("generations", Generations)
+        store, by_path = kept_store(self.config, build, "cache"), self.plan.once(paths_are_purged)
         in_background = start_deadline(inner, route.deadline) if route.deadline else inner
-        # Entries survive a reload only while the route, and the services that it calls, are the same.
+        # Entries survive a reload or a deploy only while the route, and the services that it calls, are the same.
         upstreams = self.config.upstreams if route.uses_python else self.plan.worst_case(route, method="GET").upstreams
-        version = build.version(
-            ("cached", route.name), (route, [data_version(self.config, build, name) for name in upstreams])
-        )
+        version = fingerprint(route, by_path, [self.plan.once(data_version, name) for name in sorted(upstreams)])
         count = build.counter(CACHE_REQUESTS, route.name)
         called = [route.proxy.upstream] if route.proxy else [step.upstream for step in (route.compose or {}).values()]
         sides = sticky_sides(self.plan, self.config.upstreams if route.uses_python else filter(None, called))
         inputs = None if config.per_user else inputs_of(self.plan, route)
         rules = Rules(config.ttl, config.stale_if_error, config.per_user, self._ignored_headers(), inputs)
         return RouteCache(
-            inner, in_background, store, rules, route.part, build.tasks, generations, version, count, sides
+            inner,
+            in_background,
+            store,
+            rules,
+            route.part,
+            build.tasks,
+            purges=purges_of(self.plan, build),
+            slots_of=_slots_of(config.tags, by_path),
+            shared=shared_store(self.config, build),
+            count_redis_hit=build.counter(REDIS_HITS, route.name, ""),
+            version=version,
+            count=count,
+            sides=sides,
         ).respond
 
     def _ignored_headers(self) -> frozenset[bytes]:
@@ -78,26 +95,20 @@ class CacheLayer(RouteLayer[CacheConfig]):
         )
 
 
-class Generations:
-    """A write to a URL raises its generation, which is part of every key for it.
+def _slots_of(sources: Sequence[str], by_path: bool) -> Callable[[Request], Slots]:
+    tags = Tags(sources, ANY)
+    make_scope = scope_builder(tags.reads)
 
-    URLs share a fixed number of counters, and a collision costs only a miss.
-    """
+    def slots_of(request: Request) -> Slots:
+        slots = tags.slots(make_scope(request)) if sources else ()
+        return (*slots, path_slot(request.path)) if by_path else slots
 
-    def __init__(self) -> None:
-        self._counters = [0] * 4096
-
-    def of(self, target: bytes) -> int:
-        return self._counters[hash(target) % len(self._counters)]
-
-    def invalidate(self, target: bytes) -> None:
-        self._counters[hash(target) % len(self._counters)] += 1
+    return slots_of
 
 
 @dataclass(frozen=True, slots=True)
 class RouteCache(Cache):
-    generations: Generations
-    version: int
+    version: str
     """Changes with the route's configuration."""
     count: Callable[[str], None]
     sides: Callable[[Request], object] | None
@@ -105,12 +116,13 @@ class RouteCache(Cache):
 
     async def respond(self, request: Request) -> Response:
         if request.method not in SAFE:
-            return await self._write(request)
+            return await self.inner(request)
         asked, context = directives(request.headers), request.context
         if _bypasses(request, asked):
+            SOURCES.set(context, Sources(self.slots_of(request)))
             return self._marked(await self.inner(request), "bypass")
         who = (self.rules.identity(request), self.sides and self.sides(request))
-        key = digest(self.version, self.generations.of(request.target), context.origin, request.target, who)
+        key = digest(self.version, context.origin, request.target, who)
         lookup = ResponseLookup(self, request, key, asked)
         try:
             response = await lookup.run()
@@ -118,18 +130,6 @@ class RouteCache(Cache):
             self.count(lookup.result)
             raise
         return self._marked(response, lookup.result)
-
-    async def _write(self, request: Request) -> Response:
-        """RFC 9111, section 4.4. A write that failed may have been carried out too."""
-        try:
-            response = await self.inner(request)
-        finally:
-            self.generations.invalidate(request.target)
-        origin = request.context.origin
-        for name, url in response.headers:
-            if name in (b"location", b"content-location"):
-                self.generations.invalidate(url.removeprefix(b"%b://%b" % origin[:2]).removeprefix(origin.prefix))
-        return response
 
     def _marked(self, response: Response, result: str) -> Response:
         self.count(result)

@@ -12,7 +12,7 @@ from gateway.templates.needs import Read
 from gateway.templates.scope import as_headers
 from gateway.templates.template import Template
 
-_DO_NOT_SHAPE_IT = (("require",), ("proxy", "request_headers"))
+_DO_NOT_SHAPE_IT = (("require",), ("purge",), ("cache", "tags"), ("proxy", "request_headers"))
 """A requirement only refuses. A proxy's upstream says in Vary which of its request's headers count."""
 
 
