@@ -12,7 +12,7 @@ from gateway.templates.scope import reads_content, scope_builder
 from gateway.templates.template import expressions_in
 from gateway.values import encode
 
-_OUTSIDE_THE_CACHE = ("require", "fallback")
+_OUTSIDE_THE_CACHE = ("require", "fallback", "purge")
 """Their templates run for every request, whatever is stored."""
 
 
