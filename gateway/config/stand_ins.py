@@ -12,7 +12,7 @@ from gateway.model.root import Config
 from gateway.values.variables import Use
 
 _UNSET = re.compile(r"the variable \w+ is not set|.*: cannot be read: ")
-ONLY_FOR_SERVING = ("listen", "tls", "admin", "redis", "store", "store_key", "tracing")
+ONLY_FOR_SERVING = ("listen", "tls", "admin", "redis", "cache_redis", "store", "store_key", "tracing")
 _FILES = Path(__file__).with_name("stand_in_files")
 """Public keys whose private halves were never saved, and a file of no API keys."""
 

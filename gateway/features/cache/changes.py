@@ -10,6 +10,7 @@ _KEPT_APART = re.compile(r"private|no-store|no-cache", re.IGNORECASE)
 
 
 def cache_changes(edit: Edit) -> Iterator[Change]:
+    yield from _of_tags(edit)
     match edit.keys:
         case ("cache",) if edit.new is not None:
             # A proxy passes on credentials, so whose response it is depends on the upstream.
@@ -29,6 +30,14 @@ def cache_changes(edit: Edit) -> Iterator[Change]:
             yield from _of_header(edit)
         case ("proxy", "response_headers", "remove") if edit.added & {"cache-control", "vary"}:
             yield edit.change("security", "now_cacheable", "caches may share private responses")
+
+
+def _of_tags(edit: Edit) -> Iterator[Change]:
+    """A tag that is rewritten is as good as removed, unless the other side follows."""
+    match edit.keys:
+        case ("purge",) | ("cache", "tags") | ("compose", _, "cache", "tags"):
+            if any(tag not in (edit.new or ()) for tag in edit.old or ()):
+                yield edit.change("writes", "purge_removed", "a client may not read its own write")
 
 
 def _of_header(edit: Edit) -> Iterator[Change]:

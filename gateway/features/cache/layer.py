@@ -13,7 +13,7 @@ from gateway.features.cache.lookup import BODY_TIMEOUT, Cache, ResponseLookup
 from gateway.features.cache.rules import Rules
 from gateway.features.cache.fingerprint import fingerprint
 from gateway.features.cache.purges import ANY, Slots
-from gateway.features.cache.state import REDIS_HITS, data_version, kept_store, paths_are_purged, purges_of, shared_store
+from gateway.features.cache.state import REDIS_HITS, data_version, kept_store, most_waits, paths_are_purged, purges_of, shared_store
 from gateway.features.cache.tags import SOURCES, Sources, Tags, path_slot
 from gateway.templates.template import Template
 from gateway.features.releases.split_layer import sticky_sides
@@ -86,9 +86,9 @@ class CacheLayer(RouteLayer[CacheConfig]):
         """A request may wait for another client's miss, and then have to make its own call."""
         if case.method not in ("GET", "HEAD"):
             return inner
-        buffering = BODY_TIMEOUT if self.route.proxy else 0
+        buffering, waits = BODY_TIMEOUT if self.route.proxy else 0, most_waits(self.plan, self.route)
         return inner._replace(
-            seconds=min(2 * inner.seconds + buffering, case.deadline) + buffering,
+            seconds=min(waits * (inner.seconds + buffering) + inner.seconds, case.deadline) + buffering,
             overrun_seconds=inner.overrun_seconds + buffering,
             may_degrade=True,
             stale_after=self.settings.ttl or 0,

@@ -66,5 +66,12 @@ def declared_tags(plan: Plan) -> set[str]:
     return {tag for route in plan.config.routes for tag in route.cache_tags}
 
 
+def most_waits(plan: Plan, route: RouteConfig) -> int:
+    """For others' misses. A second wait follows one for a call that may have begun before a purge."""
+    config, has_step_cache = plan.config, any(step.cache for step in (route.compose or {}).values())
+    is_purged = route.cache_tags or (route.cache and plan.once(paths_are_purged))
+    return 2 if is_purged and (config.redis or config.cache_redis or (route.cache and has_step_cache)) else 1
+
+
 def can_purge(plan: Plan) -> bool:
     return any(route.purge or route.cache_tags or purges_its_path(route) for route in plan.config.routes)

@@ -17,7 +17,7 @@ from gateway.core.worst_case import Case, WorstCase
 from gateway.features.cache.config import StepCacheConfig
 from gateway.features.cache.fingerprint import fingerprint
 from gateway.features.cache.purges import ANY, CURRENT
-from gateway.features.cache.state import REDIS_HITS, data_version, kept_store, purges_of, shared_store
+from gateway.features.cache.state import REDIS_HITS, data_version, kept_store, most_waits, purges_of, shared_store
 from gateway.features.cache.stored import StoredResults
 from gateway.features.cache.tags import Tags
 from gateway.features.compose.call import Answered, Tolerated
@@ -111,7 +111,8 @@ class StepCacheLayer(_StoringLayer[StepCacheConfig]):
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         """A call may wait for another request's miss, and then have to be made anyway."""
-        return super().worst_case(inner, case).delayed(inner.seconds)._replace(stale_after=self.settings.ttl)
+        waiting = most_waits(self.plan, self.route) * inner.seconds
+        return super().worst_case(inner, case).delayed(waiting)._replace(stale_after=self.settings.ttl)
 
 
 class _StepLookup(Lookup[Any]):

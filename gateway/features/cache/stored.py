@@ -107,7 +107,7 @@ class StoredResults:
         return Wanted(key, own, slots, next_moment())
 
     def flight(self, wanted: Wanted) -> Hashable:
-        """A call that began before a purge is not worth waiting for."""
+        """A call that began before a purge is not worth waiting for. Routes with other tags still share a call."""
         return wanted.key, self.purges.latest(wanted.own)
 
     def standing(self, wanted: Wanted, entry: Entry) -> Standing:

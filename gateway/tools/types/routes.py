@@ -63,6 +63,10 @@ class TypeChecker:
             body = Inference(reporter("fallback", "body")).template(route.fallback.body, object_of(scope))
             types.fallback = body.during(frozenset(filter(None, named)))
         Inference(reporter("require")).template([[each.that, each.detail] for each in route.require], object_of(scope))
+        if route.cache is not None:
+            Inference(reporter("cache", "tags")).template(list(route.cache.tags), object_of(scope))
+        if route.compose is None:
+            Inference(reporter("purge")).template(list(route.purge), object_of(scope))
         if route.respond is not None:
             types.body = Inference(reporter("respond", "body")).template(route.respond.body, object_of(scope))
         elif route.compose is not None:
@@ -117,6 +121,7 @@ class TypeChecker:
             responses[name] = object_of(STATUS_AND_HEADERS) | (NULL if may_have_none else NEVER)
         for key in ("status", "headers"):
             Inference(reporter(key)).template(getattr(route, key), object_of(full_scope()))
+        Inference(reporter("purge")).template(list(route.purge), object_of(full_scope()))
         if route.merges:
             return _merge(route, values, reporter)
         if isinstance(route.response, PythonConfig):

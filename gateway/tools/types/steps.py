@@ -196,6 +196,7 @@ class StepTyping:
         if step.pages and step.pages.param:
             added[step.pages.param] = Written("{{ cursor }}", ("pages", "param"), is_always_sent=False)
         self._check_sent(Call(step, set(), added), self.scope)
+        self._template("cache", step.cache and list(step.cache.tags))
         for key in ("headers", "body", "multipart", "content"):
             if source := getattr(step, key):
                 self._template(key, source)

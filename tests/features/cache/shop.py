@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections import Counter
+from urllib.parse import unquote
 
 from tests.wire import reply
 
@@ -50,7 +51,7 @@ class Shop:
 
     async def __call__(self, request, peer):
         method, target, _ = request.line.decode().split()
-        path, _, query = target.partition("?")
+        path, _, query = unquote(target).partition("?")
         id, status = path.rpartition("/")[2], self.status.get(method, 200)
         if method != "GET":
             self.versions[id] += not 400 <= status < 500

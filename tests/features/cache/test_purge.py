@@ -1,8 +1,12 @@
 import asyncio
 import json
+import re
 
 import pytest
+from typer.testing import CliRunner
 
+from gateway.cli import app
+from gateway.config import ConfigError
 from tests.features.cache.shop import BY_PATH, ROUTES, TAGGED, Shop, version
 from tests.wire import eventually
 
@@ -61,7 +65,7 @@ async def test_a_write_in_doubt_purges_and_a_refused_one_does_not(serve, shop, s
 
 
 @pytest.mark.parametrize("prefix", TAGGED)
-async def test_a_read_that_began_before_a_purge_is_neither_waited_for_nor_kept(serve, shop, prefix):
+async def test_a_read_that_began_before_a_purge_serves_no_later_request(serve, shop, prefix):
     gateway, release = await serve(shop.file()), asyncio.Event()
     await version(gateway, f"{prefix}/0")
     shop.delay = release.wait
@@ -69,9 +73,11 @@ async def test_a_read_that_began_before_a_purge_is_neither_waited_for_nor_kept(s
     await eventually(lambda: shop.reads == 2)
     await gateway.get("/products/1", "PUT")
     shop.delay = lambda: asyncio.sleep(0)
-    assert await version(gateway, f"{prefix}/1") == 1
+    late = asyncio.create_task(version(gateway, f"{prefix}/1"))
+    # Where only one of a route and its step has the tag, the other waits for the early call, and then makes its own.
+    await eventually(lambda: len(gateway.worker.listener.server_state.tasks) == 2 if "-on-" in prefix else late.done())
     release.set()
-    assert await early == 0
+    assert (await early, await late) == (0, 1)
     assert await version(gateway, f"{prefix}/1") == 1 and shop.reads == 3
 
 
@@ -165,5 +171,31 @@ async def test_workers_without_redis_read_each_others_writes(launch, shop):
     ],
 )
 async def test_check_finds_a_tag_that_would_not_work(cli, route, said):
-    result = await cli("check", f"upstreams: {{a: {{urls: http://127.0.0.1:1}}}}\nroutes: [{{path: '/{{id}}', {route}}}]")
-    assert said in " ".join(result.output.split())
+    text = f"upstreams: {{a: {{urls: http://127.0.0.1:1}}}}\nroutes: [{{path: '/{{id}}', {route}}}]"
+    try:
+        output = (await cli("check", text)).output
+    except ConfigError as error:
+        output = str(error)
+    assert said in " ".join(output.split())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "codes"),
+    [
+        ('purge: "product:{{ path.id }}", ', "", {"purge_removed"}),
+        ('purge: "product:{{ path.id }}"', 'purge: ["product:{{path.id}}", products]', {"setting_changed"}),
+        (", products]", "]", {"purge_removed"}),
+        (', tags: "product:{{ key }}"', "", {"purge_removed"}),
+    ],
+)
+def test_diff_fails_on_a_purge_or_a_tag_that_is_removed(tmp_path, old, new, codes):
+    files = {tmp_path / "old.yaml": ROUTES, tmp_path / "new.yaml": ROUTES.replace(old, new)}
+    for file, routes in files.items():
+        file.write_text("version: 1\nupstreams: {shop: {urls: http://shop.test}}\nroutes:" + routes)
+    result = CliRunner().invoke(app, ["diff", *map(str, files), "--json"])
+    assert {change["code"] for change in json.loads(result.output)} == codes
+
+
+@pytest.mark.parametrize(("options", "said"), [(("/products/1", "--method", "PUT"), "purge"), (("/step/1",), "tags")])
+async def test_explain_shows_tags_and_purges(cli, shop, options, said):
+    assert re.search(rf"{said}.*product:", (await cli("explain", shop.file(), *options)).output)

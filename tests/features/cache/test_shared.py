@@ -82,8 +82,9 @@ async def test_one_miss_serves_all_replicas_until_it_is_purged(redis, serve, sho
         assert shop.reads == reads
         await other.get("/products/1", "PUT")
     metrics = (await other.admin("/metrics")).text
-    assert 'gateway_cache_redis_hits_total{route="GET /products/{id}",step=""} 2' in metrics
-    assert 'gateway_cache_purges_total{result="delivered",route="PUT /products/{id}"} 2' in metrics
+    assert 'gateway_cache_redis_hits_total{route="GET /products/{id}",step="",worker="0"} 2' in metrics
+    assert 'gateway_cache_purges_total{result="delivered",route="PUT /products/{id}",worker="0"} 2' in metrics
+    assert 'gateway_cache_undelivered_purges{worker="0"} 0' in metrics
 
 
 async def test_a_deploy_starts_warm_unless_it_changes_the_route_or_its_upstream(redis, serve, shop):
