@@ -130,6 +130,11 @@ class Route(Traffic):
     left_share: float
     """The client left before the answer."""
     cache: dict[str, int] | None
+    cache_redis_hits: int
+    """Those of its cache's hits that came from Redis."""
+    cache_tags: list[str]
+    """The templates of its own tags and its steps'."""
+    purges: dict[str, int]
 
 
 class DegradedPart(Body):

@@ -181,6 +181,9 @@ def _route(route: RouteConfig, counts: Counter[str]) -> Json:
         "throttled_share": min(1, _share(counts["throttled"], total)),
         "left_share": _share(counts["outcome 4xx client_left"], total),
         "cache": {result: count for (result,), count in _SHOWN["cache"].read(counts).items()} if route.cache else None,
+        "cache_redis_hits": _SHOWN["redis_hits"].read(counts).get(("",), 0),
+        "cache_tags": route.cache_tags,
+        "purges": {result: count for (result,), count in _SHOWN["purges"].read(counts).items()},
     }
 
 
@@ -235,6 +238,7 @@ async def overview(config: Config, reports: Sequence[Report], commands: Mapping[
             for r in reports
         ],
         "redis_up": all(r.gauges.get("gateway_redis_up", 1) for r in reports) if config.redis else None,
+        "undelivered_purges": sum(r.gauges.get("gateway_cache_undelivered_purges", 0) for r in reports),
         "doubts": max(r.gauges.get("gateway_unresolved_doubts", 0) for r in reports),
         "needs_restart": needs_restart(reports),
         "unmatched": _traffic(recent_counts(r.routes[UNMATCHED] for r in reports if UNMATCHED in r.routes), WINDOW),

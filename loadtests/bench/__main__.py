@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from gateway.server.sockets import allow_many_files
-from loadtests.bench import logins, peers, report
+from loadtests.bench import caching, logins, peers, report
 from loadtests.bench.rows import RATIOS
 from loadtests.bench.startup import startup_seconds
 from loadtests.bench.streams import kib_per_stream
@@ -18,7 +18,7 @@ from loadtests.bench.workloads import CHECKOUT, JOIN, PICK, PROXY, TWO_CALLS, UN
 from loadtests.bench.wrk import Run, Sample
 from loadtests.rig import SOURCE, Rig
 
-ROWS = [*RATIOS, "streams", "startup"]
+ROWS = [*RATIOS, "purge", "streams", "startup"]
 PACED = {"paced proxy": "proxy", "Caddy paced proxy": "Caddy proxy"}
 """Runs that repeat another at half of Caddy's top rate."""
 STARTUP_ROUNDS = 3
@@ -29,6 +29,7 @@ def prepare(rig: Rig, names: Collection[str]) -> dict[str, Run]:
     backend = peers.upstream(rig)
     ours, nginx = partial(peers.ours, rig, backend), cache(partial(peers.nginx, rig, backend))
     provider = cache(partial(logins.Provider, rig, backend))
+    hits = caching.Hits(rig, backend)
     runs: dict[str, Callable[[], Run]] = {
         "pick": lambda: Run(rig, ours(access_log=True), PICK),
         "nginx pick": lambda: Run(rig, nginx(access_log=True), PICK),
@@ -47,6 +48,9 @@ def prepare(rig: Rig, names: Collection[str]) -> dict[str, Run]:
         "nginx two calls": lambda: Run(rig, nginx(access_log=False), TWO_CALLS),
         "proxy, login": lambda: provider().login(),
         "proxy, bearer": lambda: provider().bearer(),
+        "hit, tags": hits.tagged,
+        "hit": hits.plain,
+        "hit in Redis": hits.in_redis,
         "checkout": lambda: Run(rig, peers.checkout(rig, backend), CHECKOUT),
         "checkout, no store": lambda: Run(rig, peers.checkout(rig, backend), UNRECORDED_CHECKOUT),
     }
@@ -73,7 +77,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=7, help=f"startup takes at most {STARTUP_ROUNDS}")
     parser.add_argument("--seconds", type=int, default=2, help="of each run")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=", ".join(ROWS))
-    parser.add_argument("--against", type=Path, metavar="TREE", help="another source tree to compare startup with")
+    parser.add_argument("--against", type=Path, metavar="TREE", help="a source tree to compare startup and hits with")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     options = parser.parse_args()
     if len(os.sched_getaffinity(0)) < 2:
@@ -94,6 +98,10 @@ def main() -> None:
         print("", *report.ratio_table(ratios, rounds), "", *report.run_table(rounds), sep="\n", flush=True)
         if options.chart:
             options.chart.write_text(report.chart(rounds))
+    if "cache" in options.rows and options.against:
+        print("", caching.against_table(options.against, options.rounds, options.seconds), sep="\n")
+    if "purge" in options.rows:
+        print("", *caching.purge_table(), sep="\n")
     if "streams" in options.rows:
         with Rig() as rig:
             print("", report.streams(asyncio.run(kib_per_stream(rig))), sep="\n")

@@ -33,6 +33,10 @@ RATIOS = {
         Ratio("Two writes with a key on SQLite, against no store", "checkout", "checkout, no store", 0.33, 0.5)
     ],
     "login": [Ratio("Proxy with a login, against an RS256 bearer token", "proxy, login", "proxy, bearer", 0.85)],
+    "cache": [
+        Ratio("A hit in memory with tags and Redis, against one with neither", "hit, tags", "hit"),
+        Ratio("A hit in Redis, against one in memory", "hit in Redis", "hit"),
+    ],
     "connections": [Ratio("Proxy with 1,000 connections, against 50", "proxy, 1,000 connections", "proxy", 0.7)],
     "latency": [
         Ratio("p99 at half of Caddy's top rate, against Caddy's", "paced proxy", "Caddy paced proxy", 1.5, 1, "p99_ms")

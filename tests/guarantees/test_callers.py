@@ -183,7 +183,7 @@ class System:
     def _guards(self, folder):
         guards = self.some(idempotency=True) if self.method == "POST" else {}
         if self.method == "GET" and self.maybe():
-            guards["cache"] = {"ttl": "10s"} | self.some(per_user=True, stale_if_error="1h")
+            guards["cache"] = {"ttl": "10s"} | self.some(per_user=True, stale_if_error="1h", tags="all")
         if self.kind == "token login":
             guards["auth"] = {"login": True}
         elif self.kind.startswith("token"):
@@ -230,7 +230,8 @@ class System:
             step["pick"] = {"seen": "seen", "who": who}
         elif "batch" in step and self.maybe():
             step["batch"] |= {"records": "[].{id: id, seen: seen, who: $.headers.baggage}"}
-        return step | self.some(cache={"ttl": "10s"}, stale="1h", secondary="spare", fallback=None)
+        cache = {"ttl": "10s"} | self.some(tags="{{ headers.baggage }}")
+        return step | self.some(cache=cache, stale="1h", secondary="spare", fallback=None)
 
     async def exchanges(self):
         """Each caller's responses: in turn, at once, and then while upstreams fail and the stores have expired."""

@@ -132,7 +132,7 @@ def configuration(chance, shop):
     def some(**options):
         return {key: value for key, value in options.items() if chance.random() < 0.3}
 
-    stages = {"cache": {"ttl": "1m"}, "stale": "1m"}
+    stages = {"cache": {"ttl": "1m", **some(tags="cart")}, "stale": "1m"}
     lines = {"upstream": "cart", "path": "/", **some(**stages, tolerate="4xx", secondary="cart2")}
     pages = {"items": "{{ response.body.rows }}", "max": chance.choice([1, 2, 10, 10])}
     pages |= {} if shop.style == "link" else {"next": "{{ response.body.next }}"}
@@ -149,7 +149,8 @@ def configuration(chance, shop):
     steps = {"lines": lines, "prices": prices}
     if chance.random() < 0.5:
         steps["charge"] = {"upstream": "bank", "method": "POST", "path": "/", "body": total, **some(fallback=None)}
-    return {"compose": steps, "response": total}
+    purge = some(purge=chance.choice(["cart", "{{ steps.charge.tags }}"])) if "charge" in steps else {}
+    return {"compose": steps, "response": total, **purge}
 
 
 @virtual

@@ -196,6 +196,6 @@ def test_diff_fails_on_a_purge_or_a_tag_that_is_removed(tmp_path, old, new, code
     assert {change["code"] for change in json.loads(result.output)} == codes
 
 
-@pytest.mark.parametrize(("options", "said"), [(("/products/1", "--method", "PUT"), "purge"), (("/step/1",), "tags")])
+@pytest.mark.parametrize(("options", "said"), [(("PUT", "/products/1"), "purge"), (("GET", "/step/1"), "tags")])
 async def test_explain_shows_tags_and_purges(cli, shop, options, said):
     assert re.search(rf"{said}.*product:", (await cli("explain", shop.file(), *options)).output)

@@ -164,7 +164,7 @@ async def test_a_degraded_answer_is_never_stored(route):
 @virtual
 async def test_the_cache_keeps_to_its_byte_budget():
     gateway = cached(
-        top="limits: {cache: 80kB}", value=lambda request: b"x" * (20_000 if b"big" in request.path else 9000)
+        top="limits: {cache: 82kB}", value=lambda request: b"x" * (20_000 if b"big" in request.path else 9000)
     )
     for target in (*(f"/{n}" for n in range(20)), "/big"):
         await gateway.get(target)
