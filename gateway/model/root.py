@@ -255,7 +255,8 @@ class Config(Section):
     def _redis_is_meant(cls, keys: Any, validate: Callable[[Any], Self]) -> Self:
         config = validate(keys)
         is_empty = isinstance(keys, dict) and keys.get("redis", False) in ("", None)
-        if is_empty and (config.login or any(route.guards_writes or route.rate_limits for route in config.routes)):
+        purges = not config.cache_redis and any(route.purge for route in config.routes)
+        if is_empty and (purges or config.login or any(route.guards_writes or route.rate_limits for route in config.routes)):
             message = "it is empty, so each replica would have its own keys and limits; give a URL, or false for none"
             error: InitErrorDetails = {
                 "type": "value_error",

@@ -73,7 +73,8 @@ class Gateway:
         self.metrics = Metrics() if is_live and config.admin else None
         self.requests = RecentRequests()
         for_cache = config.cache_redis or config.redis
-        cache_redis = Redis(for_cache.get_secret_value()) if is_live and for_cache else None
+        meanwhile = "the cache is not shared, and a response that can be purged only stands in for a failure"
+        cache_redis = Redis(for_cache.get_secret_value(), meanwhile=meanwhile) if is_live and for_cache else None
         build = Build(self.redis, self.metrics, Tracing() if is_traced else None, folder, cache_redis)
         plan = self._build_upstreams(config, build)
         self.compiled = self._assemble(plan, build, self._build_router(plan, build))

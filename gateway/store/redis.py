@@ -33,6 +33,7 @@ REFRESH_INTERVAL = 0.25
 """Seconds between two searches for a primary, at the least."""
 _MAX_REDIRECTS = 3
 _QUIET_AFTER_REFUSAL = 60
+_MEANWHILE = "any rate limits are per machine, and any writes that need `idempotency` or `undo` are refused"
 
 
 class RedisDown(OSError):
@@ -238,8 +239,9 @@ class _Server:
 class Redis:
     """One server, the primary that sentinels name, or a cluster. Each method raises RedisDown."""
 
-    def __init__(self, url: str) -> None:
-        self._url = parse(url)
+    def __init__(self, url: str, *, meanwhile: str = _MEANWHILE) -> None:
+        """`meanwhile` is what the log says of an outage."""
+        self._url, self._meanwhile = parse(url), meanwhile
         self.is_cluster = self._url.kind == "cluster"
         """If so, the keys of one command must share a hash tag."""
         self._discovery = discovery(self._url)
@@ -327,11 +329,7 @@ class Redis:
     def _note_outage(self, cause: str) -> None:
         if not self.is_down:
             self.is_down = True
-            log.warning(
-                "Redis is unavailable. Until it is back, any rate limits are per machine, and any writes that "
-                "need `idempotency` or `undo` are refused: %s",
-                self._url.hide(cause),
-            )
+            log.warning("Redis is unavailable. Until it is back, %s: %s", self._meanwhile, self._url.hide(cause))
 
     def _note_answer(self, server: _Server) -> None:
         server.is_down = False

@@ -9,7 +9,7 @@ from pathlib import Path
 from loadtests.bench.peers import GATEWAY_CORE, upstream
 from loadtests.bench.workloads import PROXY
 from loadtests.bench.wrk import Run
-from loadtests.client import Client
+from loadtests.load import Client
 from loadtests.rig import Rig, Server
 
 _CONFIG = """

@@ -4,7 +4,6 @@ A process trusts its copy under a short lease. A purge ends when every process h
 """
 
 import asyncio
-import logging
 import math
 import os
 import time
@@ -15,8 +14,6 @@ from contextlib import suppress
 from gateway.features.cache.purges import ALL, ANY, PURGED, SLOTS, Purges, Slots, Stamp, Standing, new_epoch, next_moment
 from gateway.resilience.tasks import Tasks
 from gateway.store.redis import RETRY_INTERVAL, Redis, RedisDown
-
-log = logging.getLogger("gateway.cache")
 
 LEASE = 1
 ROUND = 0.25
@@ -167,7 +164,7 @@ class PurgeLog(Purges):
                 try:
                     await self._exchange()
                 except RedisDown:
-                    self._note_outage()
+                    self._down_since, self._lease_ends = min(self._down_since, time.monotonic()), -math.inf
             return self._down_since == math.inf
 
     async def _exchange(self) -> None:
@@ -179,7 +176,6 @@ class PurgeLog(Purges):
         )
         if self._down_since < math.inf or (self._has_joined and int(epoch) != self._epoch):
             self._trusts_from = time.monotonic() + SETTLING
-            log.info("purges reach the other replicas again")
         self._apply(int(epoch), head, [*map(int, news.split())])
         self._pending = {slot: moment for slot, moment in self._pending.items() if sent.get(slot) != moment}
         self._acknowledged, self._down_since, self._has_joined = known, math.inf, True
@@ -193,9 +189,3 @@ class PurgeLog(Purges):
         if len(news) == 2 * MAX_NEWS:
             self._table[ALL] = max(self._table[ALL], news[-1])
         self._position = head
-
-    def _note_outage(self) -> None:
-        if self._down_since == math.inf:
-            self._down_since = time.monotonic()
-            log.warning("until Redis is back, a cached response that can be purged only stands in for a failure")
-        self._lease_ends = -math.inf

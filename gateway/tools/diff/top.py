@@ -38,6 +38,8 @@ def top_changes(edit: Edit) -> Iterator[Change]:
             yield edit.change("security", "log_removed", "requests leave no record")
         case ("redis" | "redis_may_evict" | "store" | "store_key",):
             yield edit.change("writes", "store_changed", "records of writes may be lost, or not shared")
+        case ("cache_redis",) if edit.new is None and not edit.after.get("redis"):
+            yield edit.change("writes", "purge_removed", "a purge reaches no other replica")
         case ("limits", key) if key in _BOUNDS_ON_CLIENTS:
             is_wider = edit.new is None or (edit.old is not None and edit.new > edit.old)
             yield from edit.guard(is_wider, not is_wider, "requests")
