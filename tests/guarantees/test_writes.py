@@ -57,6 +57,9 @@ class Bank:
         self.entries[len(self.entries)] = (json.loads(request.body)["order"], kind, request.header("x-request-id"))
         return {"id": len(self.entries) - 1}
 
+    async def balance(self, request):
+        return Response(200, [], b"%d" % len(self.standing))
+
     @property
     def standing(self):
         return [entry for id, entry in self.entries.items() if id not in self.removed]
@@ -88,7 +91,10 @@ def generated(draw, deduplicates):
           bank: {{urls: 'http://bank', {policies} timeout: 1s, breaker: false, deduplicates: {deduplicates}}}
           spare: {{urls: 'http://spare', timeout: 1s, deduplicates: {deduplicates}}}
           both: {{split: {{bank: 1, spare: 1}}}}
-        routes: [{{path: /debit, methods: POST, idempotency: {has_keys}, {maybe("deadline: 700ms,")} {handler}}}]
+          ledger: {{urls: 'http://ledger'}}
+        routes:
+          - {{path: /debit, methods: POST, idempotency: {has_keys}, purge: all, {maybe("deadline: 700ms,")} {handler}}}
+          - {{path: /balance, methods: GET, cache: {{ttl: 1h, tags: all}}, proxy: {{upstream: ledger}}}}
     """
     return text, has_keys, ["debit"] if is_proxy else names
 
@@ -104,6 +110,7 @@ async def order(gateway, draw, number, has_keys):
         await asyncio.wait([asking], timeout=draw.choice([0.15, 30, 30]))
         if not asking.cancel() and asking.result().status == 200 and not asking.result().header("idempotent-replayed"):
             successes.add(id)
+        await simulate(gateway, "/balance")
         await asyncio.sleep(draw.choice([0, 0.3, 90]))
     return successes
 
@@ -115,13 +122,15 @@ async def test_no_key_is_charged_twice_and_each_write_is_kept_undone_or_listed(s
     for _ in range(10):
         deduplicates = draw.random() < 0.4
         (text, has_keys, kinds), bank = generated(draw, deduplicates), Bank(draw, deduplicates)
-        gateway = Gateway(load(text), dict.fromkeys(["bank", "spare"], StandIn(bank)), "test")
+        transports = dict.fromkeys(["bank", "spare"], StandIn(bank)) | {"ledger": StandIn(bank.balance)}
+        gateway = Gateway(load(text), transports, "test")
         await gateway.start()
         successes = set().union(*await asyncio.gather(*(order(gateway, draw, each, has_keys) for each in range(8))))
         await asyncio.sleep(120)
         listed = {
             each.request_id for journal in gateway.compiled.build.running(Journal) for each in await journal.in_doubt()
         }
+        assert (await simulate(gateway, "/balance")).json() == len(bank.standing), text
         await gateway.stop()
 
         assert max(Counter(entry[:2] for entry in bank.standing).values(), default=1) == 1, text
