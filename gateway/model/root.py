@@ -256,7 +256,9 @@ class Config(Section):
         config = validate(keys)
         is_empty = isinstance(keys, dict) and keys.get("redis", False) in ("", None)
         purges = not config.cache_redis and any(route.purge for route in config.routes)
-        if is_empty and (purges or config.login or any(route.guards_writes or route.rate_limits for route in config.routes)):
+        if is_empty and (
+            purges or config.login or any(route.guards_writes or route.rate_limits for route in config.routes)
+        ):
             message = "it is empty, so each replica would have its own keys and limits; give a URL, or false for none"
             error: InitErrorDetails = {
                 "type": "value_error",

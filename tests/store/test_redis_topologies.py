@@ -13,6 +13,7 @@ from gateway.store.redis import Redis, RedisDown
 from gateway.store.redis_store import RedisStore
 from loadtests.redis_fleet import Cluster, Sentinel
 from loadtests.rig import Rig
+from tests.features.cache.shop import TAGGED, Shop, version, written
 from tests.features.login.conftest import provider, site  # noqa: F401
 from tests.features.login.site import ROUTES
 from tests.store.test_redis import STEERED, admitted, patient  # noqa: F401
@@ -84,6 +85,17 @@ async def test_a_write_runs_once_and_an_order_reaches_every_replica(fleet, serve
     assert len(up.requests) == 6
     await one.admin("/upstreams/up/breaker", "PUT", json={"mode": "open"})
     await eventually(lambda: other.upstream().breaker.snapshot()["state"] == "open")
+
+
+async def test_replicas_share_the_cache_and_its_purges(fleet, serve, upstream, caplog):
+    shop = await Shop().start(upstream)
+    one, other = await serve(shop.file(fleet)), await serve(shop.file(fleet))
+    for expected in (0, 1):
+        for gateway in (one, other):
+            assert [await version(gateway, f"{prefix}/1") for prefix in TAGGED] == [expected] * 5
+            await written(gateway)
+        await other.get("/products/1", "PUT")
+    assert shop.reads == 10 and "unavailable" not in caplog.text
 
 
 async def test_a_logout_is_answered_only_once_the_replica_has_it(sentinel, site):  # noqa: F811

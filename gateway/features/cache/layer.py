@@ -8,14 +8,21 @@ from gateway.core.layer import Facts, Problem
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.cache.changes import cache_changes
 from gateway.features.cache.config import CacheConfig
+from gateway.features.cache.fingerprint import fingerprint
 from gateway.features.cache.inputs import inputs_of
 from gateway.features.cache.lookup import BODY_TIMEOUT, Cache, ResponseLookup
-from gateway.features.cache.rules import Rules
-from gateway.features.cache.fingerprint import fingerprint
 from gateway.features.cache.purges import ANY, Slots
-from gateway.features.cache.state import REDIS_HITS, data_version, kept_store, most_waits, paths_are_purged, purges_of, shared_store
+from gateway.features.cache.rules import Rules
+from gateway.features.cache.state import (
+    REDIS_HITS,
+    data_version,
+    kept_store,
+    most_waits,
+    paths_are_purged,
+    purges_of,
+    shared_store,
+)
 from gateway.features.cache.tags import SOURCES, Sources, Tags, path_slot
-from gateway.templates.template import Template
 from gateway.features.releases.split_layer import sticky_sides
 from gateway.http.errors import FAILURES
 from gateway.http.freshness import Directives, directives
@@ -24,6 +31,7 @@ from gateway.model.plan import RouteLayer
 from gateway.resilience.deadline import start_deadline
 from gateway.telemetry.counters import Counter
 from gateway.templates.scope import as_headers, scope_builder
+from gateway.templates.template import Template
 
 CACHE_REQUESTS = Counter(
     "gateway_cache_requests", "Requests to a route's cache, by result.", ("route", "result"), "cache"

@@ -87,7 +87,10 @@ class PurgeLayer(RouteLayer[tuple[str, ...]]):
     def findings(self) -> Iterator[Finding]:
         for tag in self.settings:
             if not any(may_be_equal(tag, each) for each in self.plan.once(declared_tags)):
-                message, remedy = f"no cache has the tag {tag!r}", "add it to the `cache.tags` of what this route changes"
+                message, remedy = (
+                    f"no cache has the tag {tag!r}",
+                    "add it to the `cache.tags` of what this route changes",
+                )
                 yield Finding("unknown_tag", (self.key,), message, remedy, tag)
 
     def wrap(self, inner: Handler, build: Build) -> Handler:

@@ -11,7 +11,18 @@ from array import array
 from collections.abc import Collection
 from contextlib import suppress
 
-from gateway.features.cache.purges import ALL, ANY, PURGED, SLOTS, Purges, Slots, Stamp, Standing, new_epoch, next_moment
+from gateway.features.cache.purges import (
+    ALL,
+    ANY,
+    PURGED,
+    SLOTS,
+    Purges,
+    Slots,
+    Stamp,
+    Standing,
+    new_epoch,
+    next_moment,
+)
 from gateway.resilience.tasks import Tasks
 from gateway.store.redis import RETRY_INTERVAL, Redis, RedisDown
 
@@ -151,7 +162,9 @@ class PurgeLog(Purges):
         if self._acknowledged == (self._epoch, self._position):
             with suppress(RedisDown):
                 after = f"{self._position}-0"
-                await self._redis.command("XREAD", "BLOCK", int(ROUND * 1000), "STREAMS", _KEYS[-1], after, blocks=ROUND)
+                await self._redis.command(
+                    "XREAD", "BLOCK", int(ROUND * 1000), "STREAMS", _KEYS[-1], after, blocks=ROUND
+                )
         if not await self._sync():
             await asyncio.sleep(ROUND)
 

@@ -42,7 +42,9 @@ def purges_of(plan: Plan, build: Build) -> Purges:
     if not plan.once(can_purge):
         return build.keep("no purges", Purges)
     redis, folder = build.cache_redis, build.folder
-    purges = build.service("purges", lambda: PurgeLog(redis) if redis else MachinePurges(folder) if folder else Purges())
+    purges = build.service(
+        "purges", lambda: PurgeLog(redis) if redis else MachinePurges(folder) if folder else Purges()
+    )
     build.gauges |= {UNDELIVERED: lambda: purges.undelivered, INFORMED: purges.is_informed}
     return purges
 

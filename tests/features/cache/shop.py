@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from urllib.parse import unquote
 
+from gateway.features.cache.shared import SharedStore
 from tests.wire import reply
 
 ROUTES = """
@@ -71,6 +72,12 @@ class Shop:
     def file(self, redis=None, routes=ROUTES, top=""):
         top += f"\nredis: '{redis.url}'" if redis else ""
         return f"{top}\nupstreams: {{shop: {{urls: {self.url}, breaker: false, retry: false}}}}\nroutes:\n{routes}"
+
+
+async def written(gateway):
+    """Waits until what it fetched is in Redis."""
+    (store,) = gateway.worker.gateway.compiled.build.running(SharedStore)
+    await store._writing.wait(5)
 
 
 async def version(gateway, target, *headers):

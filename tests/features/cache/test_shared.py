@@ -9,9 +9,8 @@ import pytest
 from gateway.features.cache import purge_log
 from gateway.features.cache.purge_log import PurgeLog
 from gateway.features.cache.purges import CURRENT, IN_DOUBT, PURGED, next_moment
-from gateway.features.cache.shared import SharedStore
 from gateway.store.redis import Redis, RedisDown
-from tests.features.cache.shop import BY_PATH, ROUTES, TAGGED, Shop, version
+from tests.features.cache.shop import BY_PATH, ROUTES, TAGGED, Shop, version, written
 from tests.wire import eventually, reply
 
 pytestmark = pytest.mark.anyio
@@ -61,11 +60,6 @@ async def replica(client, brisk):
 
 def standing(log, stamp):
     return log.standing(stamp, stamp.slots, next_moment())
-
-
-async def written(gateway):
-    (store,) = gateway.worker.gateway.compiled.build.running(SharedStore)
-    await store._writing.wait(5)
 
 
 async def entries(client):
