@@ -51,7 +51,7 @@ class Hits:
         return self._rig.gateway(_CONFIG % (top, self._backend.url, tags, more), core=GATEWAY_CORE)
 
     async def purge_ms(self, entries: int) -> tuple[float, float]:
-        """The purge that drops this many entries, and the median of those after it, with a second replica to wait for."""
+        """The purge that drops this many entries, and the median of those after it, with a second replica."""
         top = self._redis + "limits: {cache: 1GiB, shared_cache: 1GiB}"
         server, _ = (self.gateway(top, _TAGS, _HOOK) for _ in range(2))
         client = Client(server)

@@ -87,7 +87,8 @@ async def test_a_write_runs_once_and_an_order_reaches_every_replica(fleet, serve
     await eventually(lambda: other.upstream().breaker.snapshot()["state"] == "open")
 
 
-async def test_replicas_share_the_cache_and_its_purges(fleet, serve, upstream, caplog):
+async def test_replicas_share_the_cache_and_its_purges(fleet, serve, upstream, caplog, monkeypatch):
+    monkeypatch.setattr("gateway.features.cache.shared.READ_TIMEOUT", 5)
     shop = await Shop().start(upstream)
     one, other = await serve(shop.file(fleet)), await serve(shop.file(fleet))
     for expected in (0, 1):

@@ -30,7 +30,7 @@ LEASE = 1
 ROUND = 0.25
 """Seconds between renewals of a lease, while nothing is purged."""
 PATIENCE = 1.5
-"""Seconds from the start of an outage during which a purge holds its response: the leases end, and one retry is made."""
+"""Seconds from the start of an outage in which a purge holds its response: the leases end, and one retry is made."""
 MAX_WAIT = 3
 SETTLING = 2 * RETRY_INTERVAL
 """Seconds after an outage in which the others reconnect and deliver what they could not."""

@@ -21,6 +21,13 @@ async def shop(upstream):
     return await Shop().start(upstream)
 
 
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """A busy test machine must not pass for a slow Redis."""
+    monkeypatch.setattr("gateway.features.cache.shared.READ_TIMEOUT", 5)
+    monkeypatch.setattr("gateway.store.redis.TIMEOUT", 1)
+
+
 @pytest.fixture
 def brisk(monkeypatch):
     for name, seconds in {"LEASE": 0.4, "ROUND": 0.05, "PATIENCE": 0.4, "SETTLING": 0, "GONE_AFTER": 0.3}.items():
@@ -66,7 +73,7 @@ async def entries(client):
     return [await client.command("HVALS", f"gateway:{{cache:{part}}}:entries") for part in range(16)]
 
 
-async def test_one_miss_serves_all_replicas_until_it_is_purged(redis, serve, shop, brisk):
+async def test_one_miss_serves_all_replicas_until_it_is_purged(redis, serve, shop):
     one, other = await serve(shop.file(redis)), await serve(shop.file(redis, top="admin: {listen: 127.0.0.1:0}"))
     for expected in (0, 1):
         assert [await version(one, f"{prefix}/1") for prefix in TAGGED] == [expected] * 5
