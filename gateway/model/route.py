@@ -21,7 +21,7 @@ from gateway.core.types import (
     extensible,
 )
 from gateway.features.auth.config import AuthConfig
-from gateway.features.cache.config import CacheConfig
+from gateway.features.cache.config import CacheConfig, Tag
 from gateway.features.errors.config import ErrorRules, reads_error
 from gateway.features.fallback.config import FallbackConfig
 from gateway.features.match.config import MatchConfig
@@ -101,6 +101,14 @@ class RouteConfig(Section):
     etag: bool = False
     """Gives a composition or a fixed response an ETag, and answers 304 to a client that has it."""
     cache: Switch[CacheConfig] = default(False)
+    purge: Many[Tag] = ()
+    """The cache's tags that its writes make out of date. Those entries are dropped before the response leaves."""
+
+    @property
+    def cache_tags(self) -> list[str]:
+        """Its own and its steps'."""
+        of_steps = (tag for step in (self.compose or {}).values() if step.cache for tag in step.cache.tags)
+        return [*(self.cache.tags if self.cache else ()), *of_steps]
 
     @property
     def compared(self) -> dict[str, object]:

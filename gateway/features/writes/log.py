@@ -48,6 +48,7 @@ class Attempts:
     """Those of one call that is made for a record, and for no request."""
 
     is_undo: bool
+    purges: list[int]
     may_have_arrived: bool = False
 
     def end(self, attempt: Response | BaseException, *, was_sent: bool) -> None:

@@ -128,12 +128,14 @@ class Record(Struct):
     is_interrupted: bool = False
     """Its process stopped before the request had ended."""
     has_ended: bool = False
+    purges: list[int] = []
+    """The cache's slots to purge again after an undo, or a write that is sent again."""
     failure: SavedResponse | None = None
     """What a retry is given if the request failed, and then only writes that may stay are left."""
 
     def row(self) -> Row:
         is_over = self.state in ("done", "free")
-        value = msgspec.msgpack.encode(replace(self, calls=[], writes={}, failure=None) if is_over else self)
+        value = msgspec.msgpack.encode(replace(self, calls=[], writes={}, purges=[], failure=None) if is_over else self)
         if self.state == "running":
             return Row(value, listed_in=HELD if self.owner else WAITING, at=self.lease_ends)
         if self.state == "in_doubt":

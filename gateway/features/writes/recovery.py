@@ -100,7 +100,7 @@ class Recovery:
         job.attempts += 1
         caller = Caller(claims=decode(bytes(call.claims)))
         context = Context(record.request_id.encode(), caller=caller, route=record.route)
-        RECOVERY.set(context, attempts := Attempts(is_undo=job is write.undo))
+        RECOVERY.set(context, attempts := Attempts(is_undo=job is write.undo, purges=record.purges))
         request = call.request(context, write.step)
         request.reader = reader
         try:
