@@ -88,8 +88,11 @@ class Journal:
         await asyncio.gather(self.sequences.stop(LAST_WRITE_TIMEOUT), self._releasing.stop(LAST_WRITE_TIMEOUT))
         await self._store.close()
 
-    async def claim(self, record: Record) -> Lease | Record:
-        """Take the record's key, or return the record that holds it. Raises OSError."""
+    async def claim(self, record: Record, *, renews_keys: bool = False) -> Lease | Record:
+        """Take the record's key, or return the record that holds it. Raises OSError.
+
+        With `renews_keys`, it sends upstreams other keys than an earlier run did, which left nothing written.
+        """
         record.lease_ends, expected = clock.now() + leases.LEASE, None
         with self._noting_failure:
             await self._store.require_lasting()
@@ -101,7 +104,7 @@ class Journal:
                     earlier = None if current is None else decode(current)
                     if earlier is not None and earlier.state != "free" and not earlier.is_abandoned:
                         return earlier
-                    record.generation, expected = earlier.generation if earlier else 0, current
+                    record.generation, expected = earlier.generation + renews_keys if earlier else 0, current
         except (OSError, asyncio.CancelledError):
             # The store may have taken the claim all the same. One that is not released is free when its lease ends.
             if len(self._releasing) < MAX_RELEASING:

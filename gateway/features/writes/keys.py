@@ -51,6 +51,8 @@ class KeyedRoute(NamedTuple):
     is_proxied: bool
     uses_python: bool
     has_replicas: bool
+    sends_new_values: bool
+    """Whether a retry's writes may differ by `uuid()` or `now()`. An upstream refuses one key with two bodies."""
 
 
 class Keys:
@@ -63,7 +65,7 @@ class Keys:
     def __init__(self, route: KeyedRoute, config: IdempotencyConfig, journal: Journal) -> None:
         self._name, self._scope, self._ttl = route.name, route.scope, config.ttl
         self._journal, self._is_proxied, self._max_response = journal, route.is_proxied, config.max_response
-        reads = route.reads
+        reads, self._renews_keys = route.reads, route.sends_new_values
         self._claims = sorted({read[1] for read in reads if read[:-1] == ("claims",)} - RENEWED_CLAIMS)
         ignored = {name.lower().encode() for name in config.ignore_headers}
         self._used = {read[1].encode() for read in reads if read[:-1] == ("headers",)}
@@ -92,7 +94,7 @@ class Keys:
             # Another route may use the same key for a request of its own.
             if earlier and (earlier.route == self._name or _is_same_request(earlier, record, request, body)):
                 return record, replay_key, earlier
-        return record, replay_key, await self._journal.claim(record)
+        return record, replay_key, await self._journal.claim(record, renews_keys=self._renews_keys)
 
     def _shown_by(self, request: Request, caller: Caller) -> object:
         """What says who asks. Any header that reaches an upstream may, unless it is known not to."""

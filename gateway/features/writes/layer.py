@@ -108,6 +108,7 @@ class IdempotencyLayer(RouteLayer[bool]):
             is_proxied=route.proxy is not None,
             uses_python=route.uses_python,
             has_replicas=self.config.redis is not None,
+            sends_new_values=_sends_new_values(route),
         )
 
     def describe(self, parent: Node, request: Request) -> None:
@@ -202,3 +203,13 @@ class RunToTheEndLayer(RouteLayer[bool]):
                 raise
 
         return to_the_end
+
+
+def _sends_new_values(route: RouteConfig) -> bool:
+    return any(
+        each.calls("uuid", "now")
+        for step in (route.compose or {}).values()
+        for key, expressions in step.expressions.items()
+        if key not in ("headers", "when", "fail_when", "require", "undo")
+        for each in expressions
+    )

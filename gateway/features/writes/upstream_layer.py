@@ -1,5 +1,6 @@
 """The upstream's side of `idempotency` and `undo`. It sees every write, from a proxy, a step or a Python function."""
 
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -10,8 +11,12 @@ from gateway.features.credentials.layer import has_credentials
 from gateway.features.writes.log import RECOVERY, WRITES
 from gateway.features.writes.recovery_layer import needs_journal
 from gateway.http.caller import Caller, credentials_in
+from gateway.http.cookies import cookie_texts, without_cookies
 from gateway.http.messages import SAFE, Handler, Request, Response, digest, header, without
 from gateway.model.plan import Plan, UpstreamLayer
+
+_CHURNING_COOKIE = re.compile(r"_ga(_\w+)?|_gid|_gat\w*|_dd_s|__cf_bm|AWSALB\w*")
+"""Analytics and balancers rewrite these between a request and its retry, and no upstream knows a user by them."""
 
 
 class WriteKeyLayer(UpstreamLayer[bool]):
@@ -70,10 +75,11 @@ def _shows_caller(call: Request) -> bool:
 
 
 def _for_caller(key: bytes, caller: Caller) -> bytes:
-    """Cookies count only where there is no Authorization, since one may change between retries."""
+    """Cookies count beside Authorization, which may be one for a whole site."""
     credentials = caller.credentials
     if header(credentials, b"authorization") is not None:
-        credentials = without(credentials, {b"cookie"})
+        churning = filter(_CHURNING_COOKIE.fullmatch, cookie_texts(credentials))
+        credentials = without_cookies(credentials, {name.encode() for name in churning})
     return digest(caller.account, credentials, key)[:16].hex().encode()
 
 
