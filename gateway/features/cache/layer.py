@@ -9,7 +9,6 @@ from gateway.core.worst_case import Case, WorstCase
 from gateway.features.cache.changes import cache_changes
 from gateway.features.cache.config import CacheConfig
 from gateway.features.cache.fingerprint import fingerprint
-from gateway.features.cache.inputs import inputs_of
 from gateway.features.cache.lookup import BODY_TIMEOUT, Cache, ResponseLookup
 from gateway.features.cache.purges import ANY, Slots
 from gateway.features.cache.rules import Rules
@@ -27,6 +26,7 @@ from gateway.features.releases.split_layer import sticky_sides
 from gateway.http.errors import FAILURES
 from gateway.http.freshness import Directives, directives
 from gateway.http.messages import ANONYMOUS, SAFE, Handler, Request, Response, digest
+from gateway.model.inputs import inputs_of
 from gateway.model.plan import RouteLayer
 from gateway.resilience.deadline import start_deadline
 from gateway.telemetry.counters import Counter

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from operator import itemgetter
 
-from gateway.features.cache.inputs import Inputs
+from gateway.core.inputs import Inputs
 from gateway.features.cache.validation import has_validator
 from gateway.http.freshness import Directives, directives, initial_age, max_age, seconds, stated_age, time_to_expiry
 from gateway.http.messages import Request, Response, header, tokens

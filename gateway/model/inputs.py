@@ -1,38 +1,17 @@
-"""What of its caller a composition depends on. Callers who agree in that share its entry in the route's cache."""
+"""Works out what of its caller a composition depends on."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection
 
-from gateway.http.messages import ALWAYS_FORWARDED, Request, header
+from gateway.core.inputs import Inputs
+from gateway.http.messages import ALWAYS_FORWARDED
 from gateway.model.plan import Plan
 from gateway.model.route import RouteConfig
 from gateway.templates.needs import Read
 from gateway.templates.scope import reads_content, scope_builder
 from gateway.templates.template import expressions_in
-from gateway.values import encode
 
 _OUTSIDE_THE_CACHE = ("require", "fallback", "purge")
 """Their templates run for every request, whatever is stored."""
-
-
-@dataclass(frozen=True, slots=True)
-class Inputs:
-    headers: frozenset[bytes]
-    """Those that its steps send or its templates read."""
-    fields: Sequence[Read]
-    """The cookies and claims that its templates read."""
-    scope_of: Callable[[Request], dict[str, Any]]
-
-    def values(self, request: Request) -> list[bytes]:
-        scope = self.scope_of(request)
-        return [encode(_found(scope, read)) for read in self.fields]
-
-    def is_authorized(self, request: Request) -> bool:
-        """Whether the response is made for one account, so that only its headers can invite a cache to keep it."""
-        if b"authorization" in self.headers and header(request.headers, b"authorization") is not None:
-            return True
-        return request.claims is not None and not {("claims",), ("claims", "sub")}.isdisjoint(self.fields)
 
 
 def inputs_of(plan: Plan, route: RouteConfig) -> Inputs | None:
@@ -60,12 +39,3 @@ def _makes_ids(route: RouteConfig) -> bool:
     of_steps = (each for step in (route.compose or {}).values() for key in step.expressions.values() for each in key)
     expressions = [*of_steps, *expressions_in([route.response, route.headers])]
     return any(each.calls("uuid") for each in expressions)
-
-
-def _found(value: Any, read: Read) -> list[Any]:
-    """Where the path ends early counts too: a template can tell no claims from claims that lack a field."""
-    for depth, name in enumerate(read):
-        if not isinstance(value, dict):
-            return [depth, value]
-        value = value.get(name)
-    return [len(read), value]
