@@ -82,7 +82,8 @@ async def _failovers(topology: type[Sentinel | Cluster]) -> AsyncIterator[Check]
             system = Failover(rig, topology(rig), "gateway")
             reads, twice = await system.run(freezes=fate == "frozen"), await system.run_twice()
             errors = sum(gateway.log.read_text().count("Traceback") for gateway in system.gateways)
-        causes = "".join({f" ({read.error or read.body.decode()})" for read in reads if read.status != 200})[:200]
+        failures = (read for read in reads if read.status != 200)
+        causes = "".join({f" ({read.error or json.loads(read.body)['reason']})" for read in failures})
         figure = f"{failed(reads)} of {len(reads)}{causes}, with a p99 of {p99_ms(reads):.0f} ms; {errors}"
         yield Check(f"The primary is {fate}: failed reads; exceptions", figure, "none", not (failed(reads) or errors))
         outage = system.last_refused_at - system.broken_at

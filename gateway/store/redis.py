@@ -29,6 +29,8 @@ RETRY_INTERVAL = 1
 """Seconds between probes while Redis is down."""
 MAX_CONNECTIONS = 32
 """To each primary."""
+_MAX_CONNECTING = 2
+"""Handshakes slow the event loop, so more commands overlap, which would ask for yet more connections."""
 REFRESH_INTERVAL = 0.25
 """Seconds between two searches for a primary, at the least."""
 _MAX_REDIRECTS = 3
@@ -46,6 +48,10 @@ class _Backlog(RedisDown):
 
 class _Refused(RedisDown):
     """Redis is up, and still takes other commands."""
+
+
+class _ClusterDown(RedisDown):
+    """The node answers, so its connections are still good."""
 
 
 class _Redirected(Exception):
@@ -170,6 +176,8 @@ class _Connections:
     def _refusal(self, error: BaseException) -> Exception | None:
         if isinstance(error, self._exceptions.AskError):
             return _Redirected((error.host, error.port), is_for_good=isinstance(error, self._exceptions.MovedError))
+        if isinstance(error, self._exceptions.ClusterDownError):
+            return _ClusterDown(str(error))
         if isinstance(error, self._exceptions.TryAgainError):
             return _Refused("Redis is moving a slot, and until it has moved refuses some commands for its keys")
         if "command not allowed when used memory" in str(error):  # its class depends on Redis's version
@@ -191,7 +199,7 @@ class _Connections:
                     self._reconnect(connection)
             if is_usable:
                 return connection
-        if len(self._all) < MAX_CONNECTIONS:
+        if len(self._all) < MAX_CONNECTIONS and len(self._connecting) < _MAX_CONNECTING:
             self._all.add(connection := self._new())
             self._reconnect(connection)
         return await self._queue.wait()
@@ -315,7 +323,8 @@ class Redis:
                 self._note_outage(repr(error))
                 self._refresh(REFRESH_INTERVAL)
             # After a failover idle connections still lead to the old primary, which answers READONLY for good.
-            await server.connections.reset()
+            if not isinstance(error, _ClusterDown):
+                await server.connections.reset()
             raise RedisDown from None
         if is_probe or (self.is_down and not server.is_down):
             self._note_answer(server)
