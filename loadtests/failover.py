@@ -21,6 +21,7 @@ CONFIG = """
     upstreams: {up: {urls: '%s'}}
     routes:
       - {path: /read, rate_limit: {limit: 10000, per: 1s}, proxy: {upstream: up}}
+      - {path: /cached, cache: {ttl: 1s}, proxy: {upstream: up}}
       - {path: '/write/{key}', methods: POST, idempotency: true, proxy: {upstream: up}}
 """
 
@@ -39,7 +40,8 @@ class Failover:
 
     async def run(self, *, freezes: bool) -> list[Reply]:
         """Returns the reads. Afterwards each key that was acknowledged is sent again."""
-        reading = offer(lambda: next(self._turns).send("/read"), RATE, SECONDS)
+        targets = itertools.cycle(("/read", "/read", "/cached"))
+        reading = offer(lambda: next(self._turns).send(next(targets)), RATE, SECONDS)
         reads, *_ = await asyncio.gather(reading, offer(self._write, RATE, SECONDS), self._break(freezes=freezes))
         for key in self.acknowledged:
             await self._send(key)
