@@ -121,7 +121,8 @@ async def test_a_gateway_with_no_store_has_no_doubts(serve):
     assert (await gateway.admin("/doubts/1", "DELETE")).status_code == 404
 
 
-async def test_a_failed_undo_is_shown_without_secrets_and_can_be_tried_again(serve, upstream, monkeypatch):
+@pytest.mark.parametrize("key", ["", "store_key: the-sealing-key-of-a-test"])
+async def test_a_failed_undo_is_shown_without_secrets_and_can_be_tried_again(serve, upstream, monkeypatch, key):
     monkeypatch.setattr("gateway.features.writes.journal.SWEEP_INTERVAL", 0.02)
     monkeypatch.setenv("SHOP_KEY", "the-shops-own-secret")
     payments = await upstream(reply(402))
@@ -132,7 +133,7 @@ async def test_a_failed_undo_is_shown_without_secrets_and_can_be_tried_again(ser
 
     orders = await upstream(in_turn)
     text = TEXT.replace("steps.order.id }}", "steps.order.id }}?k=${SHOP_KEY}") % ("", orders.url, payments.url)
-    gateway = await serve(text)
+    gateway = await serve(f"{text}    {key}")
     await check_out(gateway)
     await eventually(lambda: journal_of(gateway).in_doubt_count)
     (doubt,) = (await gateway.admin("/doubts")).json()
