@@ -34,6 +34,7 @@ from gateway.tools.drill.redact import query_without_secrets
 from gateway.tools.drill.replay import comparable, outcomes
 from gateway.tools.forms import LABEL
 from gateway.values import as_text, decode
+from gateway.values.json_text import canonical
 from gateway.values.variables import Variables
 
 
@@ -150,11 +151,15 @@ def _diff(before: Asked, after: Asked, variables: Variables) -> Iterator[str]:
     sides = [{each.scenario: comparable(each, variables) for each in asked.outcomes} for asked in (before, after)]
     for scenario in filter(before.covers, sides[0] | sides[1]):
         # A warm scenario is left out where it is the same as the cold one.
-        pair = [_without_wording(side.get(scenario) or side.get(scenario.removesuffix(", warm"))) for side in sides]
+        pair = [_essence(side.get(scenario) or side.get(scenario.removesuffix(", warm"))) for side in sides]
         hidden = {"scenario", "body", "lost"} if len({each and each.status for each in pair}) > 1 else {"scenario"}
         expected, actual = (
             as_json(
-                {key: value for key, value in asdict(each).items() if key not in hidden and value is not UNSET}
+                {
+                    key: canonical(value)
+                    for key, value in asdict(each).items()
+                    if key not in hidden and value is not UNSET
+                }
             ).splitlines(True)
             if each
             else []
@@ -164,9 +169,12 @@ def _diff(before: Asked, after: Asked, variables: Variables) -> Iterator[str]:
         yield from difflib.unified_diff(expected, actual, old, new, n=1)
 
 
-def _without_wording(outcome: Outcome | None) -> Outcome | None:
-    """The words of the gateway's own errors may change between releases."""
-    if outcome is None or not isinstance(outcome.body, dict) or not {"reason", "request_id"} <= outcome.body.keys():
+def _essence(outcome: Outcome | None) -> Outcome | None:
+    """The words of the gateway's own errors may change between releases, and the order of fields with a formatter."""
+    if outcome is None:
+        return None
+    outcome = replace(outcome, lost=sorted(outcome.lost), changed=sorted(outcome.changed), added=sorted(outcome.added))
+    if not isinstance(outcome.body, dict) or not {"reason", "request_id"} <= outcome.body.keys():
         return outcome
     body = {key: value for key, value in outcome.body.items() if key != "detail"}
     return replace(outcome, body=body, changed=[name for name in outcome.changed if name != "detail"])

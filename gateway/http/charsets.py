@@ -1,7 +1,9 @@
 """Text on the wire. No character is ever replaced: text arrives as it was, or there is an error."""
 
+import codecs
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from encodings import normalize_encoding
 from encodings.aliases import aliases
 
@@ -14,6 +16,38 @@ _CODECS = {name for name in aliases.values() if not name.endswith("_codec")} - {
 """Python's character sets. Its other codecs are escapes and transforms, and `punycode` takes quadratic time."""
 _NO_CODEC = "undefined"
 """The codec that refuses all text."""
+_OTHER_NAMES = {
+    **dict.fromkeys(("windows_31j", "cswindows31j"), "cp932"),
+    **dict.fromkeys(("unicode", "ucs_2", "iso_10646_ucs_2", "csunicode"), "utf_16"),
+    **dict.fromkeys(("ucs_4", "iso_10646_ucs_4"), "utf_32"),
+    **dict.fromkeys(("iso_8859_8_i", "iso_8859_8_e"), "iso8859_8"),
+    **dict.fromkeys(("iso_8859_6_i", "iso_8859_6_e"), "iso8859_6"),
+    **dict.fromkeys(("gb_2312", "gb_2312_80", "csgb2312"), "gb2312"),
+    **dict.fromkeys(("ks_c_5601_1989", "ksc_5601", "cseuckr", "csksc56011987"), "euc_kr"),
+    "cseucpkdfmtjapanese": "euc_jp",
+    "cn_big5": "big5",
+    "latin_9": "iso8859_15",
+    "mac": "mac_roman",
+    "koi8": "koi8_r",
+    "mac_ce": "mac_latin2",
+    "unicodefffe": "utf_16_be",
+}
+"""Names in IANA's registry or on the web that Python lacks."""
+_CODE_PAGE = re.compile(r"\A(?:windows|ibm|cp|ms|dos|ccsid)_?0*(?=\d{3,4}\Z)")
+_SUPERSETS = {"shift_jis": "cp932", "gb2312": "gb18030", "gbk": "gb18030", "euc_kr": "cp949", "big5": "cp950"} | {
+    "euc_jp": "euc_jis_2004",
+    "iso2022_jp": "iso2022_jp_ext",
+    "tis_620": "cp874",
+}
+"""What servers often mean by these names. Each is tried only for text that the named set does not have."""
+_MARKS = {
+    codecs.BOM_UTF8: "utf_8_sig",
+    **dict.fromkeys((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf_32"),
+    **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf_16"),
+}
+_WIDE_XML = {"<?".encode(codec)[:4]: codec for codec in ("utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be")}
+_EBCDIC_XML = "<?xm".encode("cp037")
+_XML_ENCODING = re.compile(rb"""<\?xml\s[^>]{0,200}?encoding\s*=\s*["']([\w.:-]+)""")
 
 
 def client_text(raw: bytes) -> str:
@@ -43,19 +77,58 @@ def charset_of(headers: Headers) -> str | None:
         return "utf-8"
     for name, quoted, bare in _PARAMETER.findall(content_type):
         if name == b"charset":
-            # Python is not asked, since it remembers every name that it did not find.
-            written = normalize_encoding((quoted or bare).decode("latin-1"))
-            codec = aliases.get(written, written)
-            return "utf-8" if codec == "utf_8" else codec if codec in _CODECS else _NO_CODEC
+            return _codec(quoted or bare)
     return None
 
 
+def _codec(name: bytes) -> str:
+    """Python is not asked, since it remembers every name that it did not find."""
+    written = normalize_encoding(name.decode("latin-1").lower()).removeprefix("x_")
+    codec = aliases.get(written) or _OTHER_NAMES.get(written) or _CODE_PAGE.sub("cp", written)
+    codec = aliases.get(codec, codec)
+    return "utf-8" if codec == "utf_8" else codec if codec in _CODECS else _NO_CODEC
+
+
+def _xml_charset(start: bytes) -> str | None:
+    """What an XML document says of itself (XML 1.0, appendix F)."""
+    if wide := _WIDE_XML.get(start[:4]):
+        return wide
+    found = _XML_ENCODING.match(start.decode("cp037").encode() if start.startswith(_EBCDIC_XML) else start)
+    if found is None:
+        return None
+    # It was just read as ASCII, so it is not UTF-16, though .NET says so of each document that was once a string.
+    return "utf-8" if (codec := _codec(found[1])).startswith(("utf_16", "utf_32")) else codec
+
+
 def as_utf8(body: bytes, headers: Headers) -> bytes:
-    """Raises ValueError if the body is not in the charset that it declares."""
+    """A byte order mark decides, then Content-Type, then XML's declaration (RFC 7303, section 3.2).
+
+    Raises ValueError if the body is not in that charset.
+    """
     charset = charset_of(headers)
-    if charset in (None, "utf-8"):
+    if body[:1] not in b"{[":
+        marked = (codec for mark, codec in _MARKS.items() if body.startswith(mark))
+        if charset in ("utf_16", "utf_32"):
+            charset += "_be" if body[0] == 0 else "_le"
+        charset = next(marked, charset) or _xml_charset(body[:300])
+    if charset is None or charset == "utf-8":
         return body
-    try:
-        return body.decode(charset).encode()
-    except (LookupError, ValueError):
-        raise ValueError("it is not in the charset that it declares") from None
+    for codec in _with_superset(charset):
+        with suppress(LookupError, ValueError):
+            return body.decode(codec).encode()
+    raise ValueError("it is not in the charset that it declares")
+
+
+def declared_bytes(text: str, headers: Headers, errors: str = "strict") -> bytes:
+    """The text in the charset that `as_utf8` would read it in. Raises ValueError if that lacks a character."""
+    charset = charset_of(headers) or _xml_charset(wire_bytes(text[:300]))
+    if charset is None or charset in ("utf-8", _NO_CODEC):
+        return wire_bytes(text)
+    for codec in _with_superset(charset):
+        with suppress(ValueError):
+            return text.encode(codec)
+    return text.encode(charset, errors)
+
+
+def _with_superset(codec: str) -> tuple[str, ...]:
+    return (codec, _SUPERSETS[codec]) if codec in _SUPERSETS else (codec,)

@@ -59,6 +59,9 @@ ANONYMOUS = TRACING | frozenset(
 CLIENT_LEFT = 499
 """The status in logs and metrics of a request whose client left before the response began."""
 
+USER_AGENT = "resilient-gateway"
+"""On the requests that the gateway makes itself. It has no version, which would change the keys of shared caches."""
+
 
 def header(headers: Headers, name: bytes) -> bytes | None:
     """The field's value, with repeated lines joined as RFC 9110, section 5.3 allows."""

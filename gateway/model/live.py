@@ -84,11 +84,12 @@ class Upstream:
         self.fault = fault or self.spec.fault
         self.pool.use_layers(partial(self._wrap, self.spec.model_copy(update={"fault": self.fault})))
 
-    def other_server(self, role: str, url: str) -> Handler:
-        """Calls a server that this upstream depends on, with its connection settings and under its timeout."""
+    def other_server(self, role: str, url: str, timeout: float) -> Handler:
+        """Calls a server that this upstream depends on, with its connection settings but a timeout of its own."""
         tls = self.spec.tls.model_copy(update={"server_name": None})
         spec = self.spec.model_copy(
             update={"urls": (UrlConfig(url=url),), "discovery": None, "fault": None, "tls": tls}
+            | {"timeout": timeout, "connect_timeout": max(timeout, self.spec.connect_timeout)}
         )
         pool = _pool(f"{self.name}'s {role}", spec, self._limits, self.pool.connect, self._connects)
         self._other_pools.append((spec, pool))

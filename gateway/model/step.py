@@ -131,7 +131,7 @@ class StepConfig(Section):
     safe: bool = False
     """This POST only reads, so it may be retried, shared and recorded. `cache`, `stale` and `pages` imply it."""
     query: Annotated[Any, checked(_query), WithJsonSchema({"type": ["object", "string"]})] = default({})
-    """Parameters by name. A list repeats its parameter."""
+    """Parameters by name. A list repeats its parameter, and an object is sent as `name[field]`."""
     headers: dict[HeaderName, HeaderValue | None] = default({})
     """Headers to send. One whose value is null or missing is left out, even if it would be forwarded."""
     body: JsonTemplate = None
@@ -211,7 +211,7 @@ class StepConfig(Section):
             "headers": self.headers and HeaderTemplates(self.headers).reads,
             "batch": self.batch and Template(self.batch.key).reads,
             "form": self.form and form_body(self.form).reads,
-            "pages": self.pages and Template([self.pages.next, self.pages.items]).reads,
+            "pages": self.pages and Template(self.pages.templates).reads,
             "cache": self.cache and Template(self.cache.tags).reads,
             "undo": self.undo and self.undo.reads,
             "require": {read for each in self.require for read in each.reads},
@@ -234,7 +234,7 @@ class StepConfig(Section):
         """By the same keys as `reads`."""
         sources = {key: getattr(self, key) for key in (*SENT_KEYS, "fail_when", "when", "each", "fallback")}
         sources["batch"] = self.batch and self.batch.key
-        sources["pages"] = self.pages and [self.pages.next, self.pages.items]
+        sources["pages"] = self.pages and self.pages.templates
         sources["cache"] = self.cache and self.cache.tags
         sources["undo"] = self.undo and dict(self.undo)
         sources["require"] = [[each.that, each.detail] for each in self.require]

@@ -7,7 +7,9 @@ from functools import partial
 from typing import Any
 from xml.sax.saxutils import escape as escape_xml
 
-from gateway.http.charsets import wire_bytes
+from gateway.http.charsets import declared_bytes
+from gateway.http.errors import BadBody, ClientError
+from gateway.http.reasons import BAD_REQUEST
 from gateway.http.spool import Spooled
 from gateway.templates.expression import Expression, Scope
 from gateway.templates.needs import Read
@@ -43,7 +45,7 @@ def json_body(source: Any) -> BodyTemplate:
 
 def form_body(source: Mapping[str, Any] | str) -> BodyTemplate:
     """A form is written and escaped as a query is."""
-    query = UrlTemplate("/", source)
+    query = UrlTemplate("/", source, is_form=True)
     return BodyTemplate(FORM, lambda scope: query.render(scope)[1], query.reads, query.needs)
 
 
@@ -56,7 +58,16 @@ def text_body(source: str, content_type: str) -> BodyTemplate:
     def text(part: Expression, scope: Scope) -> str:
         return "" if (value := part.evaluate(scope)) is None else escaped(as_text(value))
 
+    labels = [(b"content-type", content_type.encode() or TEXT)]
+    errors = "xmlcharrefreplace" if kinds == ["xml"] else "strict"
+
     def render(scope: Scope) -> bytes:
-        return wire_bytes("".join([part if isinstance(part, str) else text(part, scope) for part in parts]))
+        whole = "".join([part if isinstance(part, str) else text(part, scope) for part in parts])
+        try:
+            return declared_bytes(whole, labels, errors)
+        except ValueError:
+            problem = "The text to send has a character that its charset lacks."
+            is_clients = any(isinstance(part, Expression) and part.from_client for part in parts)
+            raise ClientError(BAD_REQUEST, problem) if is_clients else BadBody(problem) from None
 
     return BodyTemplate(TEXT, render, reads_of(parts), partial(text_needs, parts))

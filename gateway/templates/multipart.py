@@ -6,13 +6,16 @@ from hashlib import sha256
 from typing import Any
 
 from gateway.http.charsets import wire_bytes
+from gateway.http.errors import BadBody, ClientError
 from gateway.http.forms import MULTIPART
 from gateway.http.multipart import Part
+from gateway.http.reasons import BAD_REQUEST
 from gateway.http.spool import Extent, Spooled
 from gateway.templates.bodies import BodyTemplate
-from gateway.templates.expression import Scope
-from gateway.templates.template import Template
-from gateway.values import as_text, encode
+from gateway.templates.expression import Expression, Scope
+from gateway.templates.fields import UnusableName, fields_of
+from gateway.templates.template import Template, expressions_in, split
+from gateway.values import as_text
 from gateway.values.needs import DECODED
 
 UPLOADS = "uploads()"
@@ -23,14 +26,21 @@ _UNQUOTABLE = re.compile(rb'["\\\x00-\x1f\x7f]')
 
 def multipart_body(source: Mapping[str, Any]) -> BodyTemplate:
     template = Template(source)
+    as_json = {name for name, value in source.items() if _is_json(value)}
 
     def render(scope: Scope) -> bytes | Spooled:
-        parts = [
-            _part(name, each, scope[UPLOADS])
-            for name, value in template.render(scope).items()
-            for each in (value if type(value) is list else [value])
-            if each is not None
-        ]
+        uploads = scope[UPLOADS]
+        try:
+            parts = [
+                _part(field, each, uploads, is_json=name in as_json)
+                for name, value in template.render(scope).items()
+                for field, each in fields_of(name, value, lambda each: id(each) in uploads)
+                if each is not None
+            ]
+        except UnusableName:
+            problem = "A key that is empty or holds a bracket cannot name a form's field."
+            is_clients = any(each.from_client for each in expressions_in(source))
+            raise ClientError(BAD_REQUEST, problem) if is_clients else BadBody(problem) from None
         # No part can hold its own digest, and equal forms stay equal for a cache or a retry.
         digest = sha256()
         for head, data in parts:
@@ -49,14 +59,22 @@ def content_type_of(body: bytes | Spooled) -> bytes:
     return MULTIPART + b"; boundary=" + (body if isinstance(body, bytes) else body.identity)[2:42]
 
 
-def _part(name: str, value: Any, uploads: Mapping[int, tuple[Any, Part]]) -> tuple[bytes, bytes | Extent]:
+def _is_json(source: Any) -> bool:
+    parts = split(source) if isinstance(source, str) else ()
+    tree = parts[0].tree if len(parts) == 1 and isinstance(parts[0], Expression) else None
+    return tree is not None and tree.kind == "call" and tree.value.name == "to_json"
+
+
+def _part(
+    name: str, value: Any, uploads: Mapping[int, tuple[Any, Part]], is_json: bool
+) -> tuple[bytes, bytes | Extent]:
     head = b"\r\nContent-Disposition: form-data; name=" + _quoted(name)
     if id(value) in uploads:
         kind = re.sub(rb"[\x00-\x1f\x7f]", b"", wire_bytes(value["content_type"]))
         head += b"; filename=" + _quoted(value["filename"]) + b"\r\nContent-Type: " + kind
         return head + b"\r\n\r\n", uploads[id(value)][1].data
-    if type(value) in (dict, list):
-        return head + b"\r\nContent-Type: application/json\r\n\r\n", encode(value)
+    if is_json:
+        head += b"\r\nContent-Type: application/json"
     return head + b"\r\n\r\n", wire_bytes(as_text(value))
 
 

@@ -10,6 +10,7 @@ from gateway.http.charsets import wire_bytes
 from gateway.http.paths import has_dot_segment
 from gateway.http.query import parameters
 from gateway.templates.expression import BadValue, Expression, Scope
+from gateway.templates.fields import UnusableName, fields_of
 from gateway.templates.template import reads_of, split, text_needs
 from gateway.values import as_text
 from gateway.values.needs import Needs
@@ -21,7 +22,7 @@ _PLAIN = re.compile(r"[\w-]+", re.ASCII)
 class UrlTemplate:
     """A path template with an optional query string. `query` adds parameters: a mapping, or a template for one."""
 
-    def __init__(self, path: str, query: Mapping[str, Any] | str | None = None) -> None:
+    def __init__(self, path: str, query: Mapping[str, Any] | str | None = None, *, is_form: bool = False) -> None:
         if not path.startswith("/"):
             raise ValueError("a path starts with /")
         self._path: list[str | Expression] = []
@@ -41,9 +42,11 @@ class UrlTemplate:
         named = query.items() if isinstance(query, Mapping) else ()
         self._named = [
             (name, split(as_text(value)))
-            for name, given in named
-            for value in (given if isinstance(given, list) else [given])
+            for key, given in named
+            for name, value in fields_of(str(key), given, is_written=True)
         ]
+        self._inner = {name for name, _ in self._named}.difference(key for key, _ in named)
+        self._is_form = is_form
         self._parts = [*self._path, *self._query, self._whole or "", *(p for _, ps in self._named for p in ps)]
         self.reads = reads_of(self._parts)
 
@@ -60,7 +63,7 @@ class UrlTemplate:
         pairs = ["".join([part if isinstance(part, str) else _escaped(part, scope) for part in self._query])]
         for name, parts in self._named:
             if len(parts) == 1 and isinstance(parts[0], Expression):
-                pairs += _parameters(name, parts[0].evaluate(scope), parts[0])
+                pairs += self._field(name, parts[0], scope)
             else:
                 value = "".join([escape(part) if isinstance(part, str) else _escaped(part, scope) for part in parts])
                 pairs.append(f"{escape(name)}={value}")
@@ -68,9 +71,22 @@ class UrlTemplate:
             named = self._whole.evaluate(scope)
             if not isinstance(named, dict):
                 raise BadValue(self._whole, "is not an object", named)
+            if not self._is_form and self._whole.from_client and not self._whole.fields:
+                for value in named.values():
+                    _refuse_objects(value, self._whole)
             more = [pair for name, value in named.items() for pair in _parameters(name, value, self._whole)]
             return path.encode(), merge_query("&".join(filter(None, pairs)).encode(), "&".join(more).encode())
         return path.encode(), "&".join(filter(None, pairs)).encode()
+
+    def _field(self, name: str, expression: Expression, scope: Scope) -> list[str]:
+        if not isinstance(value := expression.evaluate(scope), dict | list):
+            return [f"{escape(name)}={escape(scalar(value, expression))}"]
+        # Many servers take `owner[ne]=me` for a filter, so a client must not make one where a single value was meant.
+        if not self._is_form and expression.from_client and not _makes_objects(expression):
+            _refuse_objects(value, expression)
+        is_inner_list = name in self._inner and isinstance(value, list) and not name.endswith("[]")
+        is_flat = not any(isinstance(each, dict | list) for each in value)
+        return _parameters(name + "[]" if is_inner_list and is_flat else name, value, expression)
 
 
 path_template = lru_cache(maxsize=8192)(UrlTemplate)
@@ -124,6 +140,17 @@ def _segment(expression: Expression, scope: Scope) -> str:
 
 
 def _parameters(name: str, value: Any, expression: Expression) -> list[str]:
-    """Render `name=value` pairs. A list repeats the parameter, and an empty list omits it."""
-    values = value if isinstance(value, list) else [value]
-    return [f"{escape(name)}={escape(scalar(one, expression))}" for one in values]
+    """Render `name=value` pairs. An empty list or object gives none."""
+    try:
+        return [f"{escape(key)}={escape(scalar(one, expression))}" for key, one in fields_of(name, value)]
+    except UnusableName:
+        raise BadValue(expression, "has a key that is empty or holds a bracket") from None
+
+
+def _refuse_objects(value: Any, expression: Expression) -> None:
+    for each in value if isinstance(value, list) else [value]:
+        scalar(each, expression)
+
+
+def _makes_objects(expression: Expression) -> bool:
+    return expression.calls("merge") or any(node.kind == "object" for node in expression.tree.walk())

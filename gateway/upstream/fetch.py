@@ -8,10 +8,12 @@ from typing import Any
 import msgspec
 
 from gateway.http.errors import system_cause
+from gateway.http.messages import USER_AGENT
 from gateway.http.resources import shortage_behind
 from gateway.resilience.timeout import Countdown
 
 FETCH_TIMEOUT = 3
+FETCH_HEADERS = {"accept": "application/json", "user-agent": USER_AGENT}
 MAX_DOCUMENT = 8 * 2**20
 
 
@@ -42,7 +44,7 @@ async def fetch_json(url: str, tls: ssl.SSLContext | None = None) -> Any:
         with Countdown(FETCH_TIMEOUT):
             async with (
                 httpx.AsyncClient(verify=tls or system_tls(), trust_env=False, timeout=None) as client,
-                client.stream("GET", url, headers={"accept": "application/json"}) as response,
+                client.stream("GET", url, headers=FETCH_HEADERS) as response,
             ):
                 if response.status_code != 200:
                     kind = NotFound if response.status_code == 404 else ValueError

@@ -8,7 +8,7 @@ from gateway.core.steps import StepCall, StepHandler
 from gateway.features.compose.parts import PartReader
 from gateway.http import forms
 from gateway.http.errors import FAILURES, UpstreamError
-from gateway.http.messages import TRANSIENT, Handler, Headers, Request, Response, without
+from gateway.http.messages import TRANSIENT, USER_AGENT, Handler, Headers, Request, Response, without
 from gateway.http.reasons import BAD_STATUS
 from gateway.http.spool import Spooled
 from gateway.resilience import discard
@@ -18,6 +18,7 @@ from gateway.templates.template import HeaderTemplates
 from gateway.templates.url import UrlTemplate, escape
 
 ACCEPT = {"json": (b"accept", b"application/json"), "xml": (b"accept", b"application/xml, text/xml")}
+AGENT = (b"user-agent", USER_AGENT.encode())
 
 
 class Answered(Exception):
@@ -50,9 +51,10 @@ class Redirected(UpstreamError):
 
 
 def call_headers(forwarded: Headers, format: str, content_type: bytes | None) -> Headers:
-    """Each header once: the client's Accept stays if the route forwards it, and its Content-Type does not."""
+    """Each header once: the client's Accept and User-Agent stay if the route forwards them, but not its type."""
     headers = [*without(forwarded, {b"content-type"}), (b"content-type", content_type)] if content_type else forwarded
-    return headers.copy() if b"accept" in dict(headers) else [*headers, ACCEPT[format]]
+    given = dict(headers)
+    return headers + [pair for pair in (ACCEPT[format], AGENT) if pair[0] not in given]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,8 @@ class RequestTemplate:
     timeout: float | None
     reader: PartReader
     only_reads: bool
+    first_cursor: int | None = None
+    """What `cursor` is on the first of pages that are counted."""
 
     def request_of(self, call: StepCall) -> Request:
         """The call's request. It is rendered once, by the first layer that needs it."""
@@ -74,6 +78,8 @@ class RequestTemplate:
         scope, context = call.scope, call.state.request.context
         if call.keys is not None:
             scope = {**scope, "keys": list(call.keys.values())}
+        if self.first_cursor is not None and scope.get("cursor") is None:
+            scope = {**scope, "cursor": self.first_cursor}
         path, query = self.url.render(scope)
         if self.keys_parameter is not None and call.keys is not None:
             query = b"&".join(filter(None, (query, _keys_pair(self.keys_parameter, call.keys))))

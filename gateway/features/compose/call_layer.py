@@ -55,6 +55,7 @@ def request_template(layer: StepLayer[Any]) -> RequestTemplate:
         timeout=step.timeout,
         reader=part_reader(layer),
         only_reads=step.only_reads,
+        first_cursor=step.pages.first if step.pages else None,
     )
 
 

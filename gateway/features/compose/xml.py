@@ -11,7 +11,7 @@ from xml.parsers import expat
 
 from msgspec import Raw
 
-from gateway.http.charsets import as_utf8, charset_of
+from gateway.http.charsets import as_utf8
 from gateway.http.messages import Headers
 from gateway.values.codec import MAX_DEPTH, encode
 
@@ -91,7 +91,7 @@ class _Converter:
 
     def turns(self, body: bytes, headers: Headers) -> Iterator[None]:
         """Parses the document, and yields whenever others should have a turn."""
-        parser = expat.ParserCreate("utf-8" if charset_of(headers) else None)
+        parser = expat.ParserCreate("utf-8")
         body = as_utf8(body, headers)
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end

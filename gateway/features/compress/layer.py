@@ -34,7 +34,6 @@ _COMPRESSIBLE = re.compile(
 )
 _OF_THE_ORIGINAL = frozenset(b"content-length accept-ranges content-md5 content-digest repr-digest digest".split())
 _CONDITIONS = frozenset({b"if-match", b"if-none-match"})
-"""If-Range keeps its suffix, so it never matches: a range is of the original, and cannot resume a compressed body."""
 
 
 class CompressLayer(EdgeLayer[CompressConfig]):
@@ -49,8 +48,10 @@ class CompressLayer(EdgeLayer[CompressConfig]):
             if request.websocket:
                 return await inner(request)
             choice = negotiate(header(request.headers, b"accept-encoding"))
+            if _resumes_compressed(request):
+                request = _for_the_whole(request)
             response = await inner(_with_original_tags(request, choice))
-            if response.status == 206 and choice is not None and _may_resume_compressed(request, response):
+            if response.status in (206, 416) and choice is not None and _may_resume_compressed(request, response):
                 response.close()
                 response = await inner(_with_original_tags(_for_the_whole(request), choice))
             content_type = header(response.headers, b"content-type")
@@ -112,11 +113,23 @@ def _keeps_its_coding(request: Request, response: Response) -> bool:
     return b"no-transform" in directives or header(response.headers, b"content-encoding") is not None
 
 
+def _resumes_compressed(request: Request) -> bool:
+    """Whether it asks for a range of a body that we compressed. A range is of the original, so it would not fit."""
+    if request.method != "GET" or header(request.headers, b"range") is None:
+        return False
+    tags = [value for name, value in request.headers if name in (b"if-range", b"if-match")]
+    return any(_suffix(coding) in each for each in tags for coding in ENCODERS)
+
+
 def _may_resume_compressed(request: Request, partial: Response) -> bool:
     """Whether the client may hold the start of a body that we compressed. A date, unlike a tag, fits every coding."""
-    condition = header(request.headers, b"if-range")
-    if request.method != "GET" or condition is None or condition.endswith(b'"') or _keeps_its_coding(request, partial):
+    conditions = (header(request.headers, name) for name in (b"if-range", b"if-match", b"if-unmodified-since"))
+    given = [each for each in conditions if each and each != b"*"]
+    has_only_dates = bool(given) and not any(each.endswith(b'"') for each in given)
+    if request.method != "GET" or not has_only_dates or _keeps_its_coding(request, partial):
         return False
+    if partial.status == 416:  # its type is that of the error
+        return True
     content_type = header(partial.headers, b"content-type")
     is_type_unknown = not content_type or content_type.lower().startswith(b"multipart/byteranges")
     return is_type_unknown or _COMPRESSIBLE.match(content_type or b"") is not None

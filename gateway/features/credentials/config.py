@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
-from gateway.core.types import FieldName, Many, Section, Text, checked, default, is_loopback
+from gateway.core.types import Duration, FieldName, Many, Section, Text, checked, default, is_loopback
 from gateway.http.messages import (
     RESERVED,
 )
@@ -44,7 +44,7 @@ class OAuth2Config(Section):
     """Gets a bearer token for the upstream with the client-credentials grant."""
 
     token_url: Annotated[str, checked(_token_url)]
-    """The token endpoint. It is called with the upstream's `timeout`, and its `tls` certificates."""
+    """The token endpoint. It is called with the upstream's `tls` certificates."""
     client_id: Text
     """The gateway's id."""
     client_secret: Secret
@@ -55,6 +55,8 @@ class OAuth2Config(Section):
     """More form fields, such as `audience` or `resource`."""
     client_auth: Literal["basic", "post"] = "basic"
     """Whether the id and secret go in an Authorization header or in the form."""
+    timeout: Duration | None = None
+    """For a token request. By default 5s, or the upstream's `timeout` if that is longer."""
     allow_http: bool = False
     """Accepts an `http://` token URL that is not loopback, as inside a mesh that encrypts it."""
 

@@ -15,7 +15,9 @@ from msgspec.structs import replace
 from gateway.core.build import Build
 from gateway.core.changes import WITHHELD
 from gateway.core.layer import DRILL, Facts, Mode, Node, S
+from gateway.core.types import duration_text
 from gateway.core.worst_case import Case, WorstCase
+from gateway.features.compose.call import AGENT
 from gateway.features.compose.parts import read_whole
 from gateway.features.credentials.changes import credentials_changes
 from gateway.features.credentials.config import OAuth2Config
@@ -44,7 +46,7 @@ TOKEN_FETCHES = Counter(
     ("upstream", "outcome"),
 )
 TOKEN_TIMEOUT = 5
-"""Seconds for a token request, if the upstream has no timeout of its own."""
+"""The fewest seconds for a token request by default. A token server is often far slower than its API."""
 _NOT_SECRET = frozenset({"accept", "accept-language", "content-type", "host", "user-agent"})
 _KEY_PARAMETER = re.compile(
     r"[?&]((?:api|app|access|auth|client)[_-]?(?:key|token|secret)|appid|token|secret|password|key(?==[^&]*\d))"
@@ -166,10 +168,14 @@ class OAuth2Layer(_CredentialsLayer[OAuth2Config]):
 
         return authorized
 
+    @property
+    def _timeout(self) -> float:
+        return self.settings.timeout or max(self.upstream.timeout or 0, TOKEN_TIMEOUT)
+
     def _token_source(self, build: Build) -> TokenSource:
         config = self.settings
-        url, timeout = urlsplit(config.token_url), self.upstream.timeout or TOKEN_TIMEOUT
-        server = self.live(build).other_server("token server", f"{url.scheme}://{url.netloc}")
+        url, timeout = urlsplit(config.token_url), self._timeout
+        server = self.live(build).other_server("token server", f"{url.scheme}://{url.netloc}", timeout)
         headers, form = _token_request(config)
         name, is_stubbed = self.place.name, self.plan.mode == "stubbed"  # the source outlives this layer's file
 
@@ -186,11 +192,12 @@ class OAuth2Layer(_CredentialsLayer[OAuth2Config]):
 
     def describe(self, parent: Node, request: Request) -> None:
         config = self.settings
-        parent.add(self.key, {"token_url": config.token_url.partition("?")[0], "scope": list(config.scope)})
+        url, timeout = config.token_url.partition("?")[0], duration_text(self._timeout)
+        parent.add(self.key, {"token_url": url, "scope": list(config.scope), "timeout": timeout})
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         """A token, the call, and after a 401 both again."""
-        fetch = self.upstream.timeout or TOKEN_TIMEOUT
+        fetch = self._timeout
         first = fetch + inner.seconds
         return inner._replace(
             seconds=2 * first,
@@ -202,7 +209,7 @@ class OAuth2Layer(_CredentialsLayer[OAuth2Config]):
 
 def _token_request(config: OAuth2Config) -> tuple[Headers, bytes]:
     form = {"grant_type": "client_credentials", **({"scope": " ".join(config.scope)} if config.scope else {})}
-    headers = [(b"content-type", FORM), (b"accept", JSON)]
+    headers = [(b"content-type", FORM), (b"accept", JSON), AGENT]
     secret = config.client_secret.get_secret_value()
     if config.client_auth == "post":
         form |= {"client_id": config.client_id, "client_secret": secret}

@@ -122,6 +122,8 @@ def _token_in(response: Response) -> tuple[bytes, float]:
             code = body["error"] if body["error"] in _ERROR_CODES else "with an error of its own"
             raise BadBody(f"The token server answered {response.status} {code}.")
         token, lifetime = body["access_token"], float(body.get("expires_in") or DEFAULT_LIFETIME)
+        if str(body.get("token_type") or "bearer").lower() != "bearer":  # RFC 6749, section 7.1
+            raise BadBody("The token server gave a token whose token_type is not Bearer.")
         if re.fullmatch(r"[!-~]+", token) and lifetime > 0:
             return b"Bearer " + token.encode(), lifetime
     except (ValueError, LookupError, TypeError):

@@ -17,7 +17,7 @@ from gateway.features.login.discovery import Discovery, Metadata
 from gateway.http.errors import system_cause
 from gateway.resilience.tasks import Tasks
 from gateway.resilience.timeout import Countdown
-from gateway.upstream.fetch import FETCH_TIMEOUT, system_tls
+from gateway.upstream.fetch import FETCH_HEADERS, FETCH_TIMEOUT, system_tls
 
 CODE_TIMEOUT = 30
 REFRESH_TIMEOUT = 600
@@ -92,7 +92,7 @@ class Provider:
 
     async def _post(self, url: str, form: dict[str, str], timeout: float) -> tuple[int, bytes]:
         name, secret = self.config.client_id, self.config.client_secret.get_secret_value()
-        methods, headers = (await self.metadata()).token_endpoint_auth_methods_supported, {"accept": "application/json"}
+        methods, headers = (await self.metadata()).token_endpoint_auth_methods_supported, dict(FETCH_HEADERS)
         if "client_secret_post" in methods and "client_secret_basic" not in methods:
             form = form | {"client_id": name, "client_secret": secret}
         else:  # RFC 6749, section 2.3.1

@@ -11,11 +11,12 @@ from gateway.core.layer import DRILL
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
-from gateway.features.compose.call import Tolerated
+from gateway.features.compose.call import Answered, Tolerated
 from gateway.features.compose.call_layer import request_template, shape_of
 from gateway.features.compose.conditions_layer import scope_with_response
 from gateway.features.compose.parts import NOTHING
 from gateway.features.pages.config import PagesConfig
+from gateway.features.pages.counting import Counting
 from gateway.features.pages.following import Repeats, ends_early, next_page
 from gateway.http.charsets import client_text, wire_bytes
 from gateway.http.errors import BadBody, BadStatus
@@ -28,7 +29,8 @@ from gateway.templates.expression import BadValue
 from gateway.templates.needs import Read
 from gateway.templates.url import escape, scalar, whole_expression
 from gateway.upstream.transport import Address
-from gateway.values.needs import DECODED, UNUSED, Needs, of_items
+from gateway.values import as_text
+from gateway.values.needs import DECODED, UNUSED, Needs, of_items, union
 
 _AS_WRITTEN = "/?%:@!$&'()*+,;=[]"
 
@@ -44,9 +46,8 @@ class PagesLayer(StepLayer[PagesConfig]):
         config, shape = self.settings, shape_of(self)
         items = whole_expression(config.items).needs(of_items(shape.needs(wanted).item | Repeats.ITEM))
         items |= shape.scope_needs(wanted)
-        return inner(UNUSED).reading(
-            items | (UNUSED if config.next == "link" else whole_expression(config.next).needs(DECODED))
-        )
+        others = (whole_expression(each).needs(DECODED) for each in config.templates if each != config.items)
+        return inner(UNUSED).reading(union(items, *others))
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         pages = self.settings.max
@@ -59,15 +60,18 @@ class _Pages:
         assert step.upstream is not None
         self.inner, self.template, self.shape = inner, request_template(layer), shape_of(layer).apply
         self.items = whole_expression(config.items)
-        self.next = None if config.next == "link" else whole_expression(config.next)
-        self.param, self.takes_cursor = config.param, config.param is not None or step.sends("cursor")
+        self.next = whole_expression(config.next) if "{{" in config.next else None
+        self.param = config.parameter(step.sends("cursor"))
+        self.takes_cursor = self.param is not None or step.sends("cursor")
+        self.end_status = config.end_status
+        self.counting = None if config.first is None else Counting(config)
         self.most, self.byte_limit = config.max, layer.config.limits.part
         urls = [entry.url for side in layer.config.side_configs(step.upstream) for entry in side.urls]
         # A recording's links name the upstream as it was then.
         self.hosts = None if layer.plan.mode in DRILL else {Address.parse(url).origin.authority for url in urls}
 
     async def fetch(self, call: StepCall) -> Any:
-        pages, items, is_whole = await self._follow(call)
+        pages, items, is_whole = await (self._count(call, self.counting) if self.counting else self._follow(call))
         value = self.shape(items, call.scope)
         # Only now, since after a `wait` the call has meanwhile been given a stale response.
         call.response, call.later_pages, call.is_truncated = pages[0], pages[1:], False
@@ -84,9 +88,7 @@ class _Pages:
         asked.add(sent := self._identity(page))
         for _ in range(self.most):
             responses.append(response := await self._response(page, call, is_first=not responses))
-            assert isinstance(response.body, bytes)
-            if (size := size + len(response.body) + 1) > self.byte_limit:
-                raise BadBody(f"The upstream's pages together are larger than {self.byte_limit} bytes.")
+            size = self._size_with(response, size)
             try:
                 found, following = self._items_of(page), self._after(page)
                 previous, sent = sent, following and self._identity(following)
@@ -101,6 +103,48 @@ class _Pages:
             asked.add(sent)
             page = following
         return responses, items, False
+
+    async def _count(self, call: StepCall, counting: Counting) -> tuple[list[Response], list[Any], bool]:
+        """As `_follow`. A total or a Link outweighs a short page, since an upstream may cap the size asked for."""
+        items: list[Any] = []
+        responses: list[Response] = []
+        repeats, size, received, remains = Repeats(), 0, 0, None
+        for asked in range(self.most):
+            page = self._at(call, counting.following(asked, received))
+            try:
+                response = await self._response(page, call, is_first=not asked)
+            except (Answered, BadStatus) as error:
+                if not asked or error.response.status not in self.end_status:
+                    raise
+                return responses, items, not remains and len(items) == received
+            responses.append(response)
+            size = self._size_with(response, size)
+            try:
+                received += len(found := self._items_of(page))
+                remains = counting.remains(scope_with_response(page), asked + 1, received, len(found))
+            except BadValue as error:
+                raise error.as_failure() from None
+            items += (new := repeats.new_in(found))
+            if remains is None and (next_page(response) is not None or (found and ends_early(response))):
+                remains = True
+            # A page of nothing but repeats means that the upstream ignores the count, or stays on its last page.
+            if not new or remains is False or (remains is None and counting.is_short(len(found))):
+                return responses, items, not remains and len(items) == received
+        return responses, items, False
+
+    def _at(self, call: StepCall, cursor: Any) -> StepCall:
+        """The call for the page with this cursor or count."""
+        page = StepCall(call.state, {**call.scope, "cursor": cursor}, call.step, keys=call.keys)
+        if self.param is not None:
+            request = self.template.request_of(page)
+            request.query = _with_parameter(request.query, self.param, as_text(cursor))
+        return page
+
+    def _size_with(self, response: Response, size: int) -> int:
+        assert isinstance(response.body, bytes)
+        if (size := size + len(response.body) + 1) > self.byte_limit:
+            raise BadBody(f"The upstream's pages together are larger than {self.byte_limit} bytes.")
+        return size
 
     def _identity(self, page: StepCall) -> object:
         request = self.template.request_of(page)
@@ -146,11 +190,7 @@ class _Pages:
             return None
         if not self.takes_cursor:
             return StepCall(page.state, page.scope, page.step, self._followed(text, request, response))
-        following = StepCall(page.state, {**page.scope, "cursor": value}, page.step, keys=page.keys)
-        if self.param is not None:
-            request = self.template.request_of(following)
-            request.query = _with_parameter(request.query, self.param, text)
-        return following
+        return self._at(page, value)
 
     def _followed(self, link: str, request: Request, response: Response) -> Request:
         """Only the link's path and query are used, so no link can send a call, or its credentials, anywhere else."""

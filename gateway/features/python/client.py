@@ -18,6 +18,7 @@ from gateway.http.reasons import GENERAL_REASONS, Reason
 from gateway.http.reuse import note_part, reuse_of
 from gateway.resilience.policy import discard
 from gateway.templates.bodies import FORM, JSON, TEXT
+from gateway.templates.fields import fields_of
 from gateway.values import encode
 from gateway.values.needs import DECODED
 from gateway.values.partial import ResponseDecoder
@@ -95,7 +96,7 @@ class Client:
         sent = with_fields(call_headers(self.forwarded, format, content_type), headers or {})
         if body is None and method.upper() in ("POST", "PUT", "PATCH"):
             body = b""
-        target = quote(path, safe="/%:@!$&'()*+,;=").encode(), urlencode(query or {}, doseq=True).encode()
+        target = quote(path, safe="/%:@!$&'()*+,;=").encode(), _encoded(query or {})
         request = Request(method.upper(), *target, sent, body, self.context, reader=self._read)
         try:
             response = await self.upstreams(upstream)(request)
@@ -122,12 +123,17 @@ class Client:
         await read_whole(response, self.limit)
 
 
+def _encoded(fields: Mapping[str, Any]) -> bytes:
+    pairs = [pair for name, value in fields.items() for pair in fields_of(str(name), value)]
+    return urlencode(pairs, doseq=True).encode()
+
+
 def _body(json: Any, form: Mapping[str, Any] | None, content: str | bytes | None) -> tuple[bytes | None, bytes | None]:
     """The content type and the bytes."""
     if sum(given is not None for given in (json, form, content)) > 1:
         raise ValueError("a call takes only one of json, form and content")
     if form is not None:
-        return FORM, urlencode(form, doseq=True).encode()
+        return FORM, _encoded(form)
     if content is not None:
         return (TEXT, content.encode()) if isinstance(content, str) else (b"application/octet-stream", content)
     return (None, None) if json is None else (JSON, encode(json))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from random import random
 from typing import Any
 
+from msgspec.structs import replace
+
 from gateway.core.build import Build
 from gateway.core.layer import DRILL, Facts, Problem
 from gateway.core.worst_case import Case, WorstCase
@@ -17,6 +19,7 @@ from gateway.http.bodies import decompress
 from gateway.http.charsets import as_utf8
 from gateway.http.errors import BadStatus, GatewayError
 from gateway.http.messages import SAFE, Handler, Headers, Request, Response, header
+from gateway.http.spool import Spooled
 from gateway.http.streams import Stream, Tapped, buffer
 from gateway.model.plan import UpstreamLayer
 from gateway.model.upstream import UpstreamConfig
@@ -128,16 +131,17 @@ class _Seen:
         """Raises ValueError."""
         return decode(as_utf8(decompress(self.body or b"", self.headers, MAX_COMPARED), self.headers))
 
-    def keeping(self, stream: Stream) -> Stream:
-        """Passes a stream on as it arrives, and keeps a copy if it ends within the limit."""
-        copy = bytearray()
 
-        def keep(chunk: bytes) -> None:
-            copy.extend(chunk[: MAX_COMPARED + 1 - len(copy)])
-            if len(copy) <= MAX_COMPARED and (not chunk or len(copy) == stream.length):
-                self.body = bytes(copy)
+def _keeping(stream: Stream, holder: _Seen | Request) -> Stream:
+    """Passes a stream on as it arrives, and gives the holder a copy as its body if it ends within the limit."""
+    copy = bytearray()
 
-        return Tapped(stream, keep)
+    def keep(chunk: bytes) -> None:
+        copy.extend(chunk[: MAX_COMPARED + 1 - len(copy)])
+        if len(copy) <= MAX_COMPARED and (not chunk or len(copy) == stream.length):
+            holder.body = bytes(copy)
+
+    return Tapped(stream, keep)
 
 
 @dataclass
@@ -158,11 +162,15 @@ class Mirror:
         if request.method not in self.methods or request.websocket or random() >= self.rate:
             return await self.primary(request)
         body = request.body or b""
-        if self.copies.count >= self.max_concurrent or not isinstance(body, bytes) or len(body) > MAX_COMPARED:
+        size = len(body) if isinstance(body, bytes) else body.length or 0
+        is_unfit = size > MAX_COMPARED or isinstance(body, Spooled) or not request.replayable
+        if self.copies.count >= self.max_concurrent or is_unfit:
             self.count("dropped")
             return await self.primary(request)
         self.copies.count += 1
         copy, seen = _copy_of(request, self.hides_clients), _Seen()
+        if isinstance(body, Stream):  # the real call does not wait for all of it
+            request = replace(request, body=_keeping(body, copy))
         try:
             response = await self.primary(request)
         except Exception as error:
@@ -179,14 +187,18 @@ class Mirror:
         if request.reader is not None and response.status < 300:
             seen.headers = []  # a step has already decompressed its body, and turned it into UTF-8
         if is_worth_keeping and isinstance(response.body, Stream):
-            response.body = seen.keeping(response.body)
+            response.body = _keeping(response.body, seen)
             response.when_closed(lambda: self._start(copy, seen))
         else:
             self._start(copy, seen)
         return response
 
     def _start(self, copy: Request, expected: _Seen) -> None:
-        self.tasks.run("a mirrored call", self._run(copy, expected))
+        if isinstance(copy.body, Stream):  # too large, or not all sent
+            self.copies.count -= 1
+            self.count("dropped")
+        else:
+            self.tasks.run("a mirrored call", self._run(copy, expected))
 
     async def _run(self, copy: Request, expected: _Seen) -> None:
         got = _Seen()

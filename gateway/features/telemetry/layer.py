@@ -32,7 +32,7 @@ class AttemptLayer(_TelemetryLayer):
     def wrap(self, inner: Handler, build: Build) -> Handler:
         name = self.place.name
         measured = build.metrics.upstream(name).wrap(inner, name) if build.metrics else inner
-        return build.tracing.attempt(name, measured) if build.tracing else measured
+        return build.tracing.attempt(name, measured, self.config.variables.hide) if build.tracing else measured
 
 
 class ServerTimingLayer(RouteLayer[list[str]]):

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from gateway.sources import Unreadable, read_text
-from gateway.values import Number, decode, encode
+from gateway.values import Number, encode
+from gateway.values.json_text import parse_json
 
 VERSION = 1
 DIES = "gateway dies after "
@@ -92,7 +93,7 @@ def as_json(value: object) -> str:
 def read_drill(path: Path) -> Drill:
     try:
         text = read_text(path)
-        data = decode(text.encode())
+        data = parse_json(text)
         if not isinstance(data, dict) or data.get("version") != VERSION:
             raise ValueError(f'this release reads drill files with "version": {VERSION}')
         return msgspec.json.Decoder(Drill, float_hook=Number).decode(text)

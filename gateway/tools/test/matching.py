@@ -11,6 +11,7 @@ from gateway.http.bodies import decompress
 from gateway.http.charsets import as_utf8, header_texts
 from gateway.http.messages import Headers, header
 from gateway.http.query import parse_query, query_values
+from gateway.templates.fields import fields_of
 from gateway.tools.test.format import CallPattern, ExpectedCall, Stub
 from gateway.values import decode, encode
 from gateway.values.codec import NUMBERS, exact
@@ -131,13 +132,17 @@ def _query_differences(pattern: CallPattern, target: str) -> Iterator[Difference
 
 def _body_differences(wanted: Any, call: Call, is_exact: bool = False) -> Iterator[Difference]:
     if isinstance(wanted, dict) and "urlencoded" in call.headers.get("content-type", ""):
-        wanted = {name: _as_form(value) for name, value in wanted.items()}
+        wanted = _as_form(wanted)
     return differences(wanted, call.body, is_exact, ("body",))
 
 
-def _as_form(value: Any) -> Any:
-    """A form has only text."""
-    return list(map(_as_form, value)) if isinstance(value, list) else value if isinstance(value, str) else shown(value)
+def _as_form(wanted: dict[str, Any]) -> dict[str, Any]:
+    """A form has only text, and a nested value is under its name in brackets."""
+    fields: dict[str, list[str]] = {}
+    for name, value in wanted.items():
+        for field, each in fields_of(name, value, is_written=True):
+            fields.setdefault(field, []).append(each if isinstance(each, str) else shown(each))
+    return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
 
 
 def call_differences(wanted: ExpectedCall, call: Call) -> Iterator[Difference]:

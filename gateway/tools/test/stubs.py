@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from urllib.parse import quote_from_bytes
 
-from gateway.http.charsets import charset_of
+from gateway.http.charsets import declared_bytes
 from gateway.http.errors import ConnectFailed, ConnectionLost
 from gateway.http.messages import FRAMING, Headers, Request, Response, header, without
 from gateway.http.streams import buffer
 from gateway.model.live import Connect
 from gateway.model.root import Config
+from gateway.templates.bodies import TEXT
 from gateway.tools.simulation import FOREVER, StandIn
 from gateway.tools.test.format import ClientRequest, Stub
 from gateway.tools.test.matching import Call, fits
@@ -29,7 +30,7 @@ def content_of(message: ClientRequest | Stub, headers: Headers) -> tuple[bytes, 
     if isinstance(message.body, str) and declared and b"json" not in declared:
         text = message.body
     if text is not None:
-        return text.encode(charset_of(headers) or "utf-8", "replace"), "text/plain; charset=utf-8"
+        return declared_bytes(text, headers if declared else [(b"content-type", TEXT)], "replace"), TEXT.decode()
     return (encode(message.body), "application/json") if "body" in message.model_fields_set else (b"", None)
 
 

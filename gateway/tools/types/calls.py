@@ -10,7 +10,6 @@ from gateway.features.writes.config import UndoConfig
 from gateway.model.step import StepConfig
 from gateway.openapi.document import PARAMETER
 from gateway.templates.template import split
-from gateway.values import as_text
 
 _MARK = re.compile("\0([0-9]+)\0")
 
@@ -71,10 +70,5 @@ class Call:
 
 
 def named(parameters: dict[str, Any], key: str) -> Iterator[tuple[str, Written]]:
-    """Those of a query or a form, where an object is sent as its JSON."""
-
-    def flat(value: Any) -> Any:
-        return as_text(value) if isinstance(value, dict | list) else value
-
-    for name, value in parameters.items():
-        yield name, Written(list(map(flat, value)) if isinstance(value, list) else flat(value), (key, name))
+    """Those of a query or a form."""
+    return ((name, Written(value, (key, name))) for name, value in parameters.items())

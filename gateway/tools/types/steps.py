@@ -149,7 +149,8 @@ class StepTyping:
         self._template("fail_when", step.fail_when)
         if step.pages is None:
             return body
-        self._template("pages", step.pages.next)
+        for source in filter(None, (step.pages.next, step.pages.total, step.pages.total_pages)):
+            self._template("pages", source)
         return array_of(items_of(self._template("pages", step.pages.items)))
 
     def _picked(self, value: Type) -> Type:
@@ -193,8 +194,9 @@ class StepTyping:
         added = {}
         if step.batch and step.batch.param:
             added[step.batch.param] = Written("{{ keys[0] }}", ("batch", "param"))
-        if step.pages and step.pages.param:
-            added[step.pages.param] = Written("{{ cursor }}", ("pages", "param"), is_always_sent=False)
+        if step.pages and (param := step.pages.parameter(step.sends("cursor"))):
+            keys = ("pages", "param" if step.pages.param else "next")
+            added[param] = Written("{{ cursor }}", keys, is_always_sent=step.pages.first is not None)
         self._check_sent(Call(step, set(), added), self.scope)
         self._template("cache", step.cache and list(step.cache.tags))
         for key in ("headers", "body", "multipart", "content"):
