@@ -11,7 +11,7 @@ from gateway.http.paths import has_dot_segment
 from gateway.http.query import parameters
 from gateway.templates.expression import BadValue, Expression, Scope
 from gateway.templates.fields import UnusableName, fields_of
-from gateway.templates.template import reads_of, split, text_needs
+from gateway.templates.template import expressions_in, reads_of, split, text_needs
 from gateway.values import as_text
 from gateway.values.needs import Needs
 
@@ -40,14 +40,10 @@ class UrlTemplate:
             into.append(part)
         self._whole = whole_expression(query) if isinstance(query, str) else None
         named = query.items() if isinstance(query, Mapping) else ()
-        self._named = [
-            (name, split(as_text(value)))
-            for key, given in named
-            for name, value in fields_of(str(key), given, is_written=True)
-        ]
-        self._inner = {name for name, _ in self._named}.difference(key for key, _ in named)
+        self._named = [(str(name), _compiled(value)) for name, value in named]
         self._is_form = is_form
-        self._parts = [*self._path, *self._query, self._whole or "", *(p for _, ps in self._named for p in ps)]
+        in_values = expressions_in([value for _, value in named])
+        self._parts = [*self._path, *self._query, self._whole or "", *in_values]
         self.reads = reads_of(self._parts)
 
     def needs(self) -> Needs:
@@ -61,12 +57,12 @@ class UrlTemplate:
         if not (self._query or self._named or self._whole):
             return path.encode(), b""
         pairs = ["".join([part if isinstance(part, str) else _escaped(part, scope) for part in self._query])]
-        for name, parts in self._named:
-            if len(parts) == 1 and isinstance(parts[0], Expression):
-                pairs += self._field(name, parts[0], scope)
+        for name, source in self._named:
+            if isinstance(value := self._value(source, scope), str):
+                pairs.append(f"{escape(name)}={escape(value)}")
             else:
-                value = "".join([escape(part) if isinstance(part, str) else _escaped(part, scope) for part in parts])
-                pairs.append(f"{escape(name)}={value}")
+                fields = fields_of(name, value, is_written=True)
+                pairs += [f"{escape(field)}={escape(as_text(each))}" for field, each in fields]
         if self._whole is not None:
             named = self._whole.evaluate(scope)
             if not isinstance(named, dict):
@@ -74,19 +70,35 @@ class UrlTemplate:
             if not self._is_form and self._whole.from_client and not self._whole.fields:
                 for value in named.values():
                     _refuse_objects(value, self._whole)
-            more = [pair for name, value in named.items() for pair in _parameters(name, value, self._whole)]
+            fields = [pair for name, value in named.items() for pair in _fields(name, value, self._whole)]
+            more = [f"{escape(name)}={escape(text)}" for name, text in fields]
             return path.encode(), merge_query("&".join(filter(None, pairs)).encode(), "&".join(more).encode())
         return path.encode(), "&".join(filter(None, pairs)).encode()
 
-    def _field(self, name: str, expression: Expression, scope: Scope) -> list[str]:
+    def _value(self, source: Any, scope: Scope) -> Any:
+        """A parameter's value. A list that a template gives inside a written one joins it."""
+        if isinstance(source, str):
+            return source
+        if isinstance(source, Expression):
+            return self._given(source, scope)
+        if isinstance(source, dict):
+            return {key: self._value(each, scope) for key, each in source.items()}
+        if isinstance(source, tuple):
+            return "".join([part if isinstance(part, str) else scalar(part.evaluate(scope), part) for part in source])
+        items: list[Any] = []
+        for each in source:
+            value = self._value(each, scope)
+            items += value if isinstance(each, Expression) and isinstance(value, list) else [value]
+        return items
+
+    def _given(self, expression: Expression, scope: Scope) -> Any:
         if not isinstance(value := expression.evaluate(scope), dict | list):
-            return [f"{escape(name)}={escape(scalar(value, expression))}"]
+            return scalar(value, expression)
         # Many servers take `owner[ne]=me` for a filter, so a client must not make one where a single value was meant.
         if not self._is_form and expression.from_client and not _makes_objects(expression):
             _refuse_objects(value, expression)
-        is_inner_list = name in self._inner and isinstance(value, list) and not name.endswith("[]")
-        is_flat = not any(isinstance(each, dict | list) for each in value)
-        return _parameters(name + "[]" if is_inner_list and is_flat else name, value, expression)
+        _fields("", value, expression)
+        return value
 
 
 path_template = lru_cache(maxsize=8192)(UrlTemplate)
@@ -139,10 +151,20 @@ def _segment(expression: Expression, scope: Scope) -> str:
     return escape(text)
 
 
-def _parameters(name: str, value: Any, expression: Expression) -> list[str]:
-    """Render `name=value` pairs. An empty list or object gives none."""
+def _compiled(source: Any) -> Any:
+    """Each text becomes itself, its one expression, or a tuple of its parts."""
+    if isinstance(source, Mapping):
+        return {key: _compiled(each) for key, each in source.items() if each is not None}
+    if isinstance(source, list):
+        return list(map(_compiled, source))
+    parts = split(as_text(source))
+    return parts[0] if len(parts) == 1 else parts
+
+
+def _fields(name: str, value: Any, expression: Expression) -> list[tuple[str, str]]:
+    """An empty list or object gives none. Raises BadValue for a value that cannot be sent."""
     try:
-        return [f"{escape(key)}={escape(scalar(one, expression))}" for key, one in fields_of(name, value)]
+        return [(field, scalar(each, expression)) for field, each in fields_of(name, value)]
     except UnusableName:
         raise BadValue(expression, "has a key that is empty or holds a bracket") from None
 

@@ -126,4 +126,4 @@ async def test_a_step_sends_a_file_on_with_its_bytes():
     with form:
         file = form.files["file"]
         assert (file.filename, file.content_type, file.read()) == ('a"b.png', "image/png", data)
-        assert form.form.to_dict(flat=False) == {"tag": ["é", "b"], "meta": ['{"n":1}']}
+        assert form.form.to_dict(flat=False) == {"tag": ["é", "b"], "meta[n]": ["1"]}

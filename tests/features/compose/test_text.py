@@ -58,4 +58,9 @@ async def test_a_step_sends_each_single_valued_header_once():
         headers={"accept": "a/b", "content-type": "c/d"}
     )
     sent = sorted(pair for pair in a.requests[0].headers if not pair[0].startswith(b"x-forwarded"))
-    assert sent == [(b"accept", b"a/b"), (b"content-type", b"application/json"), (b"x-request-id", b"mine")]
+    assert sent == [
+        (b"accept", b"a/b"),
+        (b"content-type", b"application/json"),
+        (b"user-agent", b"resilient-gateway"),
+        (b"x-request-id", b"mine"),
+    ]

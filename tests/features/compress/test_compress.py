@@ -215,3 +215,14 @@ async def test_a_date_resumes_only_a_download_that_is_not_compressed(name, codin
     resumed = await fetch(f"{gateway.url}/{name}", coding, range="bytes=100-", if_range=date)
     assert (resumed.status_code, resumed.content) == (status, BODY if status == 200 else BODY[100:])
     await eventually(gateway.is_idle)
+
+
+@pytest.mark.parametrize("condition", ["if-range", "if-match", "if-unmodified-since"])
+@pytest.mark.parametrize("coding", ["gzip", "br", "identity"])
+async def test_no_condition_joins_plain_bytes_to_compressed_ones(condition, coding, asgi, proxy, tmp_path):
+    (tmp_path / "a.json").write_bytes(BODY)
+    gateway = await proxy(await asgi(StaticFiles(directory=tmp_path)), top=ON)
+    first = await fetch(f"{gateway.url}/a.json", coding)
+    validator = first.headers["last-modified" if "since" in condition else "etag"]
+    resumed = await fetch(f"{gateway.url}/a.json", coding, range="bytes=100-", **{condition: validator})
+    assert (resumed.status_code, resumed.content) == ((206, BODY[100:]) if coding == "identity" else (200, BODY))

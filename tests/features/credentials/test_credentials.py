@@ -19,7 +19,7 @@ TEXT = """
 class Protected:
     """An upstream that takes only the newest token, and its token server."""
 
-    def __init__(self):
+    def __init__(self, settings=OAUTH2):
         self.valid, numbers = None, itertools.count(1)
 
         def issue(request):
@@ -29,7 +29,7 @@ class Protected:
         self.server = Service(issue, delay=1)
         self.up = Service({}, lambda request: 200 if request.header("authorization") == f"Bearer {self.valid}" else 401)
         self.gateway = Gateway(
-            load(TEXT % OAUTH2),
+            load(TEXT % settings),
             {"up": lambda address, options: StandIn(self.server if address.host == "id" else self.up)},
         )
 
@@ -110,8 +110,25 @@ async def test_a_token_servers_failure_is_the_upstreams_and_its_words_stay_insid
 async def test_the_tools_count_the_token_and_show_no_secret(cli):
     text = TEXT % f"{OAUTH2}, headers: {{X-Key: hunter2}}, timeout: 1s"
     route = json.loads((await cli("check", text, "--json")).stdout)["routes"][0]
-    assert route["worst_seconds"] == 4
+    assert route["worst_seconds"] == 12
     assert route["most_calls"] == 4
     explained = (await cli("explain", text, "GET", "/")).stdout
     assert "oauth2  token_url=https://id/token" in explained
     assert "hunter2" not in explained
+
+
+@pytest.mark.parametrize(("own", "status"), [("", 200), ("timeout: 500ms, ", 504)])
+@virtual
+async def test_a_token_request_has_its_own_timeout_and_a_user_agent(own, status):
+    protected = Protected("timeout: 100ms, " + OAUTH2.replace("client_id", own + "client_id"))
+    assert (await protected.many(1))[0].status == status
+    assert protected.server.requests[0].header("user-agent") == "resilient-gateway"
+
+
+@pytest.mark.parametrize(("kind", "is_sent"), [("Bearer", True), ("bearer", True), ("DPoP", False), ("mac", False)])
+@virtual
+async def test_only_a_bearer_token_is_sent(kind, is_sent):
+    protected = Protected()
+    protected.valid, protected.server.value = "t", {"access_token": "t", "token_type": kind}
+    assert (await protected.many(1))[0].status == (200 if is_sent else 502)
+    assert len(protected.up.requests) == is_sent

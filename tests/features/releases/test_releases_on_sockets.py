@@ -188,3 +188,17 @@ async def test_a_websocket_passes_a_split_and_is_not_copied(serve, asgi, upstrea
     async with connect(gateway.url.replace("http", "ws"), proxy=None) as socket:
         assert await socket.recv() == "hello"
     assert copy.connections == 0
+
+
+@pytest.mark.parametrize("is_chunked", [False, True])
+@pytest.mark.parametrize(("size", "is_copied"), [(65 * 1024, True), (256 * 1024, True), (256 * 1024 + 1, False)])
+async def test_a_body_is_copied_up_to_the_stated_limit(size, is_copied, is_chunked, serve, sides):
+    (real, copy), body = sides, b"x" * size
+    gateway = await serve(mirrored(real, copy, mirror="methods: POST"))
+    if is_chunked:
+        await gateway.send(request("/", "POST", b"Transfer-Encoding: chunked") + chunk(body) + chunk(b""))
+    else:
+        await gateway.get("/", "POST", body=body)
+    assert (await mirror_results(gateway) != ["dropped"]) == is_copied
+    assert [each.body for each in real.requests] == [body]
+    assert [each.body for each in copy.requests] == [body] * is_copied

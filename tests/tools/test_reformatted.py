@@ -1,0 +1,38 @@
+"""Files that a formatter has rewritten, or a person has broken."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from gateway.tools.drill.file import DrillError, read_drill
+from tests.wire import reply
+
+PAGE = """
+    upstreams: {a: {urls: "%s"}}
+    routes:
+      - path: /page
+        compose:
+          z: {upstream: a, path: /z, fallback: {zip: 2.0, rate: 0.50, added: true}}
+          b: {upstream: a, path: /b, into: b, pick: [zip, name]}
+"""
+
+
+async def test_a_drill_matches_with_its_keys_sorted_and_its_numbers_respelled(cli, upstream):
+    body = b'{"zip": 1.10, "name": "\xc3\xa9", "big": 1e3, "inner": {"y": 1, "x": 2}}'
+    text = PAGE % (await upstream(reply(200, body, b"Content-Type: application/json"))).url
+    await cli("drill", text, "/page", "--save", "d.json")
+    saved = json.loads(Path("d.json").read_bytes(), parse_float=lambda n: int(f) if (f := float(n)) % 1 == 0 else f)
+    Path("d.json").write_text(json.dumps(saved, sort_keys=True, indent="\t"))
+    assert (await cli("drill", text, "--expect", "d.json")).exit_code == 0
+    assert (await cli("drill", text.replace("0.50", "0.51"), "--expect", "d.json")).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [('{\n"é": "éééééééé",\n"a" 1\n}\n', 3), ('{\n"version": 1,\n"requests": [\n\n', 3), ("{}\n}", 2), ("", 1)],
+)
+def test_a_syntax_error_has_its_line(text, line, tmp_path):
+    (path := tmp_path / "d.json").write_text(text, "utf-8")
+    with pytest.raises(DrillError, match=f"d.json:{line}: this is not valid JSON"):
+        read_drill(path)
