@@ -10,17 +10,10 @@ from gateway.features.cache.changes import cache_changes
 from gateway.features.cache.config import CacheConfig
 from gateway.features.cache.fingerprint import fingerprint
 from gateway.features.cache.lookup import BODY_TIMEOUT, Cache, ResponseLookup
+from gateway.features.cache.purge_layer import most_waits, paths_are_purged, purges_of
 from gateway.features.cache.purges import ANY, Slots
 from gateway.features.cache.rules import Rules
-from gateway.features.cache.state import (
-    REDIS_HITS,
-    data_version,
-    kept_store,
-    most_waits,
-    paths_are_purged,
-    purges_of,
-    shared_store,
-)
+from gateway.features.cache.step_layer import REDIS_HITS, data_version, kept_store, shared_store
 from gateway.features.cache.tags import SOURCES, Sources, Tags, path_slot
 from gateway.features.releases.split_layer import sticky_sides
 from gateway.http.errors import FAILURES

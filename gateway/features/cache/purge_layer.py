@@ -14,9 +14,8 @@ from gateway.core.build import Build
 from gateway.core.layer import Facts, Node, Problem
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, Finding, WorstCase
-from gateway.features.cache.purge_log import PATIENCE
-from gateway.features.cache.purges import ALL
-from gateway.features.cache.state import INFORMED, UNDELIVERED, declared_tags, purges_its_path, purges_of
+from gateway.features.cache.purge_log import PATIENCE, PurgeLog
+from gateway.features.cache.purges import ALL, MachinePurges, Purges
 from gateway.features.cache.tags import Tags, may_be_equal, path_slot
 from gateway.features.writes.log import RECOVERY, WRITES
 from gateway.http.context import Slot
@@ -24,7 +23,7 @@ from gateway.http.errors import may_have_run
 from gateway.http.messages import SAFE, Handler, Request, Response
 from gateway.model.plan import Place, Plan, RouteLayer, StepLayer, UpstreamLayer
 from gateway.model.route import RouteConfig
-from gateway.telemetry.counters import Counter
+from gateway.telemetry.counters import Counter, Gauge
 from gateway.templates.scope import reads_content, scope_builder
 from gateway.templates.template import Template
 
@@ -34,7 +33,46 @@ PURGES = Counter(
     ("route", "result"),
     "purges",
 )
+UNDELIVERED = Gauge("gateway_cache_undelivered_purges", "Purged tags and paths that Redis is yet to be told of.")
+INFORMED = Gauge("gateway_cache_knows_purges", "0 while entries that can be purged are not served, for lack of Redis.")
 _PATH = re.compile(rb"[^?#]*")
+
+
+def purges_of(plan: Plan, build: Build) -> Purges:
+    """A process whose file can purge nothing follows no others."""
+    if not plan.once(can_purge):
+        return build.keep("no purges", Purges)
+    redis, folder = build.cache_redis, build.folder
+    purges = build.service(
+        "purges", lambda: PurgeLog(redis) if redis else MachinePurges(folder) if folder else Purges()
+    )
+    build.gauges |= {UNDELIVERED: lambda: purges.undelivered, INFORMED: purges.is_informed}
+    return purges
+
+
+def purges_its_path(route: RouteConfig) -> bool:
+    """RFC 9111, section 4.4."""
+    return route.cache is not None and not (route.allowed and route.allowed <= SAFE)
+
+
+def paths_are_purged(plan: Plan) -> bool:
+    """A write's Location may be on any route."""
+    return any(map(purges_its_path, plan.config.routes))
+
+
+def declared_tags(plan: Plan) -> set[str]:
+    return {tag for route in plan.config.routes for tag in route.cache_tags}
+
+
+def most_waits(plan: Plan, route: RouteConfig) -> int:
+    """For others' misses. A second wait follows one for a call that may have begun before a purge."""
+    config, has_step_cache = plan.config, any(step.cache for step in (route.compose or {}).values())
+    is_purged = route.cache_tags or (route.cache and plan.once(paths_are_purged))
+    return 2 if is_purged and (config.redis or config.cache_redis or (route.cache and has_step_cache)) else 1
+
+
+def can_purge(plan: Plan) -> bool:
+    return any(route.purge or route.cache_tags or purges_its_path(route) for route in plan.config.routes)
 
 
 class _Watch(Struct):

@@ -29,6 +29,8 @@ from gateway.store.redis import RETRY_INTERVAL, Redis, RedisDown
 LEASE = 1
 ROUND = 0.25
 """Seconds between renewals of a lease, while nothing is purged."""
+PACE = 0.001
+"""Seconds between a process's exchanges, times the number of processes: Redis gets 1,000 a second at most."""
 PATIENCE = 1.5
 """Seconds from the start of an outage in which a purge holds its response: the leases end, and one retry is made."""
 MAX_WAIT = 3
@@ -76,7 +78,8 @@ if #slots > 0 then
     for _, slot in ipairs(slots) do redis.call('ZADD', purged, head, slot) end
     redis.call('XADD', bell, 'MAXLEN', 1, string.format('%d-0', head), 'purged', #slots)
 end
-redis.call('HSET', state, 'head', head, 'members', redis.call('ZCARD', leases))
+members = redis.call('ZCARD', leases)
+redis.call('HSET', state, 'head', head, 'members', members)
 
 local settled = 0
 if purpose == 'wait' and now >= settles then
@@ -89,7 +92,7 @@ if purpose == 'wait' and now >= settles then
     end
 end
 local news = redis.call('ZREVRANGEBYSCORE', purged, '+inf', position + 1, 'WITHSCORES', 'LIMIT', 0, ARGV[7])
-return {epoch, head, settled, table.concat(news, ' ')}
+return {epoch, head, settled, members, table.concat(news, ' ')}
 """
 
 
@@ -102,7 +105,7 @@ class PurgeLog(Purges):
         self._acknowledged = (self._epoch, 0)
         self._settled = 0
         """Every process that has a lease has acknowledged this position."""
-        self._lease_ends = self._trusts_from = -math.inf
+        self._lease_ends = self._trusts_from = self._next_exchange = -math.inf
         self._down_since = math.inf
         self._synced = self._waiting = 0
         self._has_joined = self._has_left = False
@@ -173,6 +176,7 @@ class PurgeLog(Purges):
         asked = next_moment()
         async with self._syncing:
             if self._synced < asked:
+                await asyncio.sleep(max(0, self._next_exchange - time.monotonic()))
                 self._synced = next_moment()
                 try:
                     await self._exchange()
@@ -184,7 +188,7 @@ class PurgeLog(Purges):
         began, sent, known = time.monotonic(), dict(self._pending), (self._epoch, self._position)
         purpose = "leave" if self._has_left else "wait" if self._waiting else "follow"
         limits = (int(LEASE * 1000), int(GONE_AFTER * 1000), MAX_NEWS)
-        epoch, head, self._settled, news = await self._redis.command(
+        epoch, head, self._settled, members, news = await self._redis.command(
             "EVAL", _SYNC, len(_KEYS), *_KEYS, self._name, *known, new_epoch(), *limits, purpose, *sent
         )
         if self._down_since < math.inf or (self._has_joined and int(epoch) != self._epoch):
@@ -192,6 +196,7 @@ class PurgeLog(Purges):
         self._apply(int(epoch), head, [*map(int, news.split())])
         self._pending = {slot: moment for slot, moment in self._pending.items() if sent.get(slot) != moment}
         self._acknowledged, self._down_since, self._has_joined = known, math.inf, True
+        self._next_exchange = began + min(members * PACE, ROUND)
         self._lease_ends = -math.inf if self._has_left else began + LEASE
 
     def _apply(self, epoch: int, head: int, news: list[int]) -> None:

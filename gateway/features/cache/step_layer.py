@@ -6,6 +6,7 @@ Its `stale` gives the last good response to the same request, when the call fail
 import json
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from gateway.core.build import Build
@@ -16,8 +17,9 @@ from gateway.core.types import duration_text
 from gateway.core.worst_case import Case, WorstCase
 from gateway.features.cache.config import StepCacheConfig
 from gateway.features.cache.fingerprint import fingerprint
+from gateway.features.cache.purge_layer import most_waits, purges_of
 from gateway.features.cache.purges import ANY, CURRENT
-from gateway.features.cache.state import REDIS_HITS, data_version, kept_store, most_waits, purges_of, shared_store
+from gateway.features.cache.shared import SharedStore
 from gateway.features.cache.stored import StoredResults
 from gateway.features.cache.tags import Tags
 from gateway.features.compose.call import Answered, Tolerated
@@ -27,10 +29,11 @@ from gateway.features.fallback.layer import Slow
 from gateway.features.releases.split_layer import sticky_sides
 from gateway.http.errors import FAILURES, UpstreamError, reason_of
 from gateway.http.messages import TRANSIENT, Request
-from gateway.model.plan import StepLayer
+from gateway.model.plan import Plan, StepLayer
+from gateway.model.root import Config
 from gateway.model.step import SELECTOR_KEYS
 from gateway.resilience import Fallback
-from gateway.resilience.cache import Entry, Lookup
+from gateway.resilience.cache import Entry, Lookup, Store
 from gateway.telemetry.counters import Counter
 from gateway.templates.expression import expression
 from gateway.templates.scope import reads_name
@@ -41,6 +44,30 @@ from gateway.values.partial import LazyDecoder
 STEP_CACHE_REQUESTS = Counter(
     "gateway_step_cache_requests", "Calls to a step's cache, by result.", ("route", "step", "result")
 )
+REDIS_HITS = Counter(
+    "gateway_cache_redis_hits",
+    "Those hits of a route's or a step's cache that came from Redis. The rest came from memory.",
+    ("route", "step"),
+    "redis_hits",
+)
+
+
+def kept_store(config: Config, build: Build, limit: str) -> Store:
+    """The process's store whose size is the key of that name under `limits`."""
+    size = getattr(config.limits, limit)
+    return build.keep(("store", limit, size), lambda: Store(size))
+
+
+def shared_store(config: Config, build: Build) -> SharedStore | None:
+    if (redis := build.cache_redis) is None or (size := config.limits.shared_cache) is None:
+        return None
+    share = 1 / 2 if config.cache_redis else 1 / 4
+    return build.service("shared cache", partial(SharedStore, redis, size, share), (size, share))
+
+
+def data_version(plan: Plan, upstream: str) -> str:
+    """Changes when the upstream is pointed at another service, so that the old one's data is not served."""
+    return fingerprint({side: plan.config.upstreams[side].data_source for side in sorted(plan.config.sides(upstream))})
 
 
 class _StoringLayer(StepLayer[S]):
