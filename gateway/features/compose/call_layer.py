@@ -1,7 +1,7 @@
 """A step's call to its upstream, and what its response means for other callers."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 from gateway.core.build import Build
@@ -17,12 +17,13 @@ from gateway.features.credentials.screening import OwnCredentials, without_echoe
 from gateway.features.each.lists import Index
 from gateway.features.errors.failure import reading_failures
 from gateway.features.pages.following import NEXT_IN_BODY, body_has_next, has_more
+from gateway.features.pages.unfollowed import is_cut_short, lists_taken_as_whole
 from gateway.http.messages import Request, Response
 from gateway.http.reuse import note_part, reuse_of
 from gateway.model.plan import Place, StepLayer
-from gateway.templates.expression import BadValue, expression
+from gateway.templates.expression import BadValue, Expression, expression
 from gateway.templates.scope import SOURCES, full_scope
-from gateway.templates.template import HeaderTemplates
+from gateway.templates.template import HeaderTemplates, expressions_in
 from gateway.templates.url import UrlTemplate, path_template
 from gateway.values import as_text
 from gateway.values.needs import Needs, union
@@ -83,6 +84,7 @@ class CallLayer(StepLayer[str]):
         if not self._minds_next_page:
             return lambda call, response: shape(response.value, call.scope)
         batch, has_envelope = step.batch, bool(step.batch and step.batch.records)
+        whole_lists = cache(lambda: self.plan.once(composition_needs, self.route).steps[self.place.name].whole_lists)
 
         def value_of(call: StepCall, response: Response) -> Any:
             value, call.is_truncated = shape(response.value, call.scope), False
@@ -91,6 +93,8 @@ class CallLayer(StepLayer[str]):
                     call.truncate()
                 elif not value.keys() >= (call.keys or {}).keys():  # each record that came is whole, and may be stored
                     call.incomplete("truncated")
+            elif (lists := whole_lists()) and call.request and is_cut_short(response.value, lists, call.request.path):
+                call.truncate()
             return value
 
         return value_of
@@ -103,7 +107,21 @@ class CallLayer(StepLayer[str]):
             return StepNeeds(scope, wanted)
         shape = shape_of(self)
         scope, response = scope | shape.scope_needs(wanted), shape.needs(wanted)
+        may_be_cut = self._minds_next_page and step.method == "GET" and not step.batch
+        if may_be_cut and (lists := lists_taken_as_whole(step.path or "/", step.query, response, self._readers())):
+            return StepNeeds(scope, response | NEXT_IN_BODY, whole_lists=lists)
         return StepNeeds(scope, response | NEXT_IN_BODY if step.batch and step.batch.records else response)
+
+    def _readers(self) -> Iterator[Expression]:
+        """The expressions that read its response or its value."""
+        route, own = self.route, (("steps",), ("steps", self.place.name))
+        yield from self.step.expressions.get("pick", ())
+        of_steps = (
+            each for step in (route.compose or {}).values() for key in step.expressions.values() for each in key
+        )
+        for each in (*of_steps, *expressions_in([route.response, route.headers, route.status])):
+            if any(read[:2] in own for read in each.reads):
+                yield each
 
     def describe(self, parent: Node, request: Request) -> None:
         step = self.step

@@ -1,0 +1,81 @@
+import json
+
+import pytest
+
+from gateway.http.messages import Response
+from gateway.runtime.gateway import Gateway
+from gateway.tools.simulation import StandIn, simulate
+from tests.virtual import load, virtual
+
+MARK = "a;reason=truncated;source=partial"
+ITEMS = {"items": [{"id": 1}]}
+CUT = ITEMS | {"next": "http://up/v1/orders?page=2"}
+LIST = {"orders": "{{ steps.a.items }}"}
+
+
+def gateway_for(body, *routes):
+    async def upstream(request):
+        return Response(200, [], json.dumps(body).encode())
+
+    routes = [
+        {"path": f"/{at}", "compose": {"a": {"upstream": "up", "path": "/orders", **step}}}
+        | ({"response": response} if response else {})
+        for at, (step, response) in enumerate(routes)
+    ]
+    text = f"upstreams: {{up: {{urls: http://up}}}}\nroutes: {json.dumps(routes)}"
+    return Gateway(load(text), {"up": lambda address, options: StandIn(upstream)})
+
+
+async def mark_of(gateway, path="/0"):
+    response = await simulate(gateway, path)
+    assert response.status == 200
+    return response.header("gateway-degraded")
+
+
+@pytest.mark.parametrize(
+    ("body", "step", "response"),
+    [
+        (CUT, {}, LIST),
+        (CUT, {"pick": {"orders": "items"}}, None),
+        (CUT, {"query": {"status": "open"}}, {"ids": "{{ steps.a.items[].id }}"}),
+        (ITEMS | {"has_more": True}, {}, LIST),
+        (ITEMS | {"meta": {"next_cursor": "abc"}}, {}, LIST),
+        (ITEMS | {"_links": {"next": {"href": "/orders?page=2"}}}, {}, LIST),
+        ({"orders": [1], "next": "abc"}, {"pick": {"orders": "orders"}}, None),
+    ],
+)
+@virtual
+async def test_a_list_is_marked_when_its_route_drops_the_sign_of_a_next_page(body, step, response):
+    assert await mark_of(gateway_for(body, (step, response))) == MARK
+
+
+@pytest.mark.parametrize(
+    ("body", "step", "response"),
+    [
+        (ITEMS | {"next": None, "has_more": False}, {}, LIST),
+        (CUT, {}, None),
+        (CUT, {}, LIST | {"cursor": "{{ steps.a.next }}"}),
+        (CUT | {"total": 9}, {}, LIST | {"of": "{{ steps.a.total }}"}),
+        (CUT, {"pages": False}, LIST),
+        (CUT, {"query": {"limit": 5}}, LIST),
+        (CUT, {"path": "/orders?per_page=5"}, LIST),
+        (CUT, {}, {"first": "{{ steps.a.items[0] }}"}),
+        (CUT, {"pick": {"some": "items[:3]"}}, None),
+        (CUT | {"tags": ["x"]}, {}, {"tags": "{{ steps.a.tags }}"}),
+        (ITEMS | {"next": "/orders/8"}, {"path": "/orders/7"}, LIST),
+        (ITEMS | {"links": {"next": "/orders/8?full=1"}}, {"path": "/orders/7"}, LIST),
+        (ITEMS | {"next": "shipping"}, {"path": "/cart"}, LIST),
+        ({"items": {"id": 1}, "has_more": True}, {}, LIST),
+    ],
+)
+@virtual
+async def test_what_may_be_whole_or_meant_as_one_page_is_not_marked(body, step, response):
+    assert await mark_of(gateway_for(body, (step, response))) is None
+
+
+@pytest.mark.parametrize("order", [(0, 1, 0, 1), (1, 0, 1, 0)])
+@virtual
+async def test_steps_that_cache_the_same_call_each_keep_their_own_mark(order):
+    step = {"cache": {"ttl": "1m"}}
+    gateway = gateway_for(CUT, (step, LIST), (step, None))
+    assert [await mark_of(gateway, f"/{at}") for at in order] == [(MARK, None)[at] for at in order]
