@@ -29,7 +29,7 @@ def mount(root, redis_url):
     """Lays out the pod's volumes under `root`, and returns its configuration file."""
     (generated,) = KUSTOMIZATION["configMapGenerator"]
     config_maps = {generated["name"]: {name: (FOLDER / name).read_text() for name in generated["files"]}}
-    secret = {"admin-token": "sixteen-characters", "api-key": "first", "redis-url": redis_url}
+    secret = {"admin-token": "sixteen-characters", "store-key": "k" * 16, "api-key": "first", "redis-url": redis_url}
     volumes = {volume["name"]: volume for volume in TEMPLATE["spec"]["volumes"]}
     for each in CONTAINER["volumeMounts"]:
         volume, folder = volumes[each["name"]], root / each["mountPath"][1:]
