@@ -155,11 +155,7 @@ def _diff(before: Asked, after: Asked, variables: Variables) -> Iterator[str]:
         hidden = {"scenario", "body", "lost"} if len({each and each.status for each in pair}) > 1 else {"scenario"}
         expected, actual = (
             as_json(
-                {
-                    key: canonical(value)
-                    for key, value in asdict(each).items()
-                    if key not in hidden and value is not UNSET
-                }
+                {key: value for key, value in asdict(each).items() if key not in hidden and value is not UNSET}
             ).splitlines(True)
             if each
             else []
@@ -174,6 +170,7 @@ def _essence(outcome: Outcome | None) -> Outcome | None:
     if outcome is None:
         return None
     outcome = replace(outcome, lost=sorted(outcome.lost), changed=sorted(outcome.changed), added=sorted(outcome.added))
+    outcome = replace(outcome, body=canonical(outcome.body), writes=canonical(outcome.writes))
     if not isinstance(outcome.body, dict) or not {"reason", "request_id"} <= outcome.body.keys():
         return outcome
     body = {key: value for key, value in outcome.body.items() if key != "detail"}

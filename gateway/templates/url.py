@@ -70,8 +70,8 @@ class UrlTemplate:
             if not self._is_form and self._whole.from_client and not self._whole.fields:
                 for value in named.values():
                     _refuse_objects(value, self._whole)
-            fields = [pair for name, value in named.items() for pair in _fields(name, value, self._whole)]
-            more = [f"{escape(name)}={escape(text)}" for name, text in fields]
+            given = [pair for name, value in named.items() for pair in _fields(name, value, self._whole)]
+            more = [f"{escape(name)}={escape(text)}" for name, text in given]
             return path.encode(), merge_query("&".join(filter(None, pairs)).encode(), "&".join(more).encode())
         return path.encode(), "&".join(filter(None, pairs)).encode()
 
