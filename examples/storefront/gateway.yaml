@@ -2,7 +2,6 @@ version: 1
 include:
   - teams/*.yaml                        # each team's routes
   - env/${STAGE:-dev}.yaml              # where the services are
-store_key: ${STORE_KEY:-only-for-this-example}   # seals what a checkout stores
 defaults:
   upstream: {timeout: 500ms}
   route: {deadline: 3s}

@@ -1,7 +1,6 @@
 # The backend of the web page in page/. `python web.py` starts it with all that it needs.
 version: 1
 listen: 127.0.0.1:${PORT:-9999}
-store_key: ${STORE_KEY:-only-for-this-example}
 login:
   issuer: ${PROVIDER_URL:-http://127.0.0.1:8001}
   client_id: storefront

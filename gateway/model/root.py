@@ -217,7 +217,7 @@ class Config(Section):
     )
     """The SQLite file that records writes, made when a route needs it. With `redis`, its records move there."""
     store_key: Many[Annotated[SecretStr, Field(min_length=16)]] = ()
-    """A random secret that seals callers' credentials in the store. In a list, the first seals and any opens."""
+    """A random secret that seals the calls and responses in the store. In a list, the first seals and any opens."""
     tracing: Annotated[bool, checked(_tracing)] | None = None
     """Sends OpenTelemetry spans. By default it is on when the `OTEL_*` variables name a collector."""
     access_log: bool = True

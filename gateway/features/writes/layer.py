@@ -150,17 +150,17 @@ def _without_store_key(plan: Plan, route: RouteConfig) -> Iterator[Finding]:
         return upstream is not None and any(side.deduplicates for side in plan.config.side_configs(upstream))
 
     unsent = "so after a restart it is listed in doubt and not sent"
-    has_body = f"a write's body is not stored, {unsent} again"
-    if route.proxy and deduplicates(route.proxy.upstream):
-        yield Finding("no_store_key", ("proxy",), has_body, _REMEDY)
+    if route.proxy and route.auth and deduplicates(route.proxy.upstream):
+        yield Finding("no_store_key", ("proxy",), f"this write has its caller's credentials, {unsent} again", _REMEDY)
     secrecy, taken = secrecy_of(plan, route), {name.lower() for name in plan.facts(route).secret_headers}
     for name, step in (route.compose or {}).items():
         undo = undo_settings(name, step, secrecy)
         if undo and (needed := [*undo.secret, *(each for each in undo.secret_headers if each not in taken)]):
             message = plan.config.variables.hide(f"this undo needs a credential ({', '.join(needed)}), {unsent}")
             yield Finding("no_store_key", ("compose", name, "undo"), message, _REMEDY, name)
-        elif step.writes and step.body_template and deduplicates(step.upstream):
-            yield Finding("no_store_key", ("compose", name), has_body, _REMEDY, name)
+        elif step.writes and deduplicates(step.upstream) and (needed := secrecy.among([step.body, step.form], name)):
+            message = plan.config.variables.hide(f"this write sends a credential ({', '.join(needed)}), {unsent} again")
+            yield Finding("no_store_key", ("compose", name), message, _REMEDY, name)
 
 
 def _without_undo(route: RouteConfig) -> Iterator[Finding]:

@@ -11,7 +11,14 @@ from msgspec import Raw, Struct
 from gateway.features.writes.calls import MAX_BODY, NO_CLAIMS, Call, text_of
 from gateway.features.writes.lease import Lease, Lost
 from gateway.features.writes.record import RETRY_FOR, Outcome, Pending, Write
-from gateway.features.writes.secrecy import ShownUrl, holds_credential, takes_credential, without_credentials
+from gateway.features.writes.secrecy import (
+    ShownUrl,
+    body_holds_credential,
+    holds_credential,
+    is_anonymous,
+    takes_credential,
+    without_credentials,
+)
 from gateway.features.writes.undo import Resend, Sent, UndoTemplate, has_secret
 from gateway.features.writes.vault import Vault
 from gateway.http.context import Slot
@@ -63,9 +70,10 @@ class WritingStep(Struct):
     undo: UndoTemplate | None
     url: ShownUrl
     secret_headers: list[str]
-    header_reads: list[Read]
+    sent_reads: list[Read]
+    """What its headers and body are made of."""
     reads_secret: bool
-    """Whether a credential is needed to make its value, or its undo."""
+    """Whether a credential is needed to make its body, its value or its undo."""
 
 
 class StepWrite(Struct):
@@ -89,7 +97,7 @@ class StepWrite(Struct):
         return (
             step.reads_secret
             or step.url.is_secret(scope)
-            or takes_credential(step.header_reads, scope)
+            or takes_credential(step.sent_reads, scope)
             or has_secret(resend.call, step.secret_headers, vault)
             or holds_credential(bytes(resend.scope))
         )
@@ -204,10 +212,17 @@ class WriteLog(Struct, eq=False):
         resend = Resend(sent, undo_key=call.undo_key, replay_key=b"" if step else self.replay_key)
         if template and step:
             resend.step, resend.scope = template.stored, template.scope_to_store(step.scope)
-        # Nothing says what is in a body, or in any part of a proxy's or a function's call.
-        kept = self.vault.keep(resend, is_secret=bool(sent.body) or not step or step.has_secret(resend, self.vault))
+        kept = self.vault.keep(resend, is_secret=not self.vault.seals and self._has_secret(call, resend))
         retry_for = template.config.retry_for if template else RETRY_FOR
         return Pending(sent.method, self._shown(call, sent.target), kept, retry_for)
+
+    def _has_secret(self, call: LiveCall, resend: Resend) -> bool:
+        """A function's call counts, since nothing says what it was made of."""
+        if body_holds_credential(request := call.request):
+            return True
+        if call.step:
+            return call.step.has_secret(resend, self.vault)
+        return bool(self.lease.record.runs_python or self.rewrite) or not is_anonymous(request)
 
     def end(self, call: LiveCall, attempt: Response | BaseException, *, was_sent: bool) -> None:
         """A later failure does not take back an earlier doubt or success."""

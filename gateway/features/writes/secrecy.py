@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qsl, quote, unquote
 
 from gateway.http.caller import CREDENTIAL
+from gateway.http.messages import Request, header
 from gateway.templates.expression import Expression, Scope, expression
 from gateway.templates.needs import Read
 from gateway.templates.template import expressions_in, split
@@ -17,7 +18,10 @@ from gateway.values import encode
 
 REDACTED = "REDACTED"
 _NAME = re.compile(rb"authorization|secret|passw|jwt|^(cookie|(access)?token|key|sig|signature|auth|session)$")
-_FIELD = r"authorization|secret|passw|passphrase|jwt|cookie|credential|api[-_]?key|token\b|\b(?:pin|otp|pwd|cv[cv])\b"
+_FIELD = (
+    r"authorization|secret|passw|passphrase|jwt|cookie|credential|api[-_]?key|token\b|card[-_]?n(?:umber|o\b)"
+    r"|\b(?:pin|otp|pwd|cv[cv])\b"
+)
 _names_secret_field = re.compile(_FIELD, re.IGNORECASE).search
 _SCALARS = (str, int, float, type(None))
 _KEY = "idempotency-key"
@@ -41,6 +45,26 @@ def holds_credential(json: bytes) -> bool:
 
 
 _strings = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"(?:\s*:)?').findall
+
+
+def body_holds_credential(request: Request) -> bool:
+    """By the names of its fields. One that is neither JSON nor a form has no names to go by, so it may."""
+    body, kind = request.body, (header(request.headers, b"content-type") or b"").lower()
+    if not body:
+        return False
+    if not isinstance(body, bytes) or header(request.headers, b"content-encoding") or b"\0" in body:
+        return True
+    if b"x-www-form-urlencoded" in kind:
+        return any(_names_secret_field(name) for name, _ in parse_qsl(body.decode("latin-1")))
+    return b"json" not in kind or holds_credential(body)
+
+
+def is_anonymous(request: Request) -> bool:
+    """Whether a client's request has no credential that a proxy could pass on, under whatever name."""
+    caller = request.context.caller
+    names = [name.decode("latin-1") for name, _ in caller.headers]
+    names += [name for name, _ in parse_qsl(request.query.decode("latin-1"))]
+    return caller.claims is None and not any(names_credential(name) for name in names if name != _KEY)
 
 
 def takes_credential(reads: Iterable[Read], scope: Scope) -> bool:

@@ -111,9 +111,10 @@ def writing_step(name: str, step: StepConfig, secrecy: Secrecy) -> WritingStep:
     settings = undo_settings(name, step, secrecy)
     url = ShownUrl(step.path or "", step.query, secrecy.among([step.path, step.query], name))
     reads_secret = settings is not None and (bool(settings.secret) or secrecy.is_read_for_answer(name))
+    reads_secret |= bool(secrecy.among([step.body, step.form], name))
     template = undo_template(encode(settings)) if settings else None
-    header_reads = sorted(step.reads.get("headers", ()))
-    return WritingStep(name, step.may_stay, template, url, secrecy.headers_of(name), header_reads, reads_secret)
+    sent_reads = sorted(read for key in ("headers", "body", "form") for read in step.reads.get(key, ()))
+    return WritingStep(name, step.may_stay, template, url, secrecy.headers_of(name), sent_reads, reads_secret)
 
 
 def undo_settings(name: str, step: StepConfig, secrecy: Secrecy) -> StepSettings | None:

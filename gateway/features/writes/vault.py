@@ -97,7 +97,7 @@ class Vault:
             return value
         parts = kept.parts if kept.sealed is None else _decode_parts(self.unseal(kept.sealed))
         if parts is None:
-            raise NoCredentials("it has a credential or a body, which is not stored without a store_key")
+            raise NoCredentials("it has a credential, which is not stored without a store_key")
         text = "".join(part if isinstance(part, str) else SPELLINGS[part[1]](self._secret(part[0])) for part in parts)
         return msgspec.json.decode(text, type=kind)
 

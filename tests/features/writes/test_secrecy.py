@@ -81,13 +81,47 @@ async def test_a_credential_in_a_writes_own_path_is_not_stored(shop):
 
 
 @pytest.mark.parametrize("top", ["", KEY])
+@pytest.mark.parametrize(
+    ("sent", "has_credential"),
+    [
+        ("body: {note: '{{ body.note }}'}", False),
+        ("form: {note: '{{ body.note }}'}", False),
+        ("body: {note: '{{ body.password }}'}", True),
+        ("form: {note: '{{ base64(to_string(body.user)) }}'}", True),
+        ("body: '{{ body }}'", True),
+        ("form: {password: '{{ body.note }}'}", True),
+    ],
+)
 @virtual
-async def test_a_body_is_stored_only_sealed(shop, top):
-    file = text("body: '{{ body.note }}', " + UNDO, upstream="deduplicates: true", top=top)
-    live = await shop.check_out(file, body=BODY)
-    assert await shop.take_over(file, during="order") == (live if top else [])
-    assert (shop.record and shop.record.cause) == (None if top else "no_credentials")
-    assert not shop.has_stored(MARK)
+async def test_a_body_is_sent_again_after_a_takeover_unless_its_credential_cannot_be_sealed(
+    shop, top, sent, has_credential
+):
+    file = text(f"{sent}, {UNDO}", upstream="deduplicates: true", top=top)
+    live, is_kept = await shop.check_out(file, body=BODY), bool(top) or not has_credential
+    assert await shop.take_over(file, during="order") == (live if is_kept else [])
+    assert (shop.record and shop.record.cause) == (None if is_kept else "no_credentials")
+    assert shop.has_stored(MARK) == (not top and not has_credential)
+    assert not shop.has_stored(SHORT)
+
+
+@pytest.mark.parametrize(
+    ("target", "headers", "body", "is_stored"),
+    [
+        ("/", {}, {}, True),
+        ("/", {"cookie": "a=1"}, {}, False),
+        ("/?access_token=1", {}, {}, False),
+        ("/", {}, {"user": {"password": "1"}}, False),
+        ("/", {"content-type": "text/plain"}, {}, False),
+    ],
+)
+@virtual
+async def test_without_a_store_key_a_proxied_write_is_stored_only_if_it_has_no_credential(
+    shop, target, headers, body, is_stored
+):
+    gateway = shop.gateway(PROXY.replace("orders.test'", "orders.test', deduplicates: true"))
+    headers = {"idempotency-key": "k", "content-type": "application/json"} | headers
+    await simulate(gateway, target, "POST", headers, json.dumps({"note": MARK} | body).encode())
+    assert shop.has_stored(MARK) == is_stored
 
 
 @pytest.mark.parametrize(("later_key", "path"), [(KEY, f"/o/{MARK}"), (NEW_KEY, "SEALED")])

@@ -63,8 +63,9 @@ def undos_go_latest_first(world):
 
 
 def doubts_of(world):
-    """Without a store_key, a replica that takes over has neither the caller's credentials nor a write's body."""
-    excused = None if world.setup.has_store_key else "no_credentials"
+    """Without a store_key, a replica that takes over cannot undo with the caller's credentials."""
+    setup = world.setup
+    excused = "no_credentials" if setup.forwards_credentials and not setup.has_store_key else None
     return [(each.request_id, each.cause) for each in world.store.records("in_doubt") if each.cause != excused]
 
 
@@ -85,8 +86,8 @@ def a_dead_owner_is_taken_over_in_time(world):
 
 
 def no_credential_is_stored_in_clear(world):
-    """Nor is a write's body, or a response."""
-    secrets = TOKEN, OWN_KEY, '"cart', '"charge":'
+    """Nor is a response, or with a store_key a write's body."""
+    secrets = TOKEN, OWN_KEY, '"charge":', *['"cart'] * world.setup.has_store_key
     return [secret for secret in secrets if any(secret.encode() in value for value in world.store.history)]
 
 
