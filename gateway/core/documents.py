@@ -10,7 +10,7 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSc
 from gateway.core.types import folder_of
 from gateway.openapi.bundle import standalone
 from gateway.openapi.document import ApiDocument, read_document
-from gateway.openapi.files import Located, inline
+from gateway.openapi.reading import Reader
 from gateway.openapi.validation import compile_schema
 from gateway.values import encode
 
@@ -32,9 +32,10 @@ def _document(value: object, info: ValidationInfo) -> ApiDocument:
 class JsonSchema:
     """A schema that is written in the configuration. It may refer to files beside that."""
 
-    def __init__(self, located: Located) -> None:
-        self.located = located
-        self.whole = standalone(located)
+    def __init__(self, written: object, reader: Reader, folder: Path) -> None:
+        self.written = written
+        self.located = reader.inline(written, folder)
+        self.whole = standalone(self.located)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, JsonSchema) and self.whole == other.whole
@@ -45,7 +46,8 @@ class JsonSchema:
 def _schema(value: object, info: ValidationInfo) -> JsonSchema:
     if not isinstance(value, dict):
         raise ValueError("expected a JSON Schema, or {$ref: FILE}")
-    schema = JsonSchema(inline(decode(encode(value)), folder_of(info)))
+    shared = {} if info.context is None else info.context  # so that one load reads a file's schemas once
+    schema = JsonSchema(decode(encode(value)), shared.setdefault("schemas", Reader()), folder_of(info))
     try:
         compile_schema(schema.whole)
     except ValueError as error:
@@ -56,12 +58,12 @@ def _schema(value: object, info: ValidationInfo) -> JsonSchema:
 Document = Annotated[
     ApiDocument,
     PlainValidator(_document),
-    PlainSerializer(lambda document: str(document.file.path)),
+    PlainSerializer(lambda document: str(document.path)),
     WithJsonSchema({"type": "string", "format": "path"}),
 ]
 Schema = Annotated[
     JsonSchema,
     PlainValidator(_schema),
-    PlainSerializer(lambda schema: schema.located.value),
+    PlainSerializer(lambda schema: schema.written),
     WithJsonSchema({"type": "object", "format": "JSON Schema"}),
 ]

@@ -1,17 +1,20 @@
 """An upstream's OpenAPI or Swagger document, and finding the operation that a call belongs to."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
+from weakref import WeakKeyDictionary
 
 from gateway.http.wildcards import wildcard_pattern
-from gateway.openapi.files import Located, SchemaFile, read_file
-from gateway.openapi.swagger import from_swagger
+from gateway.openapi.files import SchemaFile, read_file
+from gateway.openapi.normal import UNREAD, Json, Located, NotUnderstood
+from gateway.openapi.operations import Operations
+from gateway.openapi.reading import Reader
+from gateway.openapi.references import Source
 
-METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
 ANY = "\0"
 """In a path to look up, this stands for a template's value."""
 PARAMETER = r"\{[^}]*\}"
@@ -19,35 +22,36 @@ PARAMETER = r"\{[^}]*\}"
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """Its methods may raise BrokenReference."""
+    """Its methods raise NotUnderstood for a part that could not be read."""
 
     method: str
     path: str
-    item: Located
     spec: Located
+    schemes: Json
+    """The security schemes of its document."""
 
     def parameters(self) -> list[Located]:
         """Those of the path too, unless the operation has its own of that name."""
-        listed = (
-            each.resolved() for owner in (self.item, self.spec) for each in owner.child("parameters").members().values()
-        )
-        return list({(str(each.child("in").value), str(each.child("name").value)): each for each in listed}.values())
+        return list(map(_understood, self.spec.child("parameters").members().values()))
 
     def request_body(self) -> Located:
-        return self.spec.child("requestBody").resolved()
+        return _understood(self.spec.child("requestBody"))
 
     def responses(self) -> dict[str, Located]:
         """By status, which may be `2XX` or `DEFAULT`."""
-        listed = self.spec.child("responses").members()
-        return {
-            status.upper(): response.resolved() for status, response in listed.items() if not status.startswith("x-")
-        }
+        return {status.upper(): _understood(each) for status, each in self.spec.child("responses").members().items()}
 
     def successes(self) -> dict[str, Located]:
         """A `default` stands for them if none is listed."""
         responses = self.responses()
         listed = {status: response for status, response in responses.items() if status.startswith("2")}
         return listed or {status: response for status, response in responses.items() if status == "DEFAULT"}
+
+
+def _understood(part: Located) -> Located:
+    if problem := part.child(UNREAD).value:
+        raise NotUnderstood(problem)
+    return part
 
 
 def json_content(message: Located) -> Located | None:
@@ -58,31 +62,30 @@ def json_content(message: Located) -> Located | None:
     )
 
 
-@dataclass(frozen=True)
 class ApiDocument:
-    written: SchemaFile
-
-    @cached_property
-    def file(self) -> SchemaFile:
-        """As OpenAPI 3. Each load converts it anew, since another file that it refers to may have changed."""
-        return from_swagger(self.written) if "swagger" in self.written.root else self.written
-
-    @cached_property
-    def paths(self) -> dict[str, dict[str, Operation]]:
+    def __init__(self, file: SchemaFile) -> None:
+        """Raises ValueError."""
+        reader = Reader()
+        root = reader.references.of_value(file.root, file.path, file.path.name)
+        operations = Operations(root, reader)
+        schemes, shared = operations.schemes(), {"security": root.child("security").value}
+        self.path = file.path
+        self.definitions = reader.definitions
+        self.paths = {
+            path: {
+                method.upper(): Operation(method.upper(), path, Located(shared | spec, self.definitions), schemes)
+                for method, spec in item.items()
+            }
+            for path, item in operations.paths().items()
+        }
         """Each path's operations, by method in upper case."""
-        items = Located(self.file.root, self.file).child("paths").members()
-        return {path: dict(_operations(path, item.resolved())) for path, item in items.items() if path.startswith("/")}
-
-    @cached_property
-    def base_paths(self) -> list[str]:
+        reader.finish()
+        self.base_paths = _base_paths(root)
         """The paths of its `servers`, which its own paths are below."""
-        bases = []
-        for server in Located(self.file.root, self.file).child("servers").members().values():
-            url = str(server.child("url").value)
-            for name, variable in server.child("variables").members().items():
-                url = url.replace(f"{{{name}}}", str(variable.child("default").value))
-            bases.append(urlsplit(url).path.rstrip("/"))
-        return bases
+        self.problems = reader.problems
+        """What was not understood, with its place, and the code of its finding."""
+        self.root, self.others = file.root, reader.references.files
+        """As they are written: the document, and each file that it refers to."""
 
     def find(self, base: str, path: str) -> list[str]:
         """The documented paths that a call to `path`, on a URL with this base path, may reach. The best is first."""
@@ -109,10 +112,16 @@ def is_certain(documented: str, path: str) -> bool:
     return all(ANY not in segment or _pattern(known, PARAMETER).fullmatch(unquote(segment)) for known, segment in pairs)
 
 
-def _operations(path: str, item: Located) -> Iterator[tuple[str, Operation]]:
-    for method, spec in item.members().items():
-        if method in METHODS:
-            yield method.upper(), Operation(method.upper(), path, item, spec)
+def _base_paths(root: Source) -> list[str]:
+    if "swagger" in root.value:
+        return [str(root.child("basePath").value or "").rstrip("/")]
+    bases = []
+    for server in root.child("servers").members().values():
+        url = str(server.child("url").value)
+        for name, variable in server.child("variables").members().items():
+            url = url.replace(f"{{{name}}}", str(variable.child("default").value))
+        bases.append(urlsplit(url).path.rstrip("/"))
+    return bases
 
 
 def _fit(documented: str, segments: list[str]) -> tuple[int, ...] | None:
@@ -135,13 +144,26 @@ def _pattern(segment: str, placeholder: str) -> re.Pattern[str]:
     return re.compile(wildcard_pattern(re.split(placeholder, segment), "."), re.DOTALL)
 
 
+_documents: WeakKeyDictionary[SchemaFile, ApiDocument] = WeakKeyDictionary()
+
+
+def _has_changed(path: Path, content: Any) -> bool:
+    try:
+        now = read_file(path).root
+    except ValueError:
+        return content is not None
+    return now is not content and now != content
+
+
 def read_document(path: Path) -> ApiDocument:
-    """Equal for as long as the file is unchanged. Raises ValueError."""
+    """The same object for as long as its files are unchanged. Raises ValueError."""
     file = read_file(path)
     root = file.root if isinstance(file.root, dict) else {}
     if str(root.get("swagger")) != "2.0" and not str(root.get("openapi")).startswith(("3.0", "3.1")):
         raise ValueError(f"{file.path} is not an OpenAPI 3.0, OpenAPI 3.1 or Swagger 2.0 document")
-    document = ApiDocument(file)
+    document = _documents.get(file)
+    if document is None or any(_has_changed(*each) for each in document.others.items()):
+        document = _documents[file] = ApiDocument(file)
     if not document.paths:
-        raise ValueError(f"{file.path} has no paths")
+        raise ValueError(f"{file.path} has no paths" + "".join(f": {each}" for each in list(document.problems)[:1]))
     return document

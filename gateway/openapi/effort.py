@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from gateway.openapi.bundle import Json, with_subschemas
-from gateway.openapi.names import combined, of_item, of_member
+from gateway.openapi.names import of_item, of_member
+from gateway.openapi.normal import Json, combined, with_subschemas
 
 _MAX_STEPS = 5000
 _CHARACTERS_PER_VALUE = 64
@@ -30,7 +30,7 @@ def effort(value: Any, root: Any) -> int | None:
             if (steps := steps + 1) > _MAX_STEPS:
                 raise _TooMany
             if isinstance(schema, dict):
-                schemas += (each for each in combined(schema, root) if each is not None)
+                schemas += (each for each in combined(schema, root.get("$defs", {})) if each is not None)
         if (steps := steps + 1) > _MAX_STEPS:
             raise _TooMany
         parts, size = [each for each in schemas if isinstance(each, dict)], 1

@@ -3,8 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from gateway.openapi.bundle import Json, with_subschemas
-from gateway.openapi.names import closure, referred
+from gateway.openapi.normal import Json, closure, combined, name_in, with_subschemas
 
 _KEYWORDS = {
     "object": {"properties", "required", "additionalProperties", "patternProperties", "unevaluatedProperties"}
@@ -24,12 +23,13 @@ def implied_kinds(parts: Collection[Json]) -> set[str]:
 
 def with_implied_types(root: Any) -> Any:
     """A copy in which each value has a type. Inside the whole, another schema may allow null, so that stays allowed."""
-    tested = _tested(root)
+    named = root.get("$defs", {}) if isinstance(root, dict) else {}
+    tested = _tested(root, named)
 
     def typed(schema: Any, is_root: bool = False) -> Any:
         if not isinstance(schema, dict) or id(schema) in tested:
             return schema
-        parts = closure([schema], root).values()
+        parts = closure([schema], named).values()
         kinds = implied_kinds(parts)
         if not kinds:
             return inside(schema)
@@ -40,14 +40,14 @@ def with_implied_types(root: Any) -> Any:
     def inside(schema: Any) -> Any:
         if not isinstance(schema, dict) or id(schema) in tested:
             return schema
-        same_value = {id(each) for each in closure([schema], root).values()}
+        same_value = set(map(id, combined(schema, {})))
         same_value |= set(map(id, schema.get("$defs", {}).values()))
         return with_subschemas(schema, lambda each: inside(each) if id(each) in same_value else typed(each))
 
     return typed(root, is_root=True)
 
 
-def _tested(root: Any) -> set[int]:
+def _tested(root: Any, named: Json) -> set[int]:
     """The schemas below an `if` or a `not`, where a narrower schema could let more through."""
     tested: set[int] = set()
     pending = [(root, False)]
@@ -59,6 +59,6 @@ def _tested(root: Any) -> set[int]:
         with_subschemas(schema, children.append)
         if is_tested:
             tested.add(id(schema))
-            children.append(referred(schema, root))
+            children.append(named.get(name_in(schema) or ""))
         pending += [(each, is_tested or each is schema.get("if") or each is schema.get("not")) for each in children]
     return tested

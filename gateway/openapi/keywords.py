@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from time import thread_time
 from typing import Any
 
-from gateway.openapi.bundle import Json, with_subschemas
+from gateway.openapi.normal import Json, with_subschemas
 from gateway.values.identity import Identities
 
 MAX_BACKTRACKED_TEXT = 2048

@@ -3,39 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gateway.openapi.bundle import Json
+from gateway.openapi.normal import Json, closure, tested
 from gateway.values.names import Names
 
-_TESTS = ("if", "not")
 _OF_OTHERS = ("additionalProperties", "unevaluatedProperties")
 _OF_ITEMS = ("items", "unevaluatedItems", "contains")
 _OF_EVERY_NAME = ("patternProperties", "propertyNames", "minProperties", "maxProperties")
 _WHOLE: Json = {"const": None}
 """Stands for what is read inside a value that is compared as a whole."""
-
-
-def referred(schema: Json, root: Json) -> Any:
-    """What a bundled schema's `$ref` names, if it has one."""
-    return root["$defs"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else None
-
-
-def combined(schema: Json, root: Json) -> Iterator[Any]:
-    """The schemas that one applies to its own value, without the tests of `if` and `not`."""
-    yield from (referred(schema, root), schema.get("then"), schema.get("else"))
-    for key in ("allOf", "anyOf", "oneOf"):
-        yield from schema.get(key, ())
-    yield from schema.get("dependentSchemas", {}).values()
-
-
-def closure(schemas: Iterable[Any], root: Json, tests: tuple[str, ...] = ()) -> dict[int, Json]:
-    """The schemas and all that they combine, by identity."""
-    found: dict[int, Json] = {}
-    pending = list(schemas)
-    for schema in pending:
-        if isinstance(schema, dict) and id(schema) not in found:
-            found[id(schema)] = schema
-            pending += [*combined(schema, root), *map(schema.get, tests)]
-    return found
 
 
 def of_member(schema: Json, name: str | None) -> list[Any]:
@@ -52,19 +27,20 @@ def of_item(schema: Json) -> list[Any]:
 
 def names_of(schema: Json) -> Names:
     """For a schema that needs no file."""
-    return _SchemaNames(list(closure([schema], schema, _TESTS).values()), schema, {})
+    named = schema.get("$defs", {})
+    return _SchemaNames(list(closure([schema], named, tested).values()), named, {})
 
 
-def _names(schemas: Iterable[Any], root: Json, known: dict[frozenset[int], Names]) -> Names | None:
-    parts = closure(schemas, root, _TESTS)
+def _names(schemas: Iterable[Any], named: Json, known: dict[frozenset[int], Names]) -> Names | None:
+    parts = closure(schemas, named, tested)
     if parts and (key := frozenset(parts)) not in known:
-        known[key] = _SchemaNames(list(parts.values()), root, known)
+        known[key] = _SchemaNames(list(parts.values()), named, known)
     return known.get(frozenset(parts))
 
 
 class _SchemaNames(Names):
-    def __init__(self, parts: list[Json], root: Json, known: dict[frozenset[int], Names]) -> None:
-        self._parts, self._root, self._known = parts, root, known
+    def __init__(self, parts: list[Json], named: Json, known: dict[frozenset[int], Names]) -> None:
+        self._parts, self._definitions, self._known = parts, named, known
         self._is_whole = any(part.keys() & {"const", "enum"} for part in parts)
         self.named = frozenset(name for part in parts for name in _named(part))
         self.reads_all = self._is_whole or any(
@@ -80,7 +56,7 @@ class _SchemaNames(Names):
         return self._inside([each for part in self._parts for each in of_item(part)], is_whole)
 
     def _inside(self, schemas: list[Any], is_whole: bool) -> Names | None:
-        return _names([*schemas, _WHOLE] if is_whole else schemas, self._root, self._known)
+        return _names([*schemas, _WHOLE] if is_whole else schemas, self._definitions, self._known)
 
 
 def _named(schema: Json) -> Iterator[str]:

@@ -1,56 +1,67 @@
 """A sample value for a schema. It is the same each time, and fits the schema wherever a simple walk can find one."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
-from gateway.openapi.bundle import Bundle, Json
-from gateway.openapi.files import Located
+import msgspec
+
+from gateway.openapi.directions import is_unsent
+from gateway.openapi.fits import Fits
+from gateway.openapi.normal import CHOICES, NULL, Definitions, Json, name_in
 from gateway.openapi.strings import sample_strings
-from gateway.openapi.validation import compile_schema
 from gateway.values import encode
+from gateway.values.codec import decode_checked
 
 _FULL_VALUES = 1000
 """After this many values, a sample gets only what is required."""
 _MAX_VALUES = 5000
 _MAX_DEPTH = 24
 _MAX_ITEMS = 100
-_DEFINITIONS = "urn:definitions"
 
 
 class Sampler:
-    def __init__(self, schema: Located) -> None:
-        import jsonschema_rs  # only a file with a mock loads it
+    """One for all the schemas of a document."""
 
-        bundle = Bundle(f"{_DEFINITIONS}#/$defs/")
-        self._schema = bundle.add(schema)
-        self._definitions = bundle.definitions
-        self._registry = jsonschema_rs.Registry([(_DEFINITIONS, {"$defs": bundle.definitions})])
-        self._whole = self._compiled(self._schema)
+    def __init__(self, definitions: Definitions) -> None:
+        self._named = definitions.schemas
+        self._fits = Fits(definitions)
+        self._validators: dict[int, tuple[Any, Any]] = {}
         self._count = 0
 
-    def sample(self) -> Any:
+    def sample(self, schema: Any, examples: Sequence[Any] = ()) -> Any:
+        """The first example that fits. If none does, what fits of the first is kept."""
         self._count = 0
-        return self._value(self._schema, (), 0)
-
-    def fits(self, value: Any) -> bool:
-        return bool(self._whole.is_valid(value))
-
-    def _compiled(self, schema: Any) -> Any:
         try:
-            return compile_schema(schema, registry=self._registry)
-        except ValueError:  # one bad keyword in a document should not stop its mock
-            return compile_schema(True)
+            return self._value(schema, (), 0, given=[each for one in examples for each in _readings(one)])
+        finally:
+            self._validators.clear()
+            self._fits.forget()
 
-    def _value(self, schema: Any, inside: tuple[str, ...], depth: int, skip: int = 0) -> Any:
+    def checker(self, schema: Any) -> Callable[[Any], bool]:
+        validator = self._fits.compiled(schema)
+
+        def fits(value: Any) -> bool:
+            try:
+                return bool(validator.is_valid(value))
+            finally:
+                self._fits.forget()
+
+        return fits
+
+    def _value(self, schema: Any, inside: tuple[str, ...], depth: int, skip: int = 0, given: Sequence[Any] = ()) -> Any:
         """The first candidate that fits, or else the first. `inside` has the references that led here."""
         self._count += 1
         if depth > _MAX_DEPTH or self._count > _MAX_VALUES:
             return None
-        validator, tried = self._compiled(schema), []
-        for candidate in self._candidates([schema], {}, inside, depth):
+        if id(schema) not in self._validators:
+            self._validators[id(schema)] = self._fits.compiled(schema), schema
+        validator, tried = self._validators[id(schema)][0], []
+        start = {"$given": next((each for each in given if isinstance(each, dict | list)), None)}
+        for candidate in chain(given, self._candidates([schema], start, inside, depth)):
             if validator.is_valid(candidate) and (skip := skip - 1) < 0:
                 return candidate
             tried.append(candidate)
@@ -61,19 +72,20 @@ class Sampler:
         merged: set[str] = set(flat.get("$merged", ()))
         choices: list[list[Any]] = list(flat.get("$choices", ()))
         for part in (each for each in pending if isinstance(each, dict)):
-            if "$ref" in part and (name := part["$ref"].rpartition("/")[2]) not in merged:
+            if (name := name_in(part)) and name not in merged:
                 merged.add(name)
                 inside += (name,)
-                pending.append(self._definitions[name])
+                pending.append(self._named[name])
             pending += part.get("allOf", ())
-            choices += [part[key] for key in ("oneOf", "anyOf") if part.get(key)]
+            choices += [part[key] for key in CHOICES if key in part]
             flat = _merged(flat, part)
-        yield from _written(flat)
+        if flat["$given"] is None:
+            yield from _written(flat)
         if not choices:
             yield from self._by_type(flat, inside, depth)
             return
         is_brief = self._is_brief(inside)
-        for option in sorted(choices[0], key=lambda option: (option == {"type": "null"}) != is_brief):
+        for option in sorted(choices[0], key=lambda option: (option == NULL) != is_brief):
             self._count += 1
             if self._count < _MAX_VALUES:
                 yield from self._candidates(
@@ -87,6 +99,8 @@ class Sampler:
     def _by_type(self, schema: Json, inside: tuple[str, ...], depth: int) -> Iterator[Any]:
         is_brief = self._is_brief(inside)
         for kind in sorted(_kinds(schema), key=lambda kind: (kind == "null") != is_brief):
+            if isinstance(given := schema["$given"], dict if kind == "object" else list if kind == "array" else ()):
+                yield self._mended(schema, inside, depth + 1, given)
             if kind == "object":
                 for is_full in (False,) if is_brief else (True, False):
                     yield self._object(schema, inside, depth + 1, is_full)
@@ -101,13 +115,28 @@ class Sampler:
             else:
                 yield from (True, False) if kind == "boolean" else (None,)
 
+    def _mended(self, schema: Json, inside: tuple[str, ...], depth: int, given: Any) -> Any:
+        """An example that does not fit, with its wrong parts replaced and its missing ones added."""
+        if isinstance(given, list):
+            return [self._value(schema.get("items", {}), inside, depth, given=[each]) for each in given]
+        properties, others = schema["properties"], schema.get("additionalProperties", {})
+        kept = {
+            name: self._value(properties.get(name, others), inside, depth, given=[each])
+            for name, each in given.items()
+            if properties.get(name, others) is not False
+        }
+        missing = [name for name in schema["required"] if name not in kept]
+        return kept | self._object(schema | {"required": missing}, inside, depth, is_full=False)
+
     def _object(self, schema: Json, inside: tuple[str, ...], depth: int, is_full: bool) -> Json:
         properties, others = schema.get("properties", {}), schema.get("additionalProperties", {})
-        shown = [name for name, each in properties.items() if isinstance(each, dict) and not each.get("writeOnly")]
+        shown = [name for name, each in properties.items() if isinstance(each, dict)]
         if not properties and isinstance(others, dict) and (others or schema.get("minProperties")):
             shown = ["key"]
         names = dict.fromkeys([*(shown if is_full else ()), *schema["required"]])
-        return {name: self._value(properties.get(name, others), inside, depth) for name in names}
+        members = {name: properties.get(name, others) for name in names}
+        sent = {name: each for name, each in members.items() if not is_unsent(each, self._named, "response")}
+        return {name: self._value(each, inside, depth) for name, each in sent.items()}
 
     def _array(self, schema: Json, inside: tuple[str, ...], depth: int, least: int) -> list[Any]:
         first, rest = schema.get("prefixItems", []), schema.get("items", {})
@@ -121,15 +150,24 @@ def _merged(flat: Json, part: Json) -> Json:
     """The outer schema's keywords win, and a property that both have must fit both."""
     ours, theirs = flat.get("properties", {}), part.get("properties", {})
     both = {name: {"allOf": [ours[name], theirs[name]]} for name in theirs if name in ours}
-    required = part["required"] if isinstance(part.get("required"), list) else []
+    required = part.get("required", ())
     return part | flat | {"properties": ours | theirs | both, "required": [*flat.get("required", ()), *required]}
 
 
 def _written(schema: Json) -> list[Any]:
     """A null shows a client nothing, so it is left for the type to give."""
     lists: Json = {key: schema[key] if isinstance(schema.get(key), list) else [] for key in ("examples", "enum")}
-    values = [schema.get("example"), *lists["examples"], schema.get("default"), *lists["enum"], schema.get("const")]
+    examples = [each for one in (schema.get("example"), *lists["examples"]) for each in _readings(one)]
+    values = [*examples, schema.get("default"), *lists["enum"], schema.get("const")]
     return list({encode(value): value for value in values if value is not None}.values())
+
+
+def _readings(example: Any) -> list[Any]:
+    """Many documents give an object's example as the text of its JSON."""
+    if isinstance(example, str) and example.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            return [decode_checked(example.encode(), msgspec.json.decode), example]
+    return [example]
 
 
 def _kinds(schema: Json) -> list[str]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from re import _parser  # type: ignore[attr-defined]  # the standard library has no public parser
 from typing import Any
 
-from gateway.openapi.bundle import Json
+from gateway.openapi.normal import Json
 
 MAX_LENGTH = 4096
 _BY_FORMAT = {

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gateway.openapi.bundle import with_subschemas
+from gateway.openapi.choices import without_branch_errors
+from gateway.openapi.directions import Direction, directed
 from gateway.openapi.effort import effort, is_recursive
 from gateway.openapi.implied import with_implied_types
 from gateway.openapi.keywords import Keywords
@@ -17,7 +18,6 @@ _EFFORT_FOR_ALL = 30_000
 _EFFORT_FOR_ONE = 1_000_000
 _MAX_NAME = 64
 _MAX_DETAIL = 200
-_NULL = {"type": "null"}
 
 
 class Violation(NamedTuple):
@@ -38,10 +38,10 @@ def compile_schema(schema: Any, **options: Any) -> "Draft202012Validator":
 
 
 class Validator:
-    def __init__(self, schema: Any) -> None:
-        """Raises ValueError."""
+    def __init__(self, schema: Any, direction: Direction = "request") -> None:
+        """For a schema that needs no file. Raises ValueError."""
         self._keywords = Keywords()
-        self._schema = _without_branch_errors(self._keywords.rewritten(with_implied_types(schema)))
+        self._schema = without_branch_errors(self._keywords.rewritten(with_implied_types(directed(schema, direction))))
         self._validator = compile_schema(self._schema, **self._keywords.options())
         self._is_recursive = is_recursive(self._schema)
 
@@ -73,25 +73,6 @@ class Validator:
             self._validator.validate(value)
         except ValidationError as error:
             yield error
-
-
-def _without_branch_errors(schema: Any) -> Any:
-    """An equivalent schema. A failed `anyOf` or `oneOf` collects every error of every branch, and `if` collects none.
-
-    A nullable value has one real branch, whose errors are reported in their own places.
-    """
-    if not isinstance(schema, dict):
-        return schema
-    schema = with_subschemas(schema, _without_branch_errors)
-    for key in schema.keys() & {"anyOf", "oneOf"}:
-        branches = schema.pop(key)
-        others = [each for each in branches if each != _NULL]
-        if key == "anyOf" and len(others) == 1 and _NULL in branches:
-            condition = {"if": _NULL, "else": others[0]}
-        else:
-            condition = {"if": {key: branches}, "else": False}
-        schema["allOf"] = [*schema.get("allOf", ()), condition]
-    return schema
 
 
 def _worded(error: "ValidationError") -> Iterator[Violation]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from gateway.openapi.files import Located
+from gateway.openapi.normal import Located
 
 Kind: TypeAlias = Literal["unknown", "null", "boolean", "integer", "number", "string", "array", "object"]
 Outages: TypeAlias = frozenset[str]

@@ -1,6 +1,7 @@
 """Settings that are valid, but will not do what their author expects. Each layer finds those that concern it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from gateway.core.worst_case import Finding, WorstCase
 from gateway.http.messages import SAFE
@@ -10,6 +11,8 @@ from gateway.model.route import RouteConfig
 from gateway.runtime.stack import plan_for
 from gateway.tools.types.routes import TypeChecker
 from gateway.values.spelling import suggestion
+
+_MOST_PROBLEMS = 50
 
 
 def findings(config: Config, worst_cases: Sequence[WorstCase] | None = None) -> list[Finding]:
@@ -26,10 +29,17 @@ def findings(config: Config, worst_cases: Sequence[WorstCase] | None = None) -> 
         declared = (each for layer in plan.declaring("findings", route) for each in layer.findings())
         own = _unless_accepted(route, [*worst.findings, *checker.route(route).findings, *declared])
         found += [each._replace(keys=("routes", index, *each.keys)) for each in own]
-    remedy = "mend the reference; until then its type is unknown"
-    return found + [
-        Finding("broken_reference", ("upstreams",), problem, remedy, is_note=True) for problem in checker.schemas.broken
-    ]
+    return [*found, *_of_documents(config)]
+
+
+def _of_documents(config: Config) -> Iterator[Finding]:
+    upstreams = [(name, side.openapi) for name in config.upstreams for side in config.side_configs(name)]
+    for document, name in {document: name for name, document in reversed(upstreams) if document}.items():
+        for number, (problem, code) in enumerate(islice(document.problems.items(), _MOST_PROBLEMS), 1):
+            more = len(document.problems) - number if number == _MOST_PROBLEMS else 0
+            message = f"{problem} (and {more} more in this document)" if more else problem
+            remedy = "correct the document; until then that part is not checked"
+            yield Finding(code, ("upstreams", name, "openapi"), message, remedy, is_note=True)
 
 
 def _unless_accepted(route: RouteConfig, found: list[Finding]) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -21,7 +21,7 @@ from gateway.http.query import parse_query
 from gateway.http.streams import BUFFER_LIMIT, Stream, buffer
 from gateway.model.plan import Place, UpstreamLayer
 from gateway.openapi.document import ApiDocument, Operation, json_content
-from gateway.openapi.files import BrokenReference, Located
+from gateway.openapi.normal import Located, NotUnderstood
 from gateway.openapi.samples import Sampler
 from gateway.values import as_text, encode
 from gateway.values.codec import decode_checked
@@ -33,10 +33,10 @@ class _Sample(NamedTuple):
     status: int
     media_type: str = ""
     value: Any = None
-    sampler: Sampler | None = None
+    fits: Callable[[Any], bool] | None = None
 
 
-def _sample(operation: Operation) -> _Sample:
+def _sample(operation: Operation, sampler: Sampler) -> _Sample:
     """The operation's first success, or else its first response."""
     code, response = min((operation.successes() or operation.responses()).items(), default=("200", None))
     status = int(code) if code.isdigit() else 200
@@ -44,13 +44,14 @@ def _sample(operation: Operation) -> _Sample:
         return _Sample(status)
     content = json_content(response) or next(iter(contents.values()))
     media_type = next(name for name, each in contents.items() if each.value is content.value)
-    sampler, examples = Sampler(content.child("schema")), _examples(content)
-    value = examples[0] if examples else sampler.sample()
-    return _Sample(status, "application/json" if "*" in media_type else media_type, value, sampler)
+    schema, examples = content.child("schema").value or {}, _examples(content)
+    is_json = "json" in media_type or "*" in media_type
+    value = examples[0] if examples and not is_json else sampler.sample(schema, examples)
+    return _Sample(status, "application/json" if "*" in media_type else media_type, value, sampler.checker(schema))
 
 
 def _examples(content: Located) -> list[Any]:
-    named = [each.resolved().child("value") for each in content.child("examples").members().values()]
+    named = [each.child("value") for each in content.child("examples").members().values()]
     return [each.value for each in (content.child("example"), *named) if each.value is not None]
 
 
@@ -60,6 +61,7 @@ class Mock:
         self._document = document
         self._base_path = base_path
         self._batches = batches
+        self._sampler = Sampler(document.definitions)
         self._samples: dict[Operation, _Sample] = {}
 
     async def respond(self, request: Request) -> Response:
@@ -74,9 +76,9 @@ class Mock:
             return response.with_headers({"allow": ", ".join(paths[found[0]])})
         if operation not in self._samples:
             try:
-                self._samples[operation] = _sample(operation)
-            except BrokenReference as error:
-                failure = BadBody("The mock's document has a broken reference.")
+                self._samples[operation] = _sample(operation, self._sampler)
+            except NotUnderstood as error:
+                failure = BadBody("The mock's document has a part that cannot be read.")
                 failure.note = str(error)
                 raise failure from None
         return _response(self._samples[operation], list(self._asked(operation, request, body))[:_MAX_ECHOED])
@@ -97,13 +99,13 @@ class Mock:
 
 
 def _response(sample: _Sample, asked: list[Asked]) -> Response:
-    if sample.sampler is None:
+    if sample.fits is None:
         return Response(sample.status, [] if sample.status in (204, 304) else [(b"content-length", b"0")])
     value = sample.value
     for each in asked:
         with suppress(UnicodeEncodeError):
             encode(each.values)  # a parameter that is not UTF-8 cannot go in JSON, so it is not echoed
-            value = next(filter(sample.sampler.fits, echoes(value, each)), value)
+            value = next(filter(sample.fits, echoes(value, each)), value)
     body = encode(value) if "json" in sample.media_type else as_text(value).encode()
     return whole(sample.status, body, sample.media_type.encode())
 
@@ -151,9 +153,7 @@ class MockLayer(UpstreamLayer[ApiDocument]):
         return Mock(self.settings, self.upstream.base_path, batches).respond
 
     def describe(self, parent: Node, request: Request) -> None:
-        parent.add(self.key, {"openapi": self.settings.file.path.name}).add(
-            f"{request.method} {request.target.decode()}"
-        )
+        parent.add(self.key, {"openapi": self.settings.path.name}).add(f"{request.method} {request.target.decode()}")
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         """That of the real service, so that `check` says the same with and without the mock."""

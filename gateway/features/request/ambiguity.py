@@ -46,8 +46,10 @@ async def read_guarded_json(request: Request, limit: int, decoder: Decoder, name
 class QueryCheck:
     """Servers differ on `Role=`, `role[]=`, `;` as a separator, and which of two values counts."""
 
-    def __init__(self, names: Names) -> None:
-        self._names = names
+    def __init__(self, names: Names, schema: QuerySchema | None = None) -> None:
+        self._names, self._schema = names, schema
+        inside = {name: names.member(name) for name in (schema.objects if schema else ())}
+        self._objects = {name: QueryCheck(each) for name, each in inside.items() if each}
         self._paths = {_path(name): name for name in names.named}
         self._depths = sorted({len(path) for path in self._paths})
 
@@ -59,6 +61,9 @@ class QueryCheck:
                 names = (name, *query_values(sent.replace(b";", b"&")))
                 if self._names.reads_all or any(self.meant(each) is not None for each in names):
                     raise ClientError(BAD_REQUEST, "The query has a `;`. Write `&` to separate, or else `%3B`.")
+            elif self._schema and (found := self._schema.in_object(name)) and found[0] in self._names.named:
+                if (inner := self._objects.get(found[0])) and inner.meant(found[1]) not in (None, found[1]):
+                    raise ClientError(BAD_REQUEST, f"The query spells a field of {found[0]!r} in another way.")
             elif name not in self._names.named and (meant := self.meant(name)) is not None:
                 raise ClientError(BAD_REQUEST, f"The query spells {meant!r} in another way.")
 
@@ -66,6 +71,8 @@ class QueryCheck:
         """Only a parameter that the schema declares as a list may be repeated."""
         for name, value in query.items():
             is_named = name in self._names.named
+            if type(value) is dict and schema and name in self._objects:
+                self._objects[name].check_repeats(value, schema.objects[name])
             if type(value) is list and (is_named or self._names.reads_all) and not (schema and schema.is_list(name)):
                 raise ClientError(BAD_REQUEST, f"The query has {repr(name) if is_named else 'a parameter'} twice.")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from gateway.core.changes import Change, Edit
 from gateway.openapi.comparing import differences
+from gateway.openapi.directions import directed
 
 
 def request_changes(edit: Edit) -> Iterator[Change]:
@@ -17,7 +18,7 @@ def request_changes(edit: Edit) -> Iterator[Change]:
     elif edit.old is None:
         yield edit.change("breaking", "request_narrowed", "requests that do not fit are refused")
     else:
-        for each in differences(edit.old.value, edit.new.value):
+        for each in differences(directed(edit.old.value, "request"), directed(edit.new.value, "request")):
             what = f"{edit.keys[1]}{each.place} {each.text}"
             if each.is_wider:
                 yield Change("security", "guard_loosened", f"accepts requests that it refused: {what}")

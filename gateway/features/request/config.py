@@ -83,9 +83,12 @@ class RequestConfig(Section):
 def _check_text_schema(key: str, schema: QuerySchema, validator: Validator) -> None:
     if not (schema.kinds or schema.parameters) or schema.kinds - {"object"}:
         raise ValueError(f"`{key}` describes an object; write {{type: object, properties: {{NAME: SCHEMA}}}}")
-    for name, parameter in schema.parameters.items():
+    objects = schema.objects if key == "query" else {}
+    plain = [pair for pair in schema.parameters.items() if pair[0] not in objects]
+    for name, parameter in (*plain, *(pair for each in objects.values() for pair in each.parameters.items())):
         if "object" in parameter.kinds or parameter.item_kinds & {"object", "array"}:
-            raise ValueError(f"the parameter {name!r} can be only text, a number, a boolean or a list of those")
+            hint = "; an object of those needs `style: deepObject`" if key == "query" else ""
+            raise ValueError(f"the parameter {name!r} can be only text, a number, a boolean or a list of those{hint}")
     for violation in validator.violations(schema.defaults):
         if violation.path and violation.path[0] in schema.defaults:
             raise ValueError(f"the default of {violation.path[0]!r} does not fit its schema: {violation.detail}")

@@ -54,7 +54,7 @@ class RequestLayer(RouteLayer[RequestConfig]):
     def wrap(self, inner: Handler, build: Build) -> Handler:
         config, limit = self.settings, self.config.limits.part
         query, body = config.validators
-        query_check = config.query and QueryCheck(names_of(config.query.whole))
+        query_check = config.query and QueryCheck(names_of(config.query.whole), config.query_schema)
         names = [names_of(config.body.whole)] if config.body else []
         form = FormRules(config, limit) if config.takes_form else None
 
@@ -128,8 +128,12 @@ class RequestLayer(RouteLayer[RequestConfig]):
         config, bundle = self.settings, operation.bundle
         for name, parameter in config.query_schema.parameters.items() if config.query_schema else ():
             schemas = [bundle.add(each) for each in parameter.schemas] or [TEXT_SCHEMA]
+            for each in schemas if parameter.style else ():
+                each.pop("style", None)
+                each.pop("explode", None)
             schema = schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
-            operation.set_parameter("query", name, required=parameter.required, schema=schema)
+            style = {"style": parameter.style.name, "explode": parameter.style.explode} if parameter.style else {}
+            operation.set_parameter("query", name, required=parameter.required, schema=schema, **style)
         if config.takes_form:
             operation.json.pop("requestBody", None)
             if needs_body(operation.method, self.route.allowed):

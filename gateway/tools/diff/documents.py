@@ -9,8 +9,11 @@ from gateway.core.changes import Change
 from gateway.model.route import RouteConfig
 from gateway.openapi.bundle import standalone
 from gateway.openapi.comparing import differences
+from gateway.openapi.directions import directed
 from gateway.openapi.document import Operation, json_content
-from gateway.openapi.files import BrokenReference
+from gateway.openapi.normal import Located, NotUnderstood
+from gateway.openapi.query import kinds_in
+from gateway.openapi.styles import Style
 from gateway.templates.types import Type, union
 from gateway.tools.diff.shapes import shape_changes
 from gateway.tools.diff.templates import Renames
@@ -48,7 +51,7 @@ def proxied_changes(old: Version, was: RouteConfig, new: Version, now: RouteConf
         elif key not in before:
             yield Change("security", "operation_added", f"now leads to {name} too")
         else:
-            with suppress(BrokenReference):  # `check` reports it
+            with suppress(NotUnderstood):  # `check` reports it
                 earlier = before[key][1]
                 yield from shape_changes(_answer(old, earlier), _answer(new, operation), f"the response to {name}")
                 if gained := operation.successes().keys() - earlier.successes().keys():
@@ -64,7 +67,7 @@ def _answer(version: Version, operation: Operation) -> Type:
     return union(*(version.checker.schemas.of(each.child("schema")) for each in contents))
 
 
-def _request(operation: Operation) -> dict[str, Any]:
+def _request(operation: Operation) -> Any:
     """Its parameters and its body, as the fields of one schema."""
     parts = {
         f"{each.child('in').value}.{each.child('name').value}": (each, each.child("schema"))
@@ -73,9 +76,14 @@ def _request(operation: Operation) -> dict[str, Any]:
     }
     if content := json_content(body := operation.request_body()):
         parts["body"] = body, content.child("schema")
-    schemas = {name: standalone(schema) for name, (_, schema) in parts.items() if isinstance(schema.value, dict)}
-    return {
-        "properties": schemas,
-        "required": [name for name, (part, _) in parts.items() if part.child("required").value is True],
-        "$defs": {name: each for schema in schemas.values() for name, each in schema.get("$defs", {}).items()},
-    }
+    properties = {name: _with_style(*each) for name, each in parts.items() if isinstance(each[1].value, dict)}
+    required = [name for name, (part, _) in parts.items() if part.child("required").value is True]
+    return directed(
+        standalone(operation.spec._replace(value={"properties": properties, "required": required})), "request"
+    )
+
+
+def _with_style(part: Located, schema: Located) -> Any:
+    """A client that joins a list in the old way is refused, or misread."""
+    is_joined = "in" in part.value and kinds_in(schema) & {"array", "object"}
+    return schema.value | {"style": list(Style.of(part.value, part.value["in"]))} if is_joined else schema.value

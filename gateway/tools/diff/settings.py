@@ -17,7 +17,6 @@ from gateway.core.types import FieldName, FieldNameOrAny, File, Selector, Wait
 from gateway.model.step import Built
 from gateway.openapi.comparing import differences
 from gateway.openapi.document import ApiDocument
-from gateway.openapi.files import BrokenReference, Located, SchemaFile
 from gateway.tools.diff.templates import Renames, selector, template
 
 _MARKS = {
@@ -130,9 +129,7 @@ class Settings:
         if isinstance(value, JsonSchema):
             return Opaque(_Schema(value.whole), value=value.whole)
         if isinstance(value, ApiDocument):
-            if value.file not in self._digests:
-                self._digests[value.file] = Opaque(_roots(value.file))
-            return self._digests[value.file]
+            return Opaque([value.root, *(value.others[path] for path in sorted(value.others))])
         if isinstance(value, Path) and "file" in marks:
             if value not in self._digests:
                 self._digests[value] = Opaque(sha256(value.read_bytes()).digest())
@@ -143,21 +140,6 @@ class Settings:
             name = reference_to(value) if hasattr(value, "__name__") else reference_to(type(value))
             return Opaque(name, name, value)
         return str(value)
-
-
-def _roots(file: SchemaFile) -> list[Any]:
-    """The content of a document, and of each file that it refers to."""
-    files = {file.path.resolve(): file}
-    parts = [Located(file.root, file)]
-    for part in parts:
-        if part.reference and not part.reference.startswith("#"):
-            with suppress(BrokenReference):
-                if (other := part.target().file).path.resolve() not in files:
-                    files[other.path.resolve()] = other
-                    parts.append(Located(other.root, other))
-        members = part.members()
-        parts += (members[key] for key in sorted(members) if isinstance(members[key].value, dict | list))
-    return [each.root for each in files.values()]
 
 
 def leaves(value: Any) -> Iterator[Opaque]:

@@ -12,8 +12,9 @@ from gateway.model.plan import Plan
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.openapi.bundle import Bundle, Json
-from gateway.openapi.document import METHODS, Operation
-from gateway.openapi.files import BrokenReference, Located
+from gateway.openapi.document import Operation
+from gateway.openapi.normal import NotUnderstood
+from gateway.openapi.operations import METHODS
 from gateway.runtime.guards import guard_stack
 from gateway.runtime.stack import plan_for
 from gateway.tools.openapi.paths import Listing, listings, proxied
@@ -37,7 +38,7 @@ def add_routes(document: Json, config: Config) -> Json:
             types[id(route)] = checker.route(route)
         operation = _operation(route, plan.facts(route), listing.path_parameters(bundle))
         if listing.operation is not None:
-            with suppress(BrokenReference):  # `check` reports it
+            with suppress(NotUnderstood):  # `check` reports it
                 operation = _with_upstreams_request(operation, listing.operation, route, plan, bundle)
         worst = plan.worst_case(route, method=listing.method)
         rules = [rule for layer in plan.declaring("error_shapes", route) for rule in layer.error_shapes()]
@@ -48,9 +49,8 @@ def add_routes(document: Json, config: Config) -> Json:
             for layer in plan.declaring("document", section):
                 layer.document(OperationDocument(listing.method, operation, bundle, schemes))
         if listing.operation is not None and "security" not in operation:
-            with suppress(BrokenReference):
-                security = _upstreams_security(listing.operation, _supplied(route, plan), schemes)
-                operation |= {"security": security} if any(security) else {}
+            security = _upstreams_security(listing.operation, _supplied(route, plan), schemes)
+            operation |= {"security": security} if any(security) else {}
         operation["responses"] = dict(sorted(operation["responses"].items()))
         paths.setdefault(listing.path, {})[listing.method.lower()] = operation
     _add_operation_ids(paths)
@@ -165,13 +165,11 @@ def _supplied(route: RouteConfig, plan: Plan) -> set[tuple[str, str]]:
 
 def _upstreams_security(operation: Operation, supplied: set[tuple[str, str]], schemes: Json) -> list[Json]:
     """Its security requirements that are left to the client. Their schemes are added to `schemes`."""
-    root = Located(operation.item.file.root, operation.item.file)
-    listed = operation.spec.child("security")
     requirements = []
-    for requirement in (root.child("security") if listed.value is None else listed).members().values():
+    for requirement in operation.spec.child("security").members().values():
         left = {}
         for name, scopes in requirement.members().items():
-            scheme = root.child("components").child("securitySchemes").child(name).resolved().value
+            scheme = operation.schemes.get(name)
             if (
                 isinstance(scheme, dict)
                 and place_of({"in": "header", "name": "authorization"} | scheme) not in supplied

@@ -13,8 +13,9 @@ from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.model.upstream import UpstreamConfig
 from gateway.openapi.bundle import Bundle, Json
-from gateway.openapi.document import ANY, METHODS, ApiDocument, Operation
-from gateway.openapi.files import BrokenReference, Located
+from gateway.openapi.document import ANY, ApiDocument, Operation
+from gateway.openapi.normal import Located, NotUnderstood
+from gateway.openapi.operations import METHODS
 from gateway.runtime.stack import plan_for
 from gateway.templates.template import split
 
@@ -185,6 +186,6 @@ def _with_distinct_names(path: str) -> str:
 def _parameters(operation: Operation, names: list[str]) -> list[Json | Located]:
     try:
         known = {each.child("name").value: each for each in operation.parameters() if each.child("in").value == "path"}
-    except BrokenReference:
+    except NotUnderstood:
         known = {}
     return [known.get(name, {"schema": {"type": "string"}}) for name in names]

@@ -15,7 +15,7 @@ from gateway.model.route import RouteConfig
 from gateway.model.step import StepConfig
 from gateway.openapi.bundle import Bundle, Json
 from gateway.openapi.document import Operation
-from gateway.openapi.files import BrokenReference
+from gateway.openapi.normal import NotUnderstood
 from gateway.runtime.stack import declared_reasons
 from gateway.templates.types import NEVER, STRING, Type
 from gateway.tools.openapi.errors import PROBLEM, Shape, Source, reshaped, with_constants
@@ -123,7 +123,7 @@ def _relayed(operation: Operation | None, bundle: Bundle, only: tuple[str, ...] 
     try:
         listed = operation.responses() if operation else {}
         copies = {status: bundle.add_part(each) for status, each in listed.items() if status.startswith(only)}
-    except BrokenReference:
+    except NotUnderstood:
         return None
     for copy in copies.values():
         copy["description"] = str(copy.get("description") or _RELAYED["description"])

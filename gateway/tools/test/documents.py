@@ -9,7 +9,6 @@ from gateway.model.plan import Plan
 from gateway.model.upstream import UpstreamConfig
 from gateway.openapi.bundle import standalone
 from gateway.openapi.document import Operation, json_content
-from gateway.openapi.files import BrokenReference
 from gateway.openapi.validation import Validator
 from gateway.tools.test.format import Stub
 from gateway.tools.test.matching import Difference
@@ -21,7 +20,7 @@ def misfits(plan: Plan, name: str, stub: Stub) -> Iterator[Difference]:
         try:
             for keys, text in _misfits(plan, upstream, stub):
                 yield keys, f"this stub does not fit the document of {name}: {text}"
-        except (BrokenReference, ValueError) as error:
+        except ValueError as error:
             yield (), f"the document of {name} cannot check this stub, so mend it or add `unchecked: true`: {error}"
 
 
@@ -66,4 +65,4 @@ def _body_misfits(plan: Plan, operation: Operation, code: str, stub: Stub) -> It
 def _validator(plan: Plan, operation: Operation, code: str) -> Validator | None:
     content = json_content(operation.responses()[code])
     schema = content and content.child("schema")
-    return Validator(standalone(schema)) if schema and schema.value else None
+    return Validator(standalone(schema), "response") if schema and schema.value else None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from gateway.openapi.files import Located
+from gateway.openapi.normal import Located
 from gateway.openapi.query import from_text
 from gateway.templates.inference import kinds_in_words
 from gateway.templates.types import UNKNOWN, Alternative, Field, Type, items_of, of, union
@@ -148,7 +148,7 @@ def _schemas(*written: Located | None) -> Iterator[dict[str, Any]]:
 
 def _may_be_left_out(value: Type) -> bool:
     schemas = _schemas(value.schema, *(each.schema for each in value.alternatives))
-    return any(each.get("readOnly") is True or each.get("default") is not None for each in schemas)
+    return any(each.get("default") is not None for each in schemas)
 
 
 def _is_closed(wanted: Alternative) -> bool:

@@ -11,8 +11,9 @@ from typing import Any
 import msgspec
 from pydantic import TypeAdapter
 
-from gateway.openapi.bundle import is_nullable, standard_type
-from gateway.openapi.files import BrokenReference, Located, inline
+from gateway.openapi.directions import Direction, unsent_fields
+from gateway.openapi.normal import CHOICES, Located, listed_values
+from gateway.openapi.reading import inline
 from gateway.templates.types import (
     NUMBER,
     UNKNOWN,
@@ -21,6 +22,8 @@ from gateway.templates.types import (
     Kind,
     Type,
     array_of,
+    as_one_object,
+    items_of,
     kind_of_scalar,
     of,
     type_of_literal,
@@ -28,7 +31,6 @@ from gateway.templates.types import (
 )
 
 _MOST_ALTERNATIVES = 64
-_KINDS = ("null", "boolean", "integer", "number", "string", "array", "object")
 _COMBINING = ("$ref", "allOf", "anyOf", "oneOf")
 _OPENING = ("patternProperties", "unevaluatedProperties", "dependentSchemas", "then", "else")
 """These may allow fields that `properties` does not list."""
@@ -39,13 +41,9 @@ _UNSTATED = of(Alternative("unknown"))
 class SchemaTypes:
     """An object with declared fields is taken to have no others, unless its schema says so in words."""
 
-    def __init__(self, of_responses: "SchemaTypes | None" = None) -> None:
-        """Given those of responses, it gives the types of requests, in which a `writeOnly` field can be required."""
-        self._is_of_requests = of_responses is not None
-        self.broken: dict[str, None] = of_responses.broken if of_responses else {}
-        """What is wrong with each reference that was needed and could not be followed."""
+    def __init__(self, direction: Direction = "response") -> None:
+        self._direction = direction
         self._types: dict[int, Type] = {}
-        self._expanding: set[int] = set()
 
     def of(self, schema: Located) -> Type:
         if not isinstance(schema.value, dict):
@@ -55,63 +53,52 @@ class SchemaTypes:
         return self._types[id(schema.value)]
 
     def _alternatives(self, schema: Located) -> Sequence[Alternative]:
-        if id(schema.value) in self._expanding:  # as when a base lists its subtypes, each of which includes the base
-            return list(self._own(schema))
-        self._expanding.add(id(schema.value))
-        try:
-            found = list(self._own(schema))
-            for group in self._groups(schema):
-                found = [both for one in found for other in group if (both := _both(one, other))]
-                if len(found) > _MOST_ALTERNATIVES:
-                    return UNKNOWN.alternatives
-        except BrokenReference as error:
-            self.broken[str(error)] = None
-            return UNKNOWN.alternatives
-        finally:
-            self._expanding.discard(id(schema.value))
-        found = [_covered(each, schema) for each in found]
-        if is_nullable(schema.value):
-            return [*found, Alternative("null")]
+        found = list(self._own(schema))
+        for group in self._groups(schema):
+            found = _products(found, group)
+        if unsent := unsent_fields(schema.value, schema.definitions.schemas, self._direction):
+            found = [_without_need(each, unsent) for each in found]
+        found = [_covered(each, schema) for each in dict.fromkeys(found)]
         return [replace(found[0], schema=schema)] if len(found) == 1 else found or UNKNOWN.alternatives
 
     def _groups(self, schema: Located) -> Iterator[Sequence[Alternative]]:
         """A value fits one alternative of each group."""
-
-        def expanded(part: Located) -> Sequence[Alternative]:
-            return self._alternatives(part) if isinstance(part.value, dict) else UNKNOWN.alternatives
-
         if schema.reference:
-            yield expanded(schema.target())
-        yield from map(expanded, schema.child("allOf").members().values())
-        for key in ("anyOf", "oneOf"):
+            yield self.of(schema.target()).alternatives
+        yield from (self.of(part).alternatives for part in schema.child("allOf").members().values())
+        for key in CHOICES:
             if options := schema.child(key).members().values():
-                yield [alternative for option in options for alternative in expanded(option)]
+                yield union(*map(self.of, options)).alternatives
 
     def _own(self, schema: Located) -> Iterator[Alternative]:
         """What it says apart from the schemas that it combines."""
         value = schema.value
         kinds = _kinds(value)
-        if not kinds and self._is_of_requests and isinstance(value.get("required"), list):
+        if not kinds and self._direction == "request" and "required" in value:
             kinds = ["object"]
         for kind in kinds:
             exact = None if value.keys() & set(_COMBINING) else _narrowed(schema, kind)
             if kind == "object":
                 yield self._object(schema, exact)
             elif kind == "array":
-                items = UNKNOWN if "prefixItems" in value else self.of(schema.child("items"))
-                yield Alternative("array", members=items, schema=exact)
+                yield Alternative("array", members=self._items(schema), schema=exact)
             else:
                 yield Alternative(kind, schema=exact if kind != "null" else None, values=_values(value, kind))
         if not kinds:
             yield Alternative("unknown")
 
+    def _items(self, schema: Located) -> Type:
+        first, rest = list(schema.child("prefixItems").members().values()), schema.child("items")
+        if not first:
+            return self.of(rest)
+        has_more = rest.value is not False and schema.value.get("maxItems") != len(first)
+        return Type(lambda: union(*map(self.of, [*first, rest] if has_more else first)).alternatives)
+
     def _object(self, schema: Located, exact: Located | None) -> Alternative:
         properties = schema.child("properties").members()
-        required = [str(each.value) for each in schema.child("required").members().values()]
+        required = schema.value.get("required", ())
         fields = {name: Field(UNKNOWN) for name in required if name not in properties}
-        for name, member in properties.items():
-            is_there = self._is_of_requests or member.child("writeOnly").value is not True
-            fields[name] = Field(self.of(member), name in required and is_there)
+        fields |= {name: Field(self.of(member), name in required) for name, member in properties.items()}
         return Alternative("object", fields, self._other_fields(schema), exact)
 
     def _other_fields(self, schema: Located) -> Type | None:
@@ -125,13 +112,30 @@ class SchemaTypes:
 
 
 def _narrowed(schema: Located, kind: Kind) -> Located:
-    kept = {key: each for key, each in schema.value.items() if key not in ("nullable", "x-nullable")}
-    return Located(kept | {"type": kind}, schema.file)
+    return schema._replace(value=schema.value | {"type": kind})
+
+
+def _without_need(found: Alternative, names: frozenset[str]) -> Alternative:
+    if not any(found.fields[name].required for name in names & found.fields.keys()):
+        return found
+    fields = {name: each._replace(required=False) if name in names else each for name, each in found.fields.items()}
+    return replace(found, fields=fields)
+
+
+def _products(ones: Sequence[Alternative], others: Sequence[Alternative]) -> list[Alternative]:
+    """Where there would be very many, the objects of one side are first taken together, and so are its lists."""
+    if len(ones) > 1 and len(ones) * len(others) > _MOST_ALTERNATIVES:
+        value = of(*ones)
+        ones = [
+            *([as_one_object(value.only("object"))] if "object" in value.kinds else ()),
+            *([Alternative("array", members=items_of(value.only("array")))] if "array" in value.kinds else ()),
+            *map(Alternative, sorted(value.kinds - {"object", "array"})),
+        ]
+    return [both for one, other in product(ones, others) if (both := _both(one, other))]
 
 
 def _values(schema: dict[str, Any], kind: Kind) -> tuple[Any, ...] | None:
-    listed = [schema["const"]] if "const" in schema else schema.get("enum")
-    if not isinstance(listed, list) or kind == "null":
+    if (listed := listed_values(schema)) is None or kind == "null":
         return None
     kinds = ("integer", "number") if kind in ("integer", "number") else (kind,)
     # An enum with no value of its own type is a slip of the document, as when YAML reads `1` or `true`.
@@ -145,9 +149,9 @@ def _covered(found: Alternative, schema: Located) -> Alternative:
 
 
 def _kinds(schema: dict[str, Any]) -> list[Kind]:
-    if written := standard_type(schema):
-        return [kind for kind in (written if isinstance(written, list) else [written]) if kind in _KINDS]
-    if (values := [schema["const"]] if "const" in schema else schema.get("enum")) and isinstance(values, list):
+    if written := schema.get("type"):
+        return written if isinstance(written, list) else [written]
+    if values := listed_values(schema):
         return sorted(union(*map(type_of_literal, values)).kinds)
     if schema.keys() & {"properties", "additionalProperties"}:
         return ["object"]
@@ -177,12 +181,15 @@ def _intersection(one: Type, other: Type) -> Type:
         return other if one is UNKNOWN else one
 
     def alternatives() -> Sequence[Alternative]:
+        pairs = list(product(one.alternatives, other.alternatives))
+        if len(pairs) > _MOST_ALTERNATIVES:
+            return min(one.alternatives, other.alternatives, key=len)  # either covers what fits both
         found = [
             replace(both, schema=both.schema or right.schema or left.schema)
-            for left, right in product(one.alternatives, other.alternatives)
+            for left, right in pairs
             if (both := _both(left, right))
         ]
-        return found if 0 < len(found) <= _MOST_ALTERNATIVES else UNKNOWN.alternatives
+        return found or other.alternatives  # a subtype that contradicts its base means to replace the field
 
     return Type(alternatives)
 

@@ -1,12 +1,13 @@
 """Compares what a call sends with the operation in its upstream's document."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
 from gateway.openapi.document import Operation, json_content
-from gateway.openapi.files import Located
+from gateway.openapi.normal import Located, NotUnderstood
 from gateway.templates.expression import Expression
 from gateway.templates.inference import Inference, Report
 from gateway.templates.template import expressions_in
@@ -34,11 +35,9 @@ class SendCheck:
     fitting: Fitting = field(default_factory=Fitting)
 
     def run(self) -> None:
-        """Raises BrokenReference."""
-        self._path()
-        self._query()
-        self._headers()
-        self._body()
+        for check in (self._path, self._query, self._headers, self._body):
+            with suppress(NotUnderstood):  # the document's own findings have it
+                check()
 
     def _type(self, source: Any) -> Type:
         if isinstance(source, Mapping):
@@ -211,7 +210,4 @@ def _flattened(given: Alternative, wanted: Alternative) -> tuple[Alternative, Al
 
 def _key_parameters(operation: Operation) -> Iterator[str]:
     """The query parameters that carry credentials."""
-    root = Located(operation.item.file.root, operation.item.file)
-    for scheme in root.child("components").child("securitySchemes").members().values():
-        if scheme.resolved().child("in").value == "query":
-            yield str(scheme.resolved().child("name").value)
+    return (str(scheme.get("name")) for scheme in operation.schemes.values() if scheme.get("in") == "query")

@@ -11,7 +11,6 @@ from gateway.http.messages import ALWAYS_FORWARDED
 from gateway.model.route import RouteConfig
 from gateway.model.step import StepConfig
 from gateway.openapi.document import Operation
-from gateway.openapi.files import BrokenReference
 from gateway.templates.expression import expression
 from gateway.templates.inference import Inference, Report, kinds_in_words
 from gateway.templates.template import expressions_in
@@ -242,10 +241,7 @@ class StepTyping:
             for side, operation in self.upstreams.operations(name, call.config, reporter("path")):
                 sent = replace(call, inherited={each.lower() for each in (*passed, *side.headers)})
                 schemas, has_policies = self.upstreams.requests, bool(side.policies)
-                try:
-                    SendCheck(sent, operation, object_of(scope), schemas, reporter(), trusted, has_policies).run()
-                except BrokenReference as error:
-                    schemas.broken[str(error)] = None
+                SendCheck(sent, operation, object_of(scope), schemas, reporter(), trusted, has_policies).run()
 
     def _template(self, key: str, source: Any) -> Type:
         return NULL if source is None else Inference(self.reporter(key)).template(source, object_of(self.scope))

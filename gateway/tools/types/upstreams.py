@@ -10,7 +10,8 @@ from gateway.model.root import Config
 from gateway.model.step import StepConfig
 from gateway.model.upstream import UpstreamConfig
 from gateway.openapi.document import ANY, PARAMETER, Operation, is_certain, json_content
-from gateway.openapi.files import BrokenReference, read_file
+from gateway.openapi.files import read_file
+from gateway.openapi.normal import NotUnderstood
 from gateway.templates.inference import Report
 from gateway.templates.template import split
 from gateway.templates.types import NULL, UNKNOWN, Type, union
@@ -27,7 +28,7 @@ class UpstreamTypes:
     def __init__(self, config: Config, schemas: SchemaTypes) -> None:
         self._config = config
         self._schemas = schemas
-        self.requests = SchemaTypes(schemas)
+        self.requests = SchemaTypes("request")
 
     def operations(
         self, name: str, call: StepConfig | UndoConfig, report: Report
@@ -48,8 +49,7 @@ class UpstreamTypes:
                 return self._schemas.of(step.response_schema.located), operation
             if operation is not None and step.format == "json":
                 return self._documented(operation), operation
-        except BrokenReference as error:
-            self._schemas.broken[str(error)] = None
+        except NotUnderstood:  # the document's own findings have it
             return UNKNOWN, None
         return self._sampled(name, upstream.samples, step) if upstream.samples else UNKNOWN, operation
 

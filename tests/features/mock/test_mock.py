@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator, FormatChecker
 
 from gateway import ConfigError
 from gateway.openapi.bundle import standalone
-from gateway.openapi.files import inline
+from gateway.openapi.reading import inline
 from gateway.openapi.samples import Sampler
 from tests.virtual import load
 
@@ -69,7 +69,8 @@ def mocked(tmp_path, dead_url):
 
 
 def sample(schema):
-    return Sampler(inline(schema, Path())).sample()
+    read = inline(schema, Path())
+    return Sampler(read.definitions).sample(read.value)
 
 
 @pytest.mark.parametrize(
