@@ -168,8 +168,8 @@ class References:
             if id(value) in seen:
                 repeated += len(value) + 1
             elif type(value) is dict and not _IDENTIFYING.isdisjoint(value):
-                if (inner := _identified(value, home, file)) is not home:
-                    home = homes[id(value)] = inner
+                home = _identified(value, home, file)
+                homes[id(home.root)] = home
             seen.add(id(value))
             if depth > MAX_DEPTH or repeated > MAX_REPEATED:
                 problem = f"is over {MAX_DEPTH} levels deep" if depth > MAX_DEPTH else "has aliases that expand too far"

@@ -60,7 +60,7 @@ class Sampler:
         if id(schema) not in self._validators:
             self._validators[id(schema)] = self._fits.compiled(schema), schema
         validator, tried = self._validators[id(schema)][0], []
-        start = {"$given": next((each for each in given if isinstance(each, dict | list)), None)}
+        start = _merged({"$given": next((each for each in given if isinstance(each, dict | list)), None)}, {})
         for candidate in chain(given, self._candidates([schema], start, inside, depth)):
             if validator.is_valid(candidate) and (skip := skip - 1) < 0:
                 return candidate

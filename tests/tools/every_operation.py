@@ -5,6 +5,7 @@ import re
 
 from gateway.config import load_config
 from gateway.openapi.document import json_content, read_document
+from gateway.openapi.normal import unless_null
 
 
 def field_paths(schema, depth=3):
@@ -23,13 +24,16 @@ def value_for(parameter):
     """One that its schema allows."""
     schema = parameter.child("schema").resolved()
     schema = schema.child("items").resolved() if schema.child("items").value else schema
+    schema = schema.child("anyOf").child(0).resolved() if schema.child("anyOf").value else schema
     return str((schema.child("enum").value or ["1"])[0])
 
 
 def sample(schema, depth=3):
     """A value with each field that the schema declares. Below the depth, a template of unknown type stands for it."""
     schema = schema.resolved()
-    written = schema.value or {}
+    written = schema.value if isinstance(schema.value, dict) else {}
+    if (inner := unless_null(written)) is not None:
+        return sample(schema._replace(value=inner), depth)
     if written.get("enum"):
         return written["enum"][0]
     if not depth or written.keys() & {"allOf", "anyOf", "oneOf"}:

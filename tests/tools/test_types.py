@@ -227,9 +227,9 @@ def test_a_document_that_cannot_be_used_is_refused(typed, tmp_path, text, messag
 
 
 @pytest.mark.parametrize("user", [{"type": "object", "required": [{}]}, {"properties": [{}]}, {"enum": 1}, []])
-def test_a_malformed_schema_does_not_stop_the_check(typed, tmp_path, user):
+def test_a_malformed_schema_is_reported_and_does_not_stop_the_check(typed, tmp_path, user):
     (tmp_path / "models.json").write_text(json.dumps({"User": user}))
-    assert {each.code for each in findings(typed(USER % ", pick: [id]"))} <= {"unknown_field"}
+    assert {each.code for each in findings(typed(USER % ", pick: [id]"))} == {"not_understood"}
 
 
 def test_an_extension_with_a_reference_is_not_published(typed):
@@ -239,4 +239,4 @@ def test_an_extension_with_a_reference_is_not_published(typed):
 
 def test_a_broken_reference_is_reported_and_its_type_is_unknown(typed, tmp_path):
     (tmp_path / "models.json").write_text("{}")
-    assert [each.code for each in findings(typed(USER % ", pick: [anything]"))] == ["broken_reference"]
+    assert {each.code for each in findings(typed(USER % ", pick: [anything]"))} == {"broken_reference"}

@@ -61,7 +61,7 @@ class QueryCheck:
                 names = (name, *query_values(sent.replace(b";", b"&")))
                 if self._names.reads_all or any(self.meant(each) is not None for each in names):
                     raise ClientError(BAD_REQUEST, "The query has a `;`. Write `&` to separate, or else `%3B`.")
-            elif self._schema and (found := self._schema.in_object(name)) and found[0] in self._names.named:
+            elif self._schema and (found := self._schema.in_object(name)) and self.meant(name) in (None, found[0]):
                 if (inner := self._objects.get(found[0])) and inner.meant(found[1]) not in (None, found[1]):
                     raise ClientError(BAD_REQUEST, f"The query spells a field of {found[0]!r} in another way.")
             elif name not in self._names.named and (meant := self.meant(name)) is not None:

@@ -72,11 +72,11 @@ class RequireLayer(RouteLayer[tuple[RequirementConfig, ...]]):
         reads = {read for each in self.settings for read in each.reads}
         make_scope, reads_body, limit = scope_builder(reads), reads_content(reads), self.config.limits.part
         decoder = LazyDecoder(lambda: requirements.needs().field("body"))
-        queries = [QueryCheck(each.names_in("query")) for each in conditions if each.reads("query")]
+        schema = self.route.request.query_schema if self.route.request else None
+        queries = [QueryCheck(each.names_in("query"), schema) for each in conditions if each.reads("query")]
         headers = [HeaderCheck(each.names_in("headers")) for each in conditions if each.reads("headers")]
         cookies = [CookieCheck(each.names_in("cookies")) for each in conditions if each.reads("cookies")]
         read_content = _content_reader(conditions, limit, decoder, self._takes_forms(reads))
-        schema = self.route.request.query_schema if self.route.request else None
         judged = range(len(conditions) if judges else 0)
 
         async def required(request: Request) -> Response:
