@@ -19,7 +19,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
-from jsonschema import Draft4Validator, Draft202012Validator, validators
+from jsonschema import Draft4Validator, Draft202012Validator, validators  # type: ignore[import-untyped]
 from referencing import Registry, Resource
 from ruamel.yaml import YAML
 
@@ -109,7 +109,7 @@ def sweep(file: Path) -> bool:
     document = read_document(file)
     read = process_time() - started
     misfits, longest = asyncio.run(mock_everything(file))
-    config = configuration(file)
+    config = configuration(file)  # type: ignore[no-untyped-call]
     started = process_time()
     found = findings(config)
     checked, peak = process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -146,15 +146,17 @@ class References:
     def _resource(self, home: Home) -> "Resource[Any]":
         from referencing import Anchor, Specification
 
+        anchor: Any = Anchor
+
         def entered(segments: object, resolver: Any, subresource: "Resource[Any]") -> Any:
             inner = isinstance(subresource.contents, dict) and self.homes.get(id(subresource.contents))
             return self._resolver(inner) if inner else resolver
 
-        specification: Specification[Any] = Specification(
+        specification: Specification[Any] = Specification(  # type: ignore[call-arg]
             name="surveyed",
             id_of=lambda contents: None,
             subresources_of=lambda contents: (),
-            anchors_in=lambda own, _: [Anchor(name, own.create_resource(each)) for name, each in home.anchors.items()],
+            anchors_in=lambda own, _: [anchor(name, own.create_resource(each)) for name, each in home.anchors.items()],
             maybe_in_subresource=entered,
         )
         return specification.create_resource(home.root)

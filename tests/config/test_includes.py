@@ -94,7 +94,7 @@ def test_a_path_is_relative_to_the_file_that_names_it(load, tmp_path):
         team__user="type: object",
         team__api="{openapi: 3.1.0, paths: {/: {get: {}}}}",
     )
-    assert config.upstreams["b"].openapi.file.path == tmp_path / "team/api.yaml"
+    assert config.upstreams["b"].openapi.path == tmp_path / "team/api.yaml"
 
 
 def test_extension_keys_are_ignored_but_headers_are_not(load):
@@ -261,4 +261,4 @@ def test_a_file_in_a_package_is_found_from_any_folder(load, tmp_path, monkeypatc
         team__a="upstreams: {b: {urls: 'http://b', openapi: 'package:team_specs/api.yaml'}}",
         team_specs__api="{openapi: 3.1.0, paths: {/: {get: {}}}}",
     )
-    assert config.upstreams["b"].openapi.file.path == tmp_path / "team_specs/api.yaml"
+    assert config.upstreams["b"].openapi.path == tmp_path / "team_specs/api.yaml"

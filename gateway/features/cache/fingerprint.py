@@ -33,7 +33,7 @@ def _plain(value: object) -> object:
         case JsonSchema():
             return value.whole
         case ApiDocument():
-            return value.file.root
+            return value.root
     if callable(value):
         named = value if hasattr(value, "__name__") else type(value)
         return reference_to(named), source_digest(named.__module__)
