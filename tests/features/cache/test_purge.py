@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from gateway.cli import app
 from gateway.config import ConfigError
+from gateway.store.redis import Redis
 from tests.features.cache.shop import BY_PATH, ROUTES, TAGGED, Shop, version
 from tests.wire import eventually
 
@@ -199,3 +200,17 @@ def test_diff_fails_on_a_purge_or_a_tag_that_is_removed(tmp_path, old, new, code
 @pytest.mark.parametrize(("options", "said"), [(("PUT", "/products/1"), "purge"), (("GET", "/step/1"), "tags")])
 async def test_explain_shows_tags_and_purges(cli, shop, options, said):
     assert re.search(rf"{said}.*product:", (await cli("explain", shop.file(), *options)).output)
+
+
+async def test_trace_drill_and_test_run_tags_and_purges_without_redis(cli, shop, redis, tmp_path):
+    (tmp_path / "t.yaml").write_text(
+        "version: 1\ntests: [{name: a, request: {method: PUT, path: /products/1}, "
+        "upstreams: {shop: [{method: PUT, path: /products/1, body: {id: 1}}]}, expect: {body: {id: 1}}}]"
+    )
+    for command, *options in (("test", "t.yaml"), ("trace", "GET", "/batch/1"), ("drill", "/products/1")):
+        result = await cli(command, shop.file(redis), *options)
+        assert result.exit_code == 0, result.output
+    assert "stale" in result.output
+    client = Redis(redis.url)
+    assert await client.command("DBSIZE") == 0
+    await client.close()
