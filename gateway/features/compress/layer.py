@@ -51,7 +51,7 @@ class CompressLayer(EdgeLayer[CompressConfig]):
             if _resumes_compressed(request):
                 request = _for_the_whole(request)
             response = await inner(_with_original_tags(request, choice))
-            if response.status in (206, 416) and choice is not None and _may_resume_compressed(request, response):
+            if response.status == 206 and choice is not None and _may_resume_compressed(request, response):
                 response.close()
                 response = await inner(_with_original_tags(_for_the_whole(request), choice))
             content_type = header(response.headers, b"content-type")
@@ -128,8 +128,6 @@ def _may_resume_compressed(request: Request, partial: Response) -> bool:
     has_only_dates = bool(given) and not any(each.endswith(b'"') for each in given)
     if request.method != "GET" or not has_only_dates or _keeps_its_coding(request, partial):
         return False
-    if partial.status == 416:  # its type is that of the error
-        return True
     content_type = header(partial.headers, b"content-type")
     is_type_unknown = not content_type or content_type.lower().startswith(b"multipart/byteranges")
     return is_type_unknown or _COMPRESSIBLE.match(content_type or b"") is not None

@@ -58,7 +58,7 @@ class ProxyLayer(RouteLayer[ProxyConfig]):
         fallback = self.route.fallback
         buffers = dict.fromkeys((*SAFE, *fallback.methods), BUFFER_LIMIT) if fallback and fallback.upstream else {}
         for retry in filter(None, (side.retry for side in self.config.side_configs(self.settings.upstream))):
-            buffers |= dict.fromkeys(retry.methods, retry.replay_buffer)
+            buffers |= {method: max(retry.replay_buffer, buffers.get(method, 0)) for method in retry.methods}
         return buffers
 
     def describe(self, parent: Node, request: Request) -> None:
