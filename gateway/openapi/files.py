@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from gateway.sources import Unreadable, depend_on, read_text
+from gateway.values.json_text import parse_json
 from gateway.values.yaml_nodes import document, value_of
 
 
@@ -48,7 +49,7 @@ def _read(path: Path) -> SchemaFile:
     try:
         text = read_text(path)
         if path.suffix.lower() == ".json":
-            return SchemaFile(path, msgspec.json.decode(text))
+            return SchemaFile(path, parse_json(text, msgspec.json.decode))
         return SchemaFile(path, (root := document(text)) and value_of(root))
     except Unreadable as error:
         raise ValueError(error.in_file(path)) from None

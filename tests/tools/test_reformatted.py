@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gateway.openapi.files import read_file
 from gateway.tools.drill.file import DrillError, read_drill
 from tests.wire import reply
 
@@ -36,3 +37,9 @@ def test_a_syntax_error_has_its_line(text, line, tmp_path):
     (path := tmp_path / "d.json").write_text(text, "utf-8")
     with pytest.raises(DrillError, match=f"d.json:{line}: this is not valid JSON"):
         read_drill(path)
+
+
+def test_a_syntax_error_in_a_document_has_its_line(tmp_path):
+    (path := tmp_path / "api.json").write_text('{\n"openapi": "3.1.0"\n"paths": {}}')
+    with pytest.raises(ValueError, match=r"api\.json:3: this is not valid JSON"):
+        read_file(path)

@@ -121,6 +121,7 @@ routes:
         (GET + "headers: {X-Locael: en}", "", "undocumented_parameter:x-locael", "did you mean 'x-locale'?"),
         (GET + "each: '{{ body }}', batch: {param: idz}", "", "undocumented_parameter:idz", "known here"),
         (GET + "pages: {next: '{{ response.body.n }}', param: at}", "", "undocumented_parameter:at", "known here"),
+        (GET + "pages: {next: offset, param: at}", "", "undocumented_parameter:at", "known here"),
         ("path: /pets/mine", "", "wrong_type:id", "path parameter"),
         (PHOTO + "multipart: {foto: '{{ files.a }}', photo: a}", "", "undocumented_field:foto", "known here"),
         (PHOTO + "form: {photo: a, width: wide}", "", "wrong_type:width", "'wide'"),

@@ -13,7 +13,7 @@ from gateway.values import as_text
 from gateway.values.spelling import nearest, suggestion
 
 Encoding: TypeAlias = Literal["json", "text", "part"]
-"""`text` is that of a URL, a header or a form. A `part` of a multipart form is text, a file or JSON."""
+"""`text` is that of a URL, a header or a form. A `part` of a multipart form is text or a file."""
 Way: TypeAlias = tuple[str | int | None, ...]
 """Fields and positions. None is any item of a list."""
 
@@ -76,8 +76,7 @@ class Fitting:
         if given.kind == "array":
             options = [list(self._items(given, each, encoding)) for each in takers]
         elif objects := [each for each in takers if each.kind == "object"]:
-            inner = "json" if encoding == "part" else encoding
-            options = [list(self.fields(given, each, inner, objects)) for each in objects]
+            options = [list(self.fields(given, each, encoding, objects)) for each in objects]
         else:
             return []
         return min(options, key=_distance)
