@@ -6,7 +6,19 @@ import sys
 
 from gateway.process.runtime import run_loop
 from gateway.server.sockets import allow_many_files
-from loadtests import blame, composing, failover, memory, overload, policies, proxying, releases, writes
+from loadtests import (
+    blame,
+    composing,
+    failover,
+    memory,
+    overload,
+    policies,
+    proxying,
+    redis_load,
+    releases,
+    upgrade,
+    writes,
+)
 from loadtests.load import report
 from loadtests.rig import Rig
 
@@ -21,6 +33,7 @@ SCENARIOS = {
         *(releases.bad_canary, releases.hung_mirror),
         *(writes.checkout_chaos, writes.checkout_chaos_sqlite, writes.idempotency_cost),
         *(failover.sentinel_failover, failover.cluster_failover),
+        *(upgrade.rolling_upgrade, upgrade.rolling_upgrade_in_turn, redis_load.redis_load),
     )
 }
 
