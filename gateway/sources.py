@@ -1,12 +1,16 @@
 """Reads text files, and records which of them a configuration was loaded from, for `--watch` to follow."""
 
 import glob
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 
 class Unreadable(Exception):
@@ -31,9 +35,25 @@ class Glob(NamedTuple):
 
 
 @dataclass
+class Kept:
+    text: str
+    digest: bytes
+    _fault: tuple[int | None, str] | None = None
+
+    def parsed(self, parse: Callable[[str], T]) -> T:
+        """Raises Unreadable. A text with a mistake is parsed once, however many places name it."""
+        if self._fault is None:
+            try:
+                return parse(self.text)
+            except Unreadable as error:
+                self._fault = error.line, str(error)
+        raise Unreadable(*self._fault)
+
+
+@dataclass
 class Sources:
     _signatures: dict[Path | Glob, object] = field(default_factory=dict)
-    texts: dict[Path, str] = field(default_factory=dict)
+    texts: dict[Path, Kept] = field(default_factory=dict)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -56,6 +76,11 @@ class Sources:
 _recording: ContextVar[Sources | None] = ContextVar("sources", default=None)
 
 
+def one_reading() -> AbstractContextManager[None]:
+    """Within it, `kept_text` reads each file once."""
+    return (_recording.get() or Sources()).recording()
+
+
 def depend_on(source: Path | Glob) -> None:
     """Call this before the source is read, so that a change made meanwhile counts as unread."""
     if sources := _recording.get():
@@ -74,11 +99,15 @@ def read_text(path: Path, errors: str = "strict") -> str:
         raise Unreadable(line, "this is not UTF-8; save the file as UTF-8") from None
 
 
-def kept_text(path: Path) -> str:
+def kept_text(path: Path) -> Kept:
     """The file's text as these sources first read it. So a replacement worker gets what the others have."""
     texts = (_recording.get() or Sources()).texts
     if path not in texts:
-        texts[path] = read_text(path)
+        depend_on(path)
+        if (real := Path(os.path.realpath(path))) not in texts:  # each included file may spell the path its own way
+            text = read_text(path)
+            texts[real] = Kept(text, sha256(text.encode()).digest())
+        texts[path] = texts[real]
     return texts[path]
 
 

@@ -10,6 +10,7 @@ from loadtests import (
     blame,
     composing,
     failover,
+    growth,
     memory,
     overload,
     policies,
@@ -32,6 +33,7 @@ SCENARIOS = {
         *(blame.busy_loop, blame.paused, blame.few_files),
         *(releases.bad_canary, releases.hung_mirror),
         *(writes.checkout_chaos, writes.checkout_chaos_sqlite, writes.idempotency_cost),
+        *(growth.many_routes, growth.many_hosts, growth.many_keys, growth.key_reloads),
         *(failover.sentinel_failover, failover.cluster_failover),
         *(upgrade.rolling_upgrade, upgrade.rolling_upgrade_in_turn, redis_load.redis_load),
     )

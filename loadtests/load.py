@@ -39,7 +39,8 @@ class Reply(NamedTuple):
 
 
 def head_of(target: str, method: str = "GET", *headers: str) -> bytes:
-    return "\r\n".join([f"{method} {target} HTTP/1.1", "Host: loadtest", *headers, "", ""]).encode()
+    host = [] if any(each.startswith("Host:") for each in headers) else ["Host: loadtest"]
+    return "\r\n".join([f"{method} {target} HTTP/1.1", *host, *headers, "", ""]).encode()
 
 
 class Client:

@@ -168,7 +168,7 @@ class _Reader:
         self._count += 1
         line = self.document.lines.setdefault(keys, line_of(node))
         if self._count > MAX_VALUES or len(keys) + merged > MAX_DEPTH:
-            raise Unreadable(line, "the file expands too far; an alias may refer to itself")
+            raise Unreadable(line, yaml_nodes.TOO_FAR)
         if node.tag.startswith("!"):
             remedy = "use `include` for a file, ${NAME} for a variable, or quotes for text that starts with !"
             raise Unreadable(line, f"YAML tags such as !include are not supported; {remedy}")

@@ -15,7 +15,7 @@ from gateway.model.upstream import UpstreamConfig
 from gateway.sources import Unreadable, read_text
 from gateway.values.yaml_nodes import NBSP_HINT
 
-MAX_FILES = 1000
+MAX_FILES = 10_000
 
 _SHAPES = {"upstreams": dict, "steps": dict, "routes": list, "defaults": dict, "include": list}
 

@@ -21,7 +21,7 @@ from gateway.config.variables import variables_of
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.runtime.stack import plan_for
-from gateway.sources import Unreadable, depend_on, read_text
+from gateway.sources import Unreadable, depend_on, one_reading, read_text
 from gateway.values.yaml_nodes import NBSP_HINT
 
 _OVERRIDES = {
@@ -132,6 +132,11 @@ def _override(document: Document, keys: tuple[str, ...], value: str) -> None:
 
 
 def validate(document: Document, file: object, folder: Path) -> Config:
+    with one_reading():
+        return _validated(document, file, folder)
+
+
+def _validated(document: Document, file: object, folder: Path) -> Config:
     data = document.data
     if not isinstance(data, dict):
         message = "expected keys such as `version: 1`, `upstreams` and `routes`"

@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from gateway.config.document import Keys
 from gateway.http.routing import lacks, lacks_to_override
 from gateway.http.shapes import Shape
-from gateway.model.destinations import Destinations, RouteIndex, is_predictable, precedence, sent_shape
+from gateway.model.destinations import Destinations, is_predictable, precedence, sent_shape
 from gateway.model.plan import Plan
 from gateway.model.route import RouteConfig
+from gateway.model.route_index import GuardIndex, RouteIndex
 
 _WRITES = ("POST", "PUT", "PATCH", "DELETE")
 
@@ -36,8 +38,8 @@ def _passed_around(plan: Plan, route: RouteConfig) -> RouteConfig | None:
     shape = Shape.of(route.path)
     others = [
         other
-        for other in plan.config.routes
-        if not other.match and other.host in (None, route.host) and Shape.of(other.path).covers(shape)
+        for other in plan.once(_unconditional).near(route, "covering")
+        if other.host in (None, route.host) and Shape.of(other.path).covers(shape)
     ]
     for method in sorted(route.allowed or {"*"}.union(*(other.allowed or () for other in others))):
         taking = [other for other in others if _takes(other, method)]
@@ -46,6 +48,10 @@ def _passed_around(plan: Plan, route: RouteConfig) -> RouteConfig | None:
         ):
             return nearest
     return None
+
+
+def _unconditional(plan: Plan) -> RouteIndex:
+    return RouteIndex(route for route in plan.config.routes if not route.match)
 
 
 def _takes(route: RouteConfig, method: str) -> bool:
@@ -75,14 +81,15 @@ def _keeps_out(plan: Plan, route: RouteConfig) -> dict[str, object]:
 
 def _open_writes(plan: Plan, destinations: Destinations) -> Iterator[tuple[Keys, str]]:
     """A write that a guarded route does not take falls to another route, which must mean to take it."""
-    writers = RouteIndex(route for route in plan.config.routes if any(_takes(route, method) for method in _WRITES))
+    writing = [route for route in plan.config.routes if any(_takes(route, method) for method in _WRITES)]
+    writers, by_guards = RouteIndex(writing), GuardIndex(writing, partial(_keeps_out, plan))
     for index, route in enumerate(plan.config.routes):
         guards = _keeps_out(plan, route)
         if not route.allowed or not ("GET" in route.allowed or guards.keys() & {"auth", "require"}) or not guards:
             continue
         services, shape = _fronted(route, destinations), Shape.of(route.path)
-        near = list(writers.behind(route)) if services or route.respond else []
-        for other, theirs, overlap in near:
+        laxer = by_guards.that_may(partial(lacks, required=guards)) if services or route.respond else []
+        for other, theirs, overlap in (found for each in laxer for found in each.behind(route)):
             if not other.proxy or not (route.respond or services & destinations.services(other)):
                 continue
             is_stated = theirs == shape and (other.methods or "auth" in other.model_fields_set)
@@ -90,7 +97,7 @@ def _open_writes(plan: Plan, destinations: Destinations) -> Iterator[tuple[Keys,
                 continue
             before = [
                 each
-                for each, wide, _ in near
+                for each, wide, _ in writers.behind(route)
                 if wide.covers(overlap) and precedence(each) > precedence(other)
                 if each.host in (None, route.host, other.host) and each.match in (None, route.match, other.match)
             ]

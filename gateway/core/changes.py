@@ -1,6 +1,6 @@
 """What `gateway diff` asks a layer about, and what the layer answers."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -95,6 +95,12 @@ def shown(value: Any) -> str | None:
 def listed(names: Iterable[object]) -> str:
     *rest, last = sorted(map(str, names))
     return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def first_listed(names: Collection[str], most: int = 20) -> str:
+    if len(names) <= most:
+        return listed(names)
+    return f"{', '.join(sorted(names)[:most])} and {len(names) - most:,} more"
 
 
 def edits(before: Mapping[str, Any], after: Mapping[str, Any], *keys: str) -> Iterator[Edit]:

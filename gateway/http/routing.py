@@ -9,6 +9,7 @@ from urllib.parse import unquote_to_bytes
 
 from gateway.http.bodies import BODY_LIMIT, check_body_size
 from gateway.http.charsets import client_text
+from gateway.http.choices import Choices, host_name
 from gateway.http.conditions import Conditions
 from gateway.http.errors import ClientError
 from gateway.http.messages import Handler, Request, Response
@@ -19,6 +20,8 @@ from gateway.http.streams import Stream
 _PARAM = re.compile(r"([^{}*]*)\{([A-Za-z_]\w*)(:int)?\}([^{}*]*)", re.ASCII)
 _UNUSUAL = re.compile(rb"[%;\\]|/[/.]")
 _MAX_DIGITS = 100
+_FEW = 4
+"""So many routes, or parameters, in one place are quicker to try in turn than to look up."""
 
 
 class Param(NamedTuple):
@@ -123,7 +126,7 @@ def lacks_to_override(guards: Mapping[str, object], required: Mapping[str, objec
 def serves(host: str | None, authority: bytes | None) -> bool:
     if host is None:
         return True
-    name = re.sub(r":\d*$", "", (authority or b"").decode("latin-1").lower(), count=1).rstrip(".")
+    name = host_name(authority)
     return name.endswith(host[1:]) if host.startswith("*.") else name == host
 
 
@@ -164,30 +167,54 @@ class _Node:
     """By shape, the most specific first."""
     exact: list[Route] = field(default_factory=list)
     wildcards: list[Route] = field(default_factory=list)
+    many_exact: Choices[Route] | None = None
+    many_wildcards: Choices[Route] | None = None
+    cuts: set[tuple[int, int]] | None = None
+    """With many parameters, the lengths of the text before and after them."""
 
     def child(self, segment: bytes | Param) -> "_Node":
-        if not isinstance(segment, Param):
-            return self.literals.setdefault(segment, _Node())
-        if (shape := segment.shape) not in self.params:
-            self.params[shape] = _Node()
-            order = sorted(self.params, key=lambda param: (param.text_length, param.integer, param), reverse=True)
-            self.params = {param: self.params[param] for param in order}
-        return self.params[shape]
+        if isinstance(segment, Param):
+            return self.params.setdefault(segment.shape, _Node())
+        return self.literals.setdefault(segment, _Node())
 
-    def collect(self, segments: list[bytes], at: int, found: list[Route]) -> list[Route]:
-        """Add every route whose path matches, the most specific first."""
+    def index(self) -> None:
+        """Call this once all routes are added."""
+        self.params = {param: self.params[param] for param in sorted(self.params, key=_specificity, reverse=True)}
+        if len(self.params) > _FEW:
+            self.cuts = {(len(param.before), len(param.after)) for param in self.params}
+        self.many_exact = Choices(self.exact) if len(self.exact) > _FEW else None
+        self.many_wildcards = Choices(self.wildcards) if len(self.wildcards) > _FEW else None
+        for child in (*self.literals.values(), *self.params.values()):
+            child.index()
+
+    def collect(
+        self, segments: list[bytes], at: int, request: Request, method: str | None, found: list[Route]
+    ) -> list[Route]:
+        """Add the routes whose path matches, the most specific first. Of many, only those that may take the request."""
         if at == len(segments):
-            found += self.exact
+            found += self.many_exact.find(request, method) if self.many_exact else self.exact
         else:
             segment = segments[at]
             if segment in self.literals:
-                self.literals[segment].collect(segments, at + 1, found)
+                self.literals[segment].collect(segments, at + 1, request, method, found)
             if self.params:
-                for param, node in self.params.items():
+                for param in self._around(segment, self.cuts) if self.cuts else self.params:
                     if param.matches(segment):
-                        node.collect(segments, at + 1, found)
-        found += self.wildcards
+                        self.params[param].collect(segments, at + 1, request, method, found)
+        found += self.many_wildcards.find(request, method) if self.many_wildcards else self.wildcards
         return found
+
+    def _around(self, segment: bytes, cuts: set[tuple[int, int]]) -> list[Param]:
+        shapes = {
+            Param("", integer, segment[:before], segment[len(segment) - after :])
+            for before, after in cuts
+            for integer in (True, False)
+        }
+        return sorted(filter(self.params.__contains__, shapes), key=_specificity, reverse=True)
+
+
+def _specificity(param: Param) -> tuple[int, bool, Param]:
+    return param.text_length, param.integer, param
 
 
 class Router:
@@ -201,6 +228,7 @@ class Router:
             for segment in route.pattern.segments:
                 node = node.child(segment)
             (node.wildcards if route.pattern.wildcard else node.exact).append(route)
+        self._root.index()
 
     def dispatch(self, request: Request) -> Awaitable[Response]:
         """The handler of all routes."""
@@ -238,7 +266,7 @@ class Router:
 
     def _best_match(self, request: Request, segments: list[bytes]) -> Route | None:
         conditional: tuple[Route, ...] = ()
-        for route in self._root.collect(segments, 0, []):
+        for route in self._root.collect(segments, 0, request, request.method, []):
             if (route.methods is None or request.method in route.methods) and (
                 not route.host or serves(route.host, request.host)
             ):
@@ -261,7 +289,8 @@ class Router:
                 raise ClientError(BAD_REQUEST, "The path can be read as two different routes.")
 
     def _no_match_error(self, request: Request, segments: list[bytes]) -> ClientError:
-        routes = [route for route in self._root.collect(segments, 0, []) if serves(route.host, request.host)]
+        routes = self._root.collect(segments, 0, request, None, [])
+        routes = [route for route in routes if serves(route.host, request.host)]
         routes = [route for route in routes if route.conditions is None or route.conditions.hold_for(request)]
         if not routes:
             return ClientError(NO_ROUTE)

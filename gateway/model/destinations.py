@@ -2,18 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
-from itertools import takewhile
 from urllib.parse import unquote_to_bytes
 
 from gateway.features.proxy.protected import Area, Areas, Protection
 from gateway.http.conditions import Conditions
 from gateway.http.query import parameters
-from gateway.http.routing import Param, host_rank, pattern, serves
+from gateway.http.routing import Param, host_rank, pattern
 from gateway.http.shapes import ANY, Shape
 from gateway.model.plan import Plan
 from gateway.model.route import RouteConfig
+from gateway.model.route_index import RouteIndex
 from gateway.templates.template import split
 from gateway.upstream.transport import Address
 
@@ -30,17 +30,20 @@ class Destinations:
 
     @cached_property
     def _service(self) -> dict[str, str]:
-        groups: dict[object, set[str]] = {}
-        together = {name: {name} for name in self._config.upstreams}
+        addresses: dict[str, list[object]] = defaultdict(list)
+        sharing: dict[object, list[str]] = defaultdict(list)
         for name, upstream in self._config.upstreams.items():
             registered = upstream.discovery.service if upstream.registry and upstream.discovery else None
             for address in (Address.parse(entry.url) for entry in upstream.urls):
-                group = groups.setdefault((address.host, address.port, registered and registered.lower()), set())
-                group.add(name)
-        for group in groups.values():
-            joined = set().union(*(together[name] for name in group))
-            together |= dict.fromkeys(joined, joined)
-        return {name: min(group) for name, group in together.items()}
+                addresses[name].append(key := (address.host, address.port, registered and registered.lower()))
+                sharing[key].append(name)
+        services: dict[str, str] = {}
+        for first in sorted(self._config.upstreams):
+            for name in (reached := [first]):
+                if name not in services:
+                    services[name] = first
+                    reached += (other for key in addresses[name] for other in sharing.pop(key, ()))
+        return services
 
     def _find_mounts(self, name: str) -> set[tuple[str, str]]:
         """The service and base path of all that may get this upstream's calls: itself, its sides and their mirrors."""
@@ -84,55 +87,34 @@ class Destinations:
             return {}
         areas: dict[str, list[Area]] = defaultdict(list)
         proxies = [route for route in routes if route.proxy and is_predictable(route)]
+        distinct: dict[str | None, dict[object, RouteConfig]] = defaultdict(dict)
         for route in proxies:
-            for service, shape in self.sent(route):
+            for service, shape in (sent := tuple(self.sent(route))):
                 areas[service].append(_area(self._plan, route, shape))
-        index = RouteIndex(proxies)
+            alike = (
+                route.path,
+                route.host,
+                route.match is None,
+                route.allowed is None,
+                route.proxy and route.proxy.new_path,
+            )
+            for key in (None, *(service for service, _ in sent)):
+                distinct[key].setdefault((alike, sent), route)
+        index = cache(lambda service: RouteIndex(distinct[service].values()))
         for route in routes:
             if self._plan.facts(route).guards and not route.proxy:
-                for service, shape in self._hidden(route, index):
-                    areas[service].append(_area(self._plan, route, shape))
+                for key in sorted(self.services(route)) or (None,):
+                    for service, shape in self._hidden(route, index(key), key):
+                        areas[service].append(_area(self._plan, route, shape))
         return {service: Areas(each) for service, each in areas.items()}
 
-    def _hidden(self, route: RouteConfig, proxies: "RouteIndex") -> Iterator[tuple[str, Shape]]:
+    def _hidden(self, route: RouteConfig, proxies: RouteIndex, service: str | None) -> Iterator[tuple[str, Shape]]:
         """What the proxies would send for this route's paths, were it not there. A composition hides only its own."""
-        services = self.services(route)
-        for proxy, shape, overlap in proxies.behind(route):
+        for proxy, shape, overlap in proxies.behind(route, any_match=True):  # an upstream may read other values
             if precedence(route) <= precedence(proxy):
                 continue
             whole = set(self.sent(proxy)) if overlap != shape else set()  # as when a rewrite drops the path
-            yield from (
-                each
-                for each in self.sent(proxy, overlap)
-                if each not in whole and (not services or each[0] in services)
-            )
-
-
-class RouteIndex:
-    """Routes by the literal segments that they start with, so that a large file is not compared pair by pair."""
-
-    def __init__(self, routes: Iterable[RouteConfig]) -> None:
-        self._starting: dict[object, list[tuple[RouteConfig, Shape]]] = defaultdict(list)
-        for route in routes:
-            shape = Shape.of(route.path)
-            self._starting[_start(shape)].append((route, shape))
-
-    def behind(self, route: RouteConfig) -> Iterator[tuple[RouteConfig, Shape, Shape]]:
-        """Each route whose path overlaps this one's and is no more specific, with its shape and the overlap."""
-        own = Shape.of(route.path)
-        start = _start(own)
-        for length in range(len(start) + 1):
-            for other, shape in self._starting.get(start[:length], ()):
-                if _on_one_host(route, other) and (overlap := shape.overlap(own)) and shape.rank <= own.rank:
-                    yield other, shape, overlap
-
-
-def _on_one_host(one: RouteConfig, other: RouteConfig) -> bool:
-    if not (one.host and other.host) or one.host == other.host:
-        return True
-    return "*" in one.host + other.host and (
-        serves(one.host, other.host.encode()) or serves(other.host, one.host.encode())
-    )
+            yield from (each for each in self.sent(proxy, overlap) if each not in whole and service in (None, each[0]))
 
 
 def precedence(route: RouteConfig) -> tuple[object, ...]:
@@ -182,10 +164,6 @@ def _segment(text: str, values: Mapping[str, bytes | Param]) -> bytes | Param:
 def _proxied(route: RouteConfig) -> list[str]:
     names = (route.proxy and route.proxy.upstream, route.fallback and route.fallback.upstream)
     return [name for name in names if name]
-
-
-def _start(shape: Shape) -> tuple[bytes | Param, ...]:
-    return tuple(takewhile(lambda segment: segment and isinstance(segment, bytes), shape.segments))
 
 
 def _below(base: str, shape: Shape) -> Shape:

@@ -13,7 +13,7 @@ from gateway.admin.node import Siblings
 from gateway.admin.report import WorkerId
 from gateway.config.loading import validate
 from gateway.process.channel import LOAD_TIMEOUT, Channel, Heartbeat, Loaded, Reading, Start
-from gateway.process.runtime import exit_after, gc_postponed, on_signal, run_loop
+from gateway.process.runtime import exit_after, freeze_imports, gc_postponed, on_signal, run_loop
 from gateway.process.worker import Worker
 from gateway.telemetry.logs import LogFormat, configure_logging
 
@@ -32,14 +32,20 @@ def run_child(
     options: WorkerOptions, sock: socket.socket, worker_id: WorkerId, siblings: Siblings, link: socket.socket
 ) -> None:
     configure_logging(options.log_format)
+    freeze_imports()
+
+    async def new_worker(channel: Channel) -> Worker | None:
+        """Apart from `serve`, which would hold the first configuration after a reload."""
+        if not isinstance(start := await channel.receive(), Start):
+            return None
+        with start.loaded.sources.recording():
+            config = validate(start.loaded.document, options.file, options.file.parent)
+        return Worker(options.file, config, sock, options.admin, worker_id, siblings, start.reading)
 
     async def serve() -> None:
         channel = await Channel.open(link)
         try:
-            if isinstance(start := await channel.receive(), Start):
-                with start.loaded.sources.recording():
-                    config = validate(start.loaded.document, options.file, options.file.parent)
-                worker = Worker(options.file, config, sock, options.admin, worker_id, siblings, start.reading)
+            if worker := await new_worker(channel):
                 await _Child(worker, channel).serve(watch=options.watch)
         finally:
             channel.close()

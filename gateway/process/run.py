@@ -1,14 +1,17 @@
 """Implements `gateway run`."""
 
+import gc
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gateway.admin.report import WorkerId
 from gateway.config.loading import read, validate
 from gateway.process.channel import Loaded, Reading
 from gateway.process.child import WorkerOptions
-from gateway.process.runtime import exit_after, hold_sighup, on_signal, run_loop
+from gateway.process.runtime import exit_after, freeze_imports, hold_sighup, on_signal, run_loop
 from gateway.process.supervisor import Supervisor
 from gateway.process.worker import Worker
 from gateway.runtime.stack import plan_for
@@ -21,6 +24,12 @@ log = logging.getLogger("gateway")
 def run(file: Path, *, workers: int, watch: bool, log_format: LogFormat | None) -> None:
     """Load the file, bind the ports and serve until stopped. Raises ConfigError or CannotStart."""
     hold_sighup()
+    freeze_imports()
+    run_loop(_prepared(file, workers, watch, log_format))
+
+
+def _prepared(file: Path, workers: int, watch: bool, log_format: LogFormat | None) -> Coroutine[Any, Any, None]:
+    """Only the worker or the supervisor holds on to what is loaded here, so that a reload frees it."""
     reading = Reading.begin(file)
     with reading.sources.recording():
         document = read(file)
@@ -35,6 +44,7 @@ def run(file: Path, *, workers: int, watch: bool, log_format: LogFormat | None) 
     except OSError as error:
         raise CannotStart(str(error)) from None
     socks = bind_each(config.listen, "listen", workers)
+    has_tls = bool(config.tls)
     admin = bind(config.admin.listen, "admin.listen") if config.admin else None
 
     def announce() -> None:
@@ -42,20 +52,23 @@ def run(file: Path, *, workers: int, watch: bool, log_format: LogFormat | None) 
             log.log(level, "%s", line)
         if admin is not None:
             log.info("the dashboard is at %s", url_of(admin))
-        log.info("listening on %s%s", url_of(socks[0], bool(config.tls)), f" with {workers} workers" * (workers > 1))
-
-    async def serve_single_process() -> None:
-        await _serve_alone(Worker(file, config, socks[0], admin, WorkerId.new(), reading=reading), announce, watch)
+        log.info("listening on %s%s", url_of(socks[0], has_tls), f" with {workers} workers" * (workers > 1))
 
     if workers == 1:
-        run_loop(serve_single_process())
-    else:
-        loaded = Loaded(reading.at, document, reading.sources, config.limits)
-        run_loop(Supervisor(WorkerOptions(file, watch, log_format, admin), socks, loaded, reading).run(announce))
+        new_worker = [partial(Worker, file, config, socks[0], admin, WorkerId.new(), reading=reading)]
+        return _serve_alone(new_worker, announce, watch)
+    loaded = Loaded(reading.at, document, reading.sources, config.limits)
+    return _supervise(Supervisor(WorkerOptions(file, watch, log_format, admin), socks, loaded, reading), announce)
 
 
-async def _serve_alone(worker: Worker, announce: Callable[[], None], watch: bool) -> None:
-    stop_signals = 0
+async def _supervise(supervisor: Supervisor, announce: Callable[[], None]) -> None:
+    gc.collect()  # the configuration was only checked here
+    await supervisor.run(announce)
+
+
+async def _serve_alone(new_worker: list[partial[Worker]], announce: Callable[[], None], watch: bool) -> None:
+    """A worker is made on its loop. What makes it is taken out of the list, since it holds the first configuration."""
+    worker, stop_signals = new_worker.pop()(), 0
 
     def bound_exit() -> None:
         nonlocal stop_signals

@@ -64,8 +64,13 @@ def gc_postponed() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
+def freeze_imports() -> None:
+    """Keep the collector off what exists by now. Call it before loading the file, or that copy stays for good."""
+    gc.freeze()
+
+
 def tune_gc(connections: Sized) -> None:
-    """Make the garbage collector run rarely, and freeze the objects created at startup. Call once, after startup.
+    """Make the garbage collector run rarely. Call once, after startup.
 
     A successful request creates no reference cycles. Objects of in-flight requests count towards the collection
     threshold but are not garbage, so the threshold grows with the number of connections.
@@ -75,5 +80,4 @@ def tune_gc(connections: Sized) -> None:
         gc.set_threshold(20_000 + 100 * min(len(connections), 2000), 10, 10)
 
     gc.callbacks.append(update_threshold)
-    update_threshold()
-    gc.freeze()
+    gc.collect()  # so that the configuration is in the oldest generation before a client can wait for that

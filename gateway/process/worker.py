@@ -5,6 +5,7 @@ import gc
 import logging
 import socket
 import sys
+import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -27,6 +28,8 @@ from gateway.server.listener import Listener
 log = logging.getLogger("gateway")
 
 WATCH_INTERVAL = 0.3
+_COLLECT_AFTER = (0, 1, 10, 60, 600)
+"""Seconds between collections, while requests that began before a reload still hold the old configuration."""
 
 
 class Worker:
@@ -103,16 +106,17 @@ class Worker:
             self.before_reload()
             await self.gateway.start()
             self._reading, loaded = Reading.begin(self._file), None
+            old = weakref.ref(self.gateway.config)
             try:
                 with gc_postponed():
                     document = await self._apply_file()
                     loaded = Loaded(self._reading.at, document, self._reading.sources, self.gateway.config.limits)
-                    gc.collect()  # an old configuration has cycles, and the collector is set to run seldom
             except (ConfigError, OSError) as error:
                 log.error("the reload failed, so the old configuration stays:\n%s", error)
                 self._reading = replace(self._reading, problems=tuple(str(error).splitlines()))
             else:
                 log.info("reloaded %s", self._file)
+                self.tasks.run("freeing the old configuration", _free(old))
             self.after_reload(self._reading, loaded)
             return list(self._reading.problems)
 
@@ -137,3 +141,12 @@ class Worker:
             before, changes = changes, self._reading.sources.changes()
             if changes and changes == before:
                 await self.reload()
+
+
+async def _free(old: Callable[[], Config | None]) -> None:
+    """A configuration has cycles, and the collector is set to run seldom."""
+    for delay in _COLLECT_AFTER:
+        await asyncio.sleep(delay)
+        if old() is None:
+            return
+        gc.collect()

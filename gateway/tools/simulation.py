@@ -158,8 +158,15 @@ def matched(
     request = request_of(scope := scope_for(method, target, headers))
     gateway.compiled.asgi.sanitizer.admit(request, scope, asyncio.Queue[Message]().get)
     name = gateway.compiled.router.match(request).name
-    named = (route for route in gateway.config.routes if route.name == name)
+    named = gateway.compiled.plan.once(_by_name).get(name, ())
     return next((route for route in named if request.method in (route.allowed or [request.method])), None), request
+
+
+def _by_name(plan: Plan) -> dict[str, list[RouteConfig]]:
+    found: dict[str, list[RouteConfig]] = {}
+    for route in plan.config.routes:
+        found.setdefault(route.name, []).append(route)
+    return found
 
 
 def routed(gateway: Gateway, method: str, target: str, headers: Mapping[str, str]) -> tuple[RouteConfig, Request]:

@@ -1,9 +1,11 @@
 """What an edit to `auth` means, for `gateway diff`."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from functools import lru_cache
 
-from gateway.core.changes import Change, Edit, listed
+from gateway.core.changes import Change, Edit, Kind, first_listed, listed
+from gateway.features.auth.api_keys import ApiKeys
+from gateway.http.caller import Claims
 
 
 def auth_changes(edit: Edit) -> Iterator[Change]:
@@ -44,18 +46,26 @@ def _of_issuer(key: str, edit: Edit) -> Iterator[Change]:
         yield edit.change("security", "guard_changed", "it trusts the tokens that other keys signed")
 
 
-def _of_keys(old: Mapping[bytes, Any], new: Mapping[bytes, Any]) -> Iterator[Change]:
-    for hashed, claims in {**old, **new}.items():
-        whose = claims["sub"]
-        if hashed not in old:
-            yield Change("security", "guard_loosened", f"now accepts a new API key, of {whose}")
-        elif hashed not in new:
-            yield Change("breaking", "guard_tightened", f"no longer accepts an API key of {whose}")
-        elif names := [name for name in old[hashed] | claims if old[hashed].get(name) != claims.get(name)]:
-            if all(_is_fewer(old[hashed].get(name), claims.get(name)) for name in names):
-                yield Change("breaking", "guard_tightened", f"now grants fewer {listed(names)} to the key of {whose}")
-            else:
-                yield Change("security", "guard_loosened", f"now grants other {listed(names)} to the key of {whose}")
+@lru_cache(maxsize=64)  # many routes name one file
+def _of_keys(old: ApiKeys, new: ApiKeys) -> list[Change]:
+    """One change of each kind, since each route that names the file repeats them."""
+    found: dict[tuple[Kind, str, str], list[str]] = {}
+    for hashed in dict.fromkeys([*old, *new]):
+        before, after = old.get(hashed), new.get(hashed)
+        if before != after:
+            found.setdefault(_of_key(before, after), []).append(str((after or before or {})["sub"]))
+    return [Change(kind, code, f"{detail} {first_listed(whose)}") for (kind, code, detail), whose in found.items()]
+
+
+def _of_key(before: Claims | None, after: Claims | None) -> tuple[Kind, str, str]:
+    if before is None:
+        return "security", "guard_loosened", "now accepts a new API key, of"
+    if after is None:
+        return "breaking", "guard_tightened", "no longer accepts an API key of"
+    names = [name for name in {**before, **after} if before.get(name, ...) != after.get(name, ...)]
+    if all(_is_fewer(before.get(name), after.get(name)) for name in names):
+        return "breaking", "guard_tightened", f"now grants fewer {listed(names)} to the key of"
+    return "security", "guard_loosened", f"now grants other {listed(names)} to the key of"
 
 
 def _is_fewer(old: object, new: object) -> bool:

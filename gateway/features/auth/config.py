@@ -48,7 +48,7 @@ class ApiKeysConfig(Section):
 
     @property
     def compared(self) -> dict[str, object]:
-        return {"file": Opaque(self.keys.claims)}
+        return {"file": Opaque(self.keys)}
 
     @cached_property
     def keys(self) -> ApiKeys:

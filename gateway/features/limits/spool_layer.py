@@ -7,7 +7,7 @@ from gateway.http.context import Memory
 from gateway.http.forms import INTAKE, MULTIPART, URLENCODED, Intake, media_type
 from gateway.http.messages import Handler, Request, Response
 from gateway.http.spool import Room
-from gateway.model.plan import EdgeLayer
+from gateway.model.plan import EdgeLayer, Plan
 from gateway.telemetry.counters import Gauge
 
 SPOOLED = Gauge("gateway_spooled_bytes", "Uploads on disk for requests in flight, which `limits.spool` bounds.")
@@ -47,7 +47,7 @@ class SpoolLayer(EdgeLayer[bool]):
         limits = self.config.limits
         if "spool" in limits.model_fields_set:
             return limits.spool
-        return max(limits.spool, 4 * max([limits.body or 0, *(route.body_limit or 0 for route in self.config.routes)]))
+        return max(limits.spool, 4 * self.plan.once(_largest_body))
 
 
 def _close(intake: Intake, memory: Memory) -> None:
@@ -55,3 +55,7 @@ def _close(intake: Intake, memory: Memory) -> None:
         memory.background.add_done_callback(lambda _: _close(intake, memory))
     elif intake.spool is not None:
         intake.spool.close()
+
+
+def _largest_body(plan: Plan) -> int:
+    return max([plan.config.limits.body or 0, *(route.body_limit or 0 for route in plan.config.routes)])

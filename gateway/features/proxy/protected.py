@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import unquote_to_bytes
 
-from gateway.http.conditions import Conditions
+from gateway.http.choices import ByHost
+from gateway.http.conditions import Conditions, Pair, lenient_pairs
 from gateway.http.errors import ClientError
 from gateway.http.messages import Request, header, tokens
 from gateway.http.paths import BLANK, field_name, fold, interpretations
@@ -60,17 +61,60 @@ class Area:
         return self.methods is None or method in self.methods
 
 
+class _Alike:
+    """Areas with one path and host."""
+
+    def __init__(self) -> None:
+        self._plain: list[Area] = []
+        self._wanting: dict[Pair, list[tuple[Area, frozenset[Pair]]]] = {}
+        self._fields: set[tuple[bool, bytes]] = set()
+
+    def add(self, area: Area) -> None:
+        if area.conditions is None:
+            self._plain.append(area)
+            return
+        pairs = area.conditions.lenient
+        rarest = min(sorted(pairs), key=lambda pair: len(self._wanting.get(pair, ())))
+        self._wanting.setdefault(rarest, []).append((area, pairs))
+        self._fields.update(pair[:2] for pair in pairs)
+
+    def find(self, call: Request) -> list[Area]:
+        if not self._wanting:
+            return self._plain
+        given = lenient_pairs(call, self._fields)
+        return self._plain + [area for pair in given for area, pairs in self._wanting.get(pair, ()) if pairs <= given]
+
+
+class _AreaTree:
+    def __init__(self) -> None:
+        self._tree: LenientTree[ByHost[_Alike]] = LenientTree()
+        self._by_shape: dict[Shape, ByHost[_Alike]] = {}
+
+    def add(self, area: Area) -> None:
+        if area.shape not in self._by_shape:
+            self._by_shape[area.shape] = ByHost(_Alike)
+            self._tree.add(area.shape, self._by_shape[area.shape])
+        self._by_shape[area.shape].of(area.host).add(area)
+
+    def find(self, segments: list[bytes], call: Request, hosts: Iterable[bytes | None]) -> list[Area]:
+        """Those on any of the hosts that an upstream could take the call to be in."""
+        if not (found := self._tree.find(segments)):
+            return []
+        groups = dict.fromkeys(alike for each in found for host in set(hosts) for alike in each.serving(host))
+        return [area for alike in groups for area in alike.find(call)]
+
+
 class Areas:
     """Those of one service."""
 
     def __init__(self, areas: Iterable[Area]) -> None:
-        self.all: LenientTree[Area] = LenientTree()
-        self.guarded: LenientTree[Area] = LenientTree()
+        self.unconditional, self.guarded = _AreaTree(), _AreaTree()
         self.guards: list[Mapping[str, object]] = []
         for area in areas:
-            self.all.add(area.shape, area)
+            if area.conditions is None:
+                self.unconditional.add(area)
             if area.guards:
-                self.guarded.add(area.shape, area)
+                self.guarded.add(area)
                 if area.guards not in self.guards[-8:]:  # only to save work, so repeats do no harm
                     self.guards.append(area.guards)
 
@@ -87,23 +131,16 @@ class Protection:
 
     def check(self, call: Request, host: bytes | None) -> None:
         """Raises ClientError. `host` is the client's."""
+        hosts = (host, call.context.origin.authority)  # the second is sent as X-Forwarded-Host
         for at, segments in enumerate(_readings(self._base + call.path)):
-            if found := self._areas.guarded.find(segments):
-                hosts = (host, call.context.origin.authority)  # the second is sent as X-Forwarded-Host
-                if rivals := [area for area in found if self._is_rival(area, call, hosts)]:
-                    self._judge(call, hosts, segments, rivals, is_as_sent=at == 0)
+            found = self._areas.guarded.find(segments, call, hosts)
+            if found and (rivals := list(filter(self._is_stricter, found))):
+                self._judge(call, hosts, segments, rivals, is_as_sent=at == 0)
 
     def _is_stricter(self, area: Area) -> bool:
         if area not in self._lacks:
             self._lacks[area] = bool(lacks(self._own.guards, area.guards))
         return self._lacks[area]
-
-    def _is_rival(self, area: Area, call: Request, hosts: tuple[bytes | None, ...]) -> bool:
-        return (
-            self._is_stricter(area)
-            and any(serves(area.host, host) for host in hosts)
-            and (area.conditions is None or area.conditions.may_hold_for(call))
-        )
 
     def _judge(
         self,
@@ -118,25 +155,28 @@ class Protection:
         allowed = [own] if is_as_sent or own.shape.matches(segments) else []
         allowed += [
             area
-            for area in self._areas.all.find(segments)
-            if area.conditions is None
-            and not self._is_stricter(area)
+            for area in self._areas.unconditional.find(segments, call, hosts)
+            if not self._is_stricter(area)
             and area.shape.matches(segments)
             and all(serves(area.host, host) for host in hosts)
         ]
+
+        taking: dict[str | None, list[Area]] = {}
+        for rival in rivals:
+            for each in rival.methods or [None]:
+                taking.setdefault(each, []).append(rival)
 
         def guarding(method: str) -> list[Area]:
             open_areas = [area for area in allowed if area.takes(method)]
             return [
                 rival
-                for rival in rivals
-                if rival.takes(method)
-                and all(_prevails(rival, area, segments, area is own and method == call.method) for area in open_areas)
+                for rival in (*taking.get(method, ()), *taking.get(None, ()))
+                if all(_prevails(rival, area, segments, area is own and method == call.method) for area in open_areas)
             ]
 
         if guarding(call.method):
             raise ambiguous()
-        methods = _METHODS.union(*(rival.methods or () for rival in rivals))
+        methods = _METHODS.union(filter(None, taking))
         guarded = {method: found for method in methods if (found := guarding(method))}
         is_unknown = call.method not in methods and own.methods is None  # many handlers serve any such method
         keys = (key for each in guarded.values() for area in each for key in area.guards)

@@ -13,7 +13,7 @@ from gateway.tools.diff.secrets import without_keys
 from gateway.tools.diff.settings import leaves
 from gateway.tools.diff.timeouts import shortened
 from gateway.tools.diff.top import top_changes
-from gateway.tools.diff.trust import Trusted, new_trust, trusted
+from gateway.tools.diff.trust import Trust
 from gateway.tools.diff.version import Version, label
 from gateway.tools.diff.written import VARIABLES
 
@@ -130,11 +130,11 @@ class _Comparison:
                 sent = {flow for flow in flows(self._new, route) if flow.to != CLIENT}
                 yield from _about(route, flow_changes(sent & self._old_flows, sent))
                 yield from _about(route, [*self._side_doors(route), *self._new_variables(route)])
-                yield from _about(route, new_trust(self._old_trust, self._new, route))
+                yield from _about(route, self._old_trust.changes(self._new, route))
 
     def _side_doors(self, route: RouteConfig) -> Iterator[Change]:
         """A new proxy may lead, by another path, to what an old one keeps behind stricter guards."""
-        for was in self._before.values() if route.proxy else ():
+        for was in self._old_proxies.get((route.proxy.upstream, not route.proxy.new_path), ()) if route.proxy else ():
             if lead_to_same(was, route):
                 lost = {"auth", "require"}.intersection(RoutePair(self._old, was, self._new, route).lost_guards())
                 if lost:
@@ -148,12 +148,22 @@ class _Comparison:
             yield Change("security", "variable_changed", f"is new, and may show or send {listed(names)}")
 
     @cached_property
+    def _old_proxies(self) -> dict[tuple[str, bool], list[RouteConfig]]:
+        """By upstream: under False all of them, and under True those that rewrite the path."""
+        found: dict[tuple[str, bool], list[RouteConfig]] = {}
+        for route in self._before.values():
+            if route.proxy:
+                for rewrites in {False, bool(route.proxy.new_path)}:
+                    found.setdefault((route.proxy.upstream, rewrites), []).append(route)
+        return found
+
+    @cached_property
     def _old_flows(self) -> set[Flow]:
         return {flow for route in self._before.values() for flow in flows(self._old, route)}
 
     @cached_property
-    def _old_trust(self) -> set[Trusted]:
-        return {each for route in self._before.values() for each in trusted(self._old, route)}
+    def _old_trust(self) -> Trust:
+        return Trust(self._old, self._before.values())
 
     def _of_python(self) -> Iterator[Change]:
         if not self._modules:

@@ -2,20 +2,24 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import product, takewhile
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import product
 from typing import NamedTuple, NoReturn
 from urllib.parse import quote, urlencode
 
 from gateway.http.context import Context
 from gateway.http.errors import ClientError
 from gateway.http.messages import Request
-from gateway.http.routing import Param, Route, Router, pattern
+from gateway.http.routing import Param, Route, Router, lacks_to_override, pattern
 from gateway.http.shapes import Shape
 from gateway.model.route import RouteConfig
+from gateway.model.route_index import GuardIndex, RouteIndex
 from gateway.tools.diff.version import Version
 
 USUAL_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
+_Routes = dict[object, RouteConfig]
+_Guards = Mapping[str, object]
 
 
 class Move(NamedTuple):
@@ -87,46 +91,57 @@ class _Table:
 
 def moves(old: Version, new: Version) -> list[Move]:
     before, after = by_identity(old), by_identity(new)
-    routes = before | after
-    sharing: dict[object, int] = defaultdict(int)
-    for route in routes.values():
-        sharing[pattern(route.path).shape] += 1
-    # Among routes with one path, the order in the file can decide.
-    changed = [
-        route
-        for key, route in routes.items()
-        if key not in before or key not in after or sharing[pattern(route.path).shape] > 1
-    ]
-    if not changed:
+    pairs = [*_rearranged(before, after), *_reguarded(old, before, new, after)]
+    if not pairs:
         return []
-    tables, index = (_Table(old), _Table(new)), _Index([*routes.values()])
+    tables = _Table(old), _Table(new)
     found: dict[tuple[int, int], Move] = {}
-    for route in changed:
-        for request in (each for other in index.near(route) for each in _requests(route, other)):
-            was, now = (table.taking(request) for table in tables)
-            if (was and identity(was)) != (now and identity(now)):
-                found.setdefault((id(was), id(now)), Move(was, now, set())).methods.add(request.method)
+    for request in (each for pair in pairs for each in _requests(*pair)):
+        was, now = (table.taking(request) for table in tables)
+        if (was and identity(was)) != (now and identity(now)):
+            found.setdefault((id(was), id(now)), Move(was, now, set())).methods.add(request.method)
     return list(found.values())
 
 
-class _Index:
-    """Routes by their literal segments, so that a large file is not compared pair by pair."""
-
-    def __init__(self, routes: list[RouteConfig]) -> None:
-        self._at: dict[object, list[RouteConfig]] = defaultdict(list)
-        self._below: dict[object, list[RouteConfig]] = defaultdict(list)
-        for route in routes:
-            self._at[start := _start(route)].append(route)
-            for end in range(len(start)):
-                self._below[start[:end]].append(route)
-
-    def near(self, route: RouteConfig) -> list[RouteConfig]:
-        start = _start(route)
-        return [each for end in range(len(start) + 1) for each in self._at[start[:end]]] + self._below[start]
+def _rearranged(before: _Routes, after: _Routes) -> Iterator[tuple[RouteConfig, RouteConfig]]:
+    """Each route that is new, gone or in another place among those with its path, with each that it may overlap."""
+    places = [_places(one, other) for one, other in ((before, after), (after, before))]
+    routes = before | after
+    index = RouteIndex(routes.values())
+    for key, route in routes.items():
+        if key not in places[0] or places[0][key] != places[1][key]:
+            yield from ((route, other) for other in index.near(route))
 
 
-def _start(route: RouteConfig) -> tuple[object, ...]:
-    return tuple(takewhile(lambda segment: isinstance(segment, bytes), pattern(route.path).segments))
+def _places(routes: _Routes, others: _Routes) -> dict[object, int]:
+    """For those that are in both. Among routes with one path, the order in the file can decide."""
+    counts: dict[object, int] = defaultdict(int)
+    places = {}
+    for key in filter(others.__contains__, routes):
+        counts[shape := pattern(routes[key].path).shape] += 1
+        places[key] = counts[shape]
+    return places
+
+
+def _reguarded(
+    old: Version, before: _Routes, new: Version, after: _Routes
+) -> Iterator[tuple[RouteConfig, RouteConfig]]:
+    """A route with conditions overrides another only if it is as well guarded. For these pairs, that has changed."""
+
+    def guards(route: RouteConfig) -> list[_Guards]:
+        """Any schema is as good as another."""
+        both = old.plan.facts(before[identity(route)]).guards, new.plan.facts(route).guards
+        return [{key: key == "request" or guard for key, guard in each.items()} for each in both]
+
+    def has_changed(own: list[_Guards], required: list[_Guards]) -> bool:
+        return len({bool(lacks_to_override(*pair)) for pair in zip(own, required, strict=True)}) > 1
+
+    kept = [route for key, route in after.items() if key in before]
+    plain = GuardIndex((route for route in kept if not route.match), guards)
+    for route in (route for route in kept if route.match):
+        matters = partial(has_changed, guards(route))
+        for index in plain.that_may(matters):
+            yield from ((route, other) for other in index.near(route) if matters(guards(other)))
 
 
 def _requests(one: RouteConfig, other: RouteConfig) -> Iterator[Request]:

@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -15,13 +14,23 @@ from gateway.http.charsets import as_utf8, charset_of
 from gateway.http.cookies import cookie_texts
 from gateway.http.errors import FAILURES, ClientError, reason_of
 from gateway.http.messages import HOP_BY_HOP, SAFE, Request, Response, without
+from gateway.model.plan import Plan
 from gateway.model.root import Config
 from gateway.resilience.policy import discard
 from gateway.runtime.gateway import Gateway
-from gateway.runtime.stack import plan_for
 from gateway.tools.drill.file import Asked, DrillError, Recording
 from gateway.tools.drill.redact import REDACTED, Redactor, query_without_secrets
-from gateway.tools.drill.replay import ask, find, headers_of, rehearsal, response_of, route_for, sent_by, with_time
+from gateway.tools.drill.replay import (
+    ask,
+    find,
+    headers_of,
+    plan_of,
+    rehearsal,
+    response_of,
+    route_for,
+    sent_by,
+    with_time,
+)
 from gateway.tools.drill.writes import is_undo
 from gateway.values import decode
 from gateway.values.spelling import suggestion
@@ -35,10 +44,10 @@ _FETCH_TIMEOUT = 30
 
 
 class _Recorder:
-    def __init__(self, config: Config, supplied: Sequence[Recording]) -> None:
-        self._config = config
+    def __init__(self, plan: Plan, supplied: Sequence[Recording]) -> None:
+        self._config = config = plan.config
         self.recordings = list(supplied)
-        facts = plan_for(config).everywhere
+        facts = plan.everywhere
         self._keeps_all = any(route.uses_python for route in config.routes) or any(
             read[:1] in ((), ("responses",)) or read[:2] in (("response",), ("response", "headers"))
             for read in facts.reads
@@ -111,8 +120,8 @@ class _Recorder:
             recording.body, recording.text = decode(recording.text.encode()), ""
 
 
-def _refuse_writes(config: Config, asked: Asked, supplied: Sequence[Recording]) -> None:
-    route, _ = route_for(config, asked)
+def _refuse_writes(plan: Plan, asked: Asked, supplied: Sequence[Recording]) -> None:
+    config, (route, _) = plan.config, route_for(plan, asked)
     steps = (route.compose or {}).values()
     calls = [(step.upstream, step.method) for step in steps if step.writes]
     if route.proxy and asked.method not in SAFE:
@@ -127,11 +136,11 @@ def _refuse_writes(config: Config, asked: Asked, supplied: Sequence[Recording]) 
             )
 
 
-def _with_claims(config: Config, asked: Asked) -> Asked:
-    route, request = route_for(config, asked)
+def _with_claims(plan: Plan, asked: Asked) -> Asked:
+    route, request = route_for(plan, asked)
     request.context.caller.claims, before = asked.claims, dict(request.headers)
     try:
-        for layer in plan_for(config).declaring("before_drill", route):
+        for layer in plan.declaring("before_drill", route):
             layer.before_drill(request)
     except ClientError as refusal:
         raise DrillError(f"{asked.line}: {refusal.detail}") from None
@@ -144,22 +153,22 @@ async def record(
     config: Config, requests: Sequence[Asked], supplied: Sequence[Recording]
 ) -> tuple[list[Asked], list[Recording]]:
     """The requests and their upstreams' answers, both without credentials or variables' values."""
+    plan = plan_of(config)
     for name in {each.upstream for each in supplied} - set(config.upstreams):
         raise DrillError(f"the supplied answers name no upstream: {name!r}{suggestion(name, config.upstreams)}")
     # A split's answers are those of its largest side.
     supplied = [replace(each, upstream=config.sides(each.upstream)[0]) for each in supplied]
     for asked in requests:
-        _refuse_writes(config, asked, supplied)
-    recorder = _Recorder(config, supplied)
+        _refuse_writes(plan, asked, supplied)
+    recorder = _Recorder(plan, supplied)
     redactor = recorder.redactor
     redactor.learn_headers(
         (name.encode(), value.encode()) for asked in requests for name, value in asked.headers.items()
     )
-    requests = [with_time(config, _with_claims(config, asked)) for asked in requests]
+    requests = [with_time(plan, _with_claims(plan, asked)) for asked in requests]
     try:
-        handlers = {name: partial(recorder.respond, name) for name in config.upstreams}
         for asked in requests:
-            await ask(rehearsal(config, handlers, "record"), asked)
+            await ask(rehearsal(plan, recorder.respond), asked)
         await asyncio.gather(*recorder.calls)
     finally:
         for gateway in recorder.gateways.values():
@@ -178,13 +187,13 @@ async def record(
     recordings = [cleaned(each, "path", "query", "sent", "headers", "body", "text") for each in recorder.recordings]
     recordings.sort(key=lambda each: (each.upstream, each.path, each.query or ""))
     saved = [cleaned(asked, "target", "headers", "body", "claims") for asked in requests]
-    return [_with_cookie_names(config, *pair) for pair in zip(requests, saved, strict=True)], recordings
+    return [_with_cookie_names(plan, *pair) for pair in zip(requests, saved, strict=True)], recordings
 
 
-def _with_cookie_names(config: Config, asked: Asked, saved: Asked) -> Asked:
+def _with_cookie_names(plan: Plan, asked: Asked, saved: Asked) -> Asked:
     """A cookie that a template reads must be there in a replay, though its value is not kept."""
-    route, request = route_for(config, asked)
-    reads = plan_for(config).facts(route).reads
+    route, request = route_for(plan, asked)
+    reads = plan.facts(route).reads
     names = [name for name in cookie_texts(request.headers) if ("cookies", name) in reads]
     if not names:
         return saved

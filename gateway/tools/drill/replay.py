@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
@@ -11,12 +11,13 @@ from urllib.parse import quote
 
 from msgspec import UNSET, structs
 
-from gateway.core.layer import FAILING_STEP, FAILING_UPSTREAMS, Mode
+from gateway.core.layer import FAILING_STEP, FAILING_UPSTREAMS
 from gateway.http.charsets import charset_of
 from gateway.http.context import Context
 from gateway.http.errors import ClientError, ConnectFailed, detail_of
 from gateway.http.freshness import directives, max_age
-from gateway.http.messages import Handler, Headers, Request, Response
+from gateway.http.messages import Headers, Request, Response
+from gateway.model.plan import Plan
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.runtime.gateway import Gateway
@@ -36,9 +37,19 @@ from gateway.values.variables import Variables
 _UUID = "00000000-0000-4000-8000-000000000000"
 
 
-def rehearsal(config: Config, handlers: Mapping[str, Handler], mode: Mode) -> Gateway:
-    """A gateway whose upstreams are these handlers. Each layer decides what it does in this mode."""
-    return Simulated(plan_for(config, mode), lambda name: StandIn(handlers[name]))
+_plans: list[Plan] = []
+
+
+def plan_of(config: Config) -> Plan:
+    """The latest is kept, so that a drill's requests share one router."""
+    if not _plans or _plans[0].config is not config:
+        _plans[:] = [plan_for(config, "record")]
+    return _plans[0]
+
+
+def rehearsal(plan: Plan, respond: Callable[[str, Request], Awaitable[Response]]) -> Gateway:
+    """A gateway whose upstreams are this function. Each layer decides what it does in the plan's mode."""
+    return Simulated(plan, lambda name: StandIn(partial(respond, name)))
 
 
 class Result(NamedTuple):
@@ -73,16 +84,23 @@ async def ask(
     return Result(response, await settled_writes(gateway, contexts[0]) if contexts and is_virtual else None)
 
 
-def route_for(config: Config, asked: Asked) -> tuple[RouteConfig, Request]:
+def _unconnected(plan: Plan) -> Gateway:
+    async def respond(name: str, request: Request) -> Response:
+        raise ConnectFailed
+
+    return rehearsal(plan, respond)
+
+
+def route_for(plan: Plan, asked: Asked) -> tuple[RouteConfig, Request]:
     try:
-        return routed(Gateway(config, mode="test"), asked.method, asked.target, asked.headers)
+        return routed(plan.once(_unconnected), asked.method, asked.target, asked.headers)
     except ClientError as refusal:
         raise DrillError(f"{asked.line}: {detail_of(refusal)}") from None
 
 
-def with_time(config: Config, asked: Asked) -> Asked:
-    route, request = route_for(config, asked)
-    if asked.time is not UNSET or (NOW,) not in plan_for(config).facts(route).reads:
+def with_time(plan: Plan, asked: Asked) -> Asked:
+    route, request = route_for(plan, asked)
+    if asked.time is not UNSET or (NOW,) not in plan.facts(route).reads:
         return asked
     return structs.replace(asked, time=SOURCES[NOW](request))
 
@@ -134,9 +152,6 @@ class _Upstreams:
     stored: dict[str, bytes] = field(default_factory=dict)
     """For each step that writes, the request's record as its last write arrived."""
 
-    def behind_a_gateway(self, config: Config) -> Gateway:
-        return rehearsal(config, {name: partial(self.respond, name) for name in config.upstreams}, "replay")
-
     async def respond(self, name: str, request: Request) -> Response:
         self.called[name] = None
         if stored := stored_during(request):
@@ -184,11 +199,12 @@ def _scenarios(route: RouteConfig, upstreams: Sequence[str]) -> Iterator[_Scenar
         yield _Scenario("all down", dict.fromkeys(upstreams, "down"))
 
 
-async def replay(config: Config, asked: Asked, recordings: Sequence[Recording]) -> list[Outcome]:
+async def replay(plan: Plan, asked: Asked, recordings: Sequence[Recording]) -> list[Outcome]:
     """Each scenario starts from a new gateway. A "warm" one has responded once before, and is shown if that helps."""
-    route, _ = route_for(config, asked)
-    worst = plan_for(config).worst_case(route)
-    config = config.model_copy(update={"routes": (route,)})
+    route, _ = route_for(plan, asked)
+    worst = plan.worst_case(route)
+    config = plan.config
+    alone = plan_for(config.model_copy(update={"routes": (route,)}), "replay")
     called: dict[str, None] = {}
     stored: dict[str, bytes] = {}
     alike = {side: [name, *spec.split] for name, spec in config.upstreams.items() if spec.split for side in spec.split}
@@ -198,7 +214,7 @@ async def replay(config: Config, asked: Asked, recordings: Sequence[Recording]) 
 
     async def run(scenario: _Scenario, healthy: Outcome | None, warm: bool = False) -> Outcome:
         upstreams = _Upstreams(recordings, config.variables, alike, called=called, stored={} if healthy else stored)
-        gateway = upstreams.behind_a_gateway(config)
+        gateway = rehearsal(alone, upstreams.respond)
         if warm:
             others = dict.fromkeys(gateway.compiled.plan.facts(route).unique_headers, "warm")
             first, _ = await ask(gateway, structs.replace(asked, headers=asked.headers | others))
@@ -214,13 +230,13 @@ async def replay(config: Config, asked: Asked, recordings: Sequence[Recording]) 
         if (warm.status, warm.degraded) != (cold.status, cold.degraded):
             outcomes.append(warm)
     for step, record in stored.items():
-        outcomes.append(await _after_death(config, _Upstreams(recordings, config.variables, alike), step, record))
+        outcomes.append(await _after_death(alone, _Upstreams(recordings, config.variables, alike), step, record))
     return outcomes
 
 
-async def _after_death(config: Config, upstreams: _Upstreams, step: str, stored: bytes) -> Outcome:
+async def _after_death(plan: Plan, upstreams: _Upstreams, step: str, stored: bytes) -> Outcome:
     """At the worst moment: the upstream has made the write, and its answer is not recorded."""
-    writes = await taken_over(upstreams.behind_a_gateway(config), stored)
+    writes = await taken_over(rehearsal(plan, upstreams.respond), stored)
     return _outcome(DIES + step, Result(None, writes), None, sorted(upstreams.unrecorded))
 
 
@@ -247,7 +263,8 @@ def _outcome(scenario: str, result: Result, healthy: Outcome | None, unrecorded:
 
 async def outcomes(config: Config, asked: Asked, recordings: Sequence[Recording]) -> list[Outcome]:
     """A drill has `${NAME}` for each variable's value. An upstream's echo stays so, unless the gateway compares it."""
-    restore, compared = config.variables.restore, config.variables.compared.restore
+    plan, variables = plan_of(config), config.variables
+    restore, compared = variables.restore, variables.compared.restore
     asked = structs.replace(
         asked,
         target=restore(asked.target, escape=quote),
@@ -259,7 +276,7 @@ async def outcomes(config: Config, asked: Asked, recordings: Sequence[Recording]
         structs.replace(each, headers=compared(each.headers), body=compared(each.body), text=compared(each.text))
         for each in recordings
     ]
-    return [_changed(outcome, config.variables.hide) for outcome in await replay(config, asked, recordings)]
+    return [_changed(outcome, variables.hide) for outcome in await replay(plan, asked, recordings)]
 
 
 def comparable(outcome: Outcome, variables: Variables) -> Outcome:

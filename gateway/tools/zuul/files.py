@@ -73,7 +73,7 @@ class _Flattener:
     def _visit(self, line: int, depth: int) -> None:
         self._visited += 1
         if depth > MAX_DEPTH or self._visited > MAX_VALUES:
-            raise Unreadable(line, "the file expands too far; an alias may refer to itself")
+            raise Unreadable(line, yaml_nodes.TOO_FAR)
 
     def entries(self, node: Node, name: str, line: int, depth: int) -> Iterator[Entry]:
         self._visit(line, depth)
