@@ -166,7 +166,7 @@ class UpstreamConfig(Section):
             self.tls.cert,
             self.policies,
             self.headers,
-            self.oauth2,
+            self.oauth2 and self.oauth2.model_copy(update={"timeout": None}),
             self.mock and self.openapi,
         )
 

@@ -11,6 +11,7 @@ from yaml.constructor import SafeConstructor
 from yaml.cyaml import CParser
 
 from gateway.sources import Unreadable
+from gateway.values.json_text import as_yaml
 
 _NBSP = "it has a non-breaking space, so type a plain one in its place"
 NBSP_HINT = f"; {_NBSP}"
@@ -52,7 +53,7 @@ def line_of(node: Node) -> int:
 
 def documents(text: str, takers: Takers | None = None) -> Iterator[Node]:
     """The root of each document. An alias is the same node as its anchor. Raises Unreadable."""
-    composer = _Composer(text)
+    composer = _Composer(as_yaml(text))
     try:
         for event in composer.events:
             if type(event) is yaml.DocumentStartEvent:

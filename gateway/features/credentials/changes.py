@@ -8,6 +8,8 @@ from gateway.core.changes import Change, Edit
 def credentials_changes(edit: Edit) -> Iterator[Change]:
     if edit.keys[0] not in ("headers", "oauth2") or edit.keys[-1] == "client_auth":
         return
+    if edit.keys == ("oauth2", "timeout"):  # the routes' worst cases show what it changes
+        return
     if edit.new is None and len(edit.keys) <= 1 + (edit.keys[0] == "headers"):
         yield edit.change("resilience", "credential_dropped", "it may refuse the gateway's calls")
     elif edit.keys[-1] == "token_url":

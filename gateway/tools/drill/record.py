@@ -1,7 +1,6 @@
 """The healthy run. It is the only one that reaches real upstreams, with each distinct read once."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 
 from gateway.features.compose.parts import read_whole
 from gateway.features.credentials.tokens import TokenSource
-from gateway.http.charsets import as_utf8, charset_of
+from gateway.http.charsets import as_utf8
 from gateway.http.cookies import cookie_texts
 from gateway.http.errors import FAILURES, ClientError, reason_of
 from gateway.http.messages import HOP_BY_HOP, SAFE, Request, Response, without
@@ -39,7 +38,6 @@ Saved = TypeVar("Saved", Asked, Recording)
 
 _KEPT = frozenset({b"content-type", b"cache-control", b"cdn-cache-control", b"vary", b"link"})
 _NEVER_KEPT = HOP_BY_HOP | {b"date", b"content-length"}
-_XML_ENCODING = re.compile(rb"<\?xml[^>]*\sencoding\s*=\s*[\"']([\w.-]+)")
 _FETCH_TIMEOUT = 30
 
 
@@ -109,9 +107,6 @@ class _Recorder:
         self.redactor.learn_headers(headers)
         # An upstream may repeat in its response what the gateway identified itself with.
         self.redactor.learn([source.current for source in build.running(TokenSource)], "secret")
-        if not charset_of(headers) and (declared := _XML_ENCODING.match(response.value)):
-            media_type = recording.headers.get("content-type", "application/xml")
-            recording.headers["content-type"] = f"{media_type}; charset={declared[1].decode()}"
         try:
             recording.text = as_utf8(response.value, headers_of(recording)).decode()
         except ValueError:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from msgspec import UNSET, structs
 
 from gateway.core.layer import FAILING_STEP, FAILING_UPSTREAMS
-from gateway.http.charsets import charset_of
+from gateway.http.charsets import declared_bytes
 from gateway.http.context import Context
 from gateway.http.errors import ClientError, ConnectFailed, detail_of
 from gateway.http.freshness import directives, max_age
@@ -128,7 +128,7 @@ def headers_of(recording: Recording) -> Headers:
 
 def response_of(recording: Recording) -> Response:
     headers = headers_of(recording)
-    return Response(recording.status, headers, recording.content().decode().encode(charset_of(headers) or "utf-8"))
+    return Response(recording.status, headers, declared_bytes(recording.content().decode(), headers))
 
 
 def _value(body: bytes) -> Any:

@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import json
+import textwrap
 
 import pytest
 
@@ -132,3 +133,11 @@ async def test_only_a_bearer_token_is_sent(kind, is_sent):
     protected.valid, protected.server.value = "t", {"access_token": "t", "token_type": kind}
     assert (await protected.many(1))[0].status == (200 if is_sent else 502)
     assert len(protected.up.requests) == is_sent
+
+
+async def test_another_token_timeout_is_no_change_of_credentials(cli, tmp_path):
+    changed = TEXT % OAUTH2.replace("client_id", "timeout: 30s, client_id")
+    (tmp_path / "new.yaml").write_text("version: 1\n" + textwrap.dedent(changed))
+    shown = (await cli("diff", TEXT % OAUTH2, "new.yaml")).stdout
+    assert "[slower]" in shown
+    assert "credential_changed" not in shown
