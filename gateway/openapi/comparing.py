@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 _IGNORED = frozenset(
     {"title", "description", "example", "examples", "deprecated", "externalDocs", "$comment", "$schema", "$defs"}
 )
+_DEEPEST = 64
 _LEAST = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _MOST = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 _CONSTRAINTS = ("pattern", "format", "multipleOf", "uniqueItems")
@@ -22,18 +23,22 @@ class Difference(NamedTuple):
 
 def differences(old: Any, new: Any) -> list[Difference]:
     """Both are standalone schemas. Annotations, and where a part is written, make no difference."""
-    return list(_Comparison(old, new).of(old, new, ""))
+    comparison = _Comparison(old, new)
+    found = list(comparison.of(old, new, ""))
+    for pair in comparison.later:  # it may be below a `not` or a `oneOf`, so it counts in both directions
+        found += (each._replace(is_wider=True, is_narrower=True) for each in comparison.of(*pair))
+    return found
 
 
-def _resolved(schema: Any, root: Any, depth: int = 0) -> Any:
+def _resolved(schema: Any, root: Any) -> Any:
     if not isinstance(schema, dict):
         return schema if schema is False else {}
     own = {key: each for key, each in schema.items() if key not in _IGNORED and not key.startswith("x-")}
     if "const" in own and "enum" not in own:
         own["enum"] = [own.pop("const")]
-    if not isinstance(reference := own.pop("$ref", None), str) or depth > 32:
+    if not isinstance(reference := own.pop("$ref", None), str):
         return own
-    target = _resolved(root.get("$defs", {}).get(reference.rpartition("/")[2]), root, depth + 1)
+    target = _resolved(root.get("$defs", {}).get(reference.rpartition("/")[2]), root)
     if target is False or not own:
         return target
     return {"allOf": [target, own]} if target.keys() & own.keys() else target | own
@@ -52,8 +57,20 @@ class _Comparison:
     def __init__(self, old: Any, new: Any) -> None:
         self._roots = old, new
         self._seen: dict[tuple[int, int], object] = {}
+        self._depth = 0
+        self.later: list[tuple[Any, Any, str]] = []
+        """What is too deep to compare at once, since a chain of references can be thousands long."""
 
-    def of(self, old: Any, new: Any, at: str) -> Iterator[Difference]:
+    def of(self, old: Any, new: Any, at: str) -> list[Difference]:
+        if self._depth >= _DEEPEST:
+            self.later.append((old, new, f"...{at[-_DEEPEST:]}"))
+            return []
+        self._depth += 1
+        found = list(self._of(old, new, at))
+        self._depth -= 1
+        return found
+
+    def _of(self, old: Any, new: Any, at: str) -> Iterator[Difference]:
         if isinstance(old, dict) and isinstance(new, dict):
             if (id(old), id(new)) in self._seen:
                 return
@@ -93,7 +110,7 @@ class _Comparison:
         elif self._differs(old, new):
             yield _bound(key, old, new, at)
 
-    def _both_ways(self, found: Iterator[Difference], applies: bool) -> Iterator[Difference]:
+    def _both_ways(self, found: list[Difference], applies: bool) -> Iterator[Difference]:
         return (each._replace(is_wider=True, is_narrower=True) if applies else each for each in found)
 
     def _differs(self, old: Any, new: Any) -> bool:

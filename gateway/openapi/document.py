@@ -93,17 +93,27 @@ class ApiDocument:
         below = [full[len(each) :] for each in self.base_paths if full.startswith(each + "/")]
         for candidate in dict.fromkeys([*below, full, path]):
             segments = list(map(unquote, candidate.split("/")))
-            fits = [(fit, known) for known in self._by_length.get(len(segments), ()) if (fit := _fit(known, segments))]
+            fits = [(fit, known) for known in self._candidates(segments) if (fit := _fit(known, segments))]
             if fits:
                 return [known for _, known in sorted(fits, key=lambda pair: pair[0], reverse=True)]
         return []
 
+    def _candidates(self, segments: list[str]) -> list[str]:
+        """The paths that its rarest segment may fit, in the document's order."""
+        index, size = self._index, len(segments)
+        fixed = [(at, segment) for at, segment in enumerate(segments) if ANY not in segment] or [(0, "")]
+        options = [(index.get((size, at, segment), []), index.get((size, at, None), [])) for at, segment in fixed]
+        same, open_ = min(options, key=lambda pair: len(pair[0]) + len(pair[1]))
+        return [path for _, path in sorted(same + open_)]
+
     @cached_property
-    def _by_length(self) -> dict[int, list[str]]:
-        paths: dict[int, list[str]] = {}
-        for path in self.paths:
-            paths.setdefault(path.count("/") + 1, []).append(path)
-        return paths
+    def _index(self) -> dict[tuple[int, int, str | None], list[tuple[int, str]]]:
+        """By length, position and segment, which is None if it has a parameter."""
+        index: dict[tuple[int, int, str | None], list[tuple[int, str]]] = {}
+        for number, path in enumerate(self.paths):
+            for at, segment in enumerate(segments := path.split("/")):
+                index.setdefault((len(segments), at, None if "{" in segment else segment), []).append((number, path))
+        return index
 
 
 def is_certain(documented: str, path: str) -> bool:

@@ -1,7 +1,7 @@
 """How a list or an object is written in a parameter: OpenAPI's `style` and `explode`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 STYLES = {
     "query": ("form", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject"),
@@ -18,6 +18,9 @@ class Style(NamedTuple):
 
     name: str
     explode: bool
+    parameter: str = ""
+    fields: tuple[str, ...] | None = None
+    """The fields that it lists, if the parameter may be an object."""
 
     @classmethod
     def of(cls, written: Mapping[str, Any], place: str = "query") -> "Style":
@@ -44,6 +47,10 @@ class Style(NamedTuple):
         if not isinstance(value, Mapping):
             return start + (start or ",").join(value)
         return start[:1] + (start[:1] or ",").join(f"{key}={each}" for key, each in value.items())
+
+
+Styles: TypeAlias = dict[str, dict[str, Style]]
+"""By place, and then by name."""
 
 
 def _words(value: Sequence[str] | Mapping[str, str]) -> Sequence[str]:

@@ -34,7 +34,14 @@ def compile_schema(schema: Any, **options: Any) -> "Draft202012Validator":
     """Raises ValueError. The validator takes only plain values, so not the `Number` subclass of float."""
     import jsonschema_rs  # only a file with a schema loads it
 
-    return jsonschema_rs.Draft202012Validator(schema, validate_formats=True, offline=True, mask="The value", **options)
+    try:
+        return jsonschema_rs.Draft202012Validator(
+            schema, validate_formats=True, offline=True, mask="The value", **options
+        )
+    except ValueError as error:
+        if str(error) == "Recursion limit reached":
+            raise ValueError("it is nested too deep; move its inner parts to $defs") from None
+        raise
 
 
 class Validator:

@@ -11,6 +11,7 @@ from gateway.http.charsets import declared_bytes
 from gateway.http.errors import BadBody, ClientError
 from gateway.http.reasons import BAD_REQUEST
 from gateway.http.spool import Spooled
+from gateway.openapi.styles import Styles
 from gateway.templates.expression import Expression, Scope
 from gateway.templates.needs import Read
 from gateway.templates.template import Template, reads_of, split, text_needs
@@ -43,9 +44,9 @@ def json_body(source: Any) -> BodyTemplate:
     return BodyTemplate(JSON, lambda scope: encode(template.render(scope)), template.reads, template.needs)
 
 
-def form_body(source: Mapping[str, Any] | str) -> BodyTemplate:
+def form_body(source: Mapping[str, Any] | str, styles: Styles | None = None) -> BodyTemplate:
     """A form is written and escaped as a query is."""
-    query = UrlTemplate("/", source, is_form=True)
+    query = UrlTemplate("/", source, is_form=True, styles=styles)
     return BodyTemplate(FORM, lambda scope: query.render(scope)[1], query.reads, query.needs)
 
 

@@ -7,8 +7,10 @@ from typing import Any
 
 from gateway.http.charsets import wire_bytes
 from gateway.http.messages import Headers
+from gateway.openapi.styles import Style, Styles
 from gateway.templates.expression import BadValue, Expression, Scope, expression
 from gateway.templates.needs import Read
+from gateway.templates.styled import words_of
 from gateway.templates.tokens import closing_braces
 from gateway.values import as_text
 from gateway.values.needs import DECODED, KEPT, UNUSED, Needs, union
@@ -89,6 +91,16 @@ def _text(part: Expression, scope: Scope) -> str:
     return "" if value is None else as_text(value)
 
 
+def _joined(value: Any, style: Style, part: Expression) -> Any:
+    def checked(text: str) -> str:
+        if "," in text:  # a header has no way to escape it
+            raise BadValue(part, "has an item with a comma, so it cannot go in this header")
+        return text
+
+    words = None if style.name == "json" else words_of(value, checked)
+    return value if words is None else style.text("", words)
+
+
 def _lines(part: Expression, scope: Scope) -> list[bytes]:
     """A list gives a header line for each item."""
     value = part.evaluate(scope)
@@ -101,7 +113,8 @@ def _lines(part: Expression, scope: Scope) -> list[bytes]:
 class HeaderTemplates:
     """Header templates by name. A header whose value is missing is omitted, and a list gives a line for each item."""
 
-    def __init__(self, sources: Mapping[str, str | Sequence[str] | None]) -> None:
+    def __init__(self, sources: Mapping[str, str | Sequence[str] | None], styles: Styles | None = None) -> None:
+        self._styles = {name.encode(): each for name, each in (styles or {}).get("header", {}).items()}
         named = {name.lower().encode(): source for name, source in sources.items()}
         lines = {name: [source] if isinstance(source, str) else source or () for name, source in named.items()}
         self._fields = [(name, split(line.strip())) for name in lines for line in lines[name]]
@@ -124,6 +137,8 @@ class HeaderTemplates:
                 value = part if isinstance(part, str) else part.evaluate(scope)
                 if value is None:
                     break
+                if isinstance(value, dict | list) and name in self._styles and isinstance(part, Expression):
+                    value = _joined(value, self._styles[name], part)
                 texts.append(as_text(value))
                 if isinstance(part, Expression) and _CONTROL.search(texts[-1]):
                     raise BadValue(part, "holds a control character, so it cannot go in a header")

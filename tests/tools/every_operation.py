@@ -50,7 +50,9 @@ def body_for(documented):
         return {"body": sample(content.child("schema"))}
     for kind, content in documented.child("content").members().items():
         if "form" in kind:
-            return {"multipart" if "multipart" in kind else "form": sample(content.child("schema"))}
+            fields = sample(content.child("schema"))
+            if isinstance(fields, dict):
+                return {"multipart" if "multipart" in kind else "form": fields}
     return {"content": "a"} if documented.value else {}
 
 

@@ -12,6 +12,7 @@ from gateway.core.worst_case import Case, WorstCase
 from gateway.features.compose.call import Answered, RequestTemplate, Tolerated, upstream_call
 from gateway.features.compose.layer import composition_needs
 from gateway.features.compose.parts import PartReader, Shape
+from gateway.features.compose.styles import styles_of
 from gateway.features.credentials.layer import fixed_among, written_in
 from gateway.features.credentials.screening import OwnCredentials, without_echoes
 from gateway.features.each.lists import Index
@@ -21,6 +22,7 @@ from gateway.features.pages.unfollowed import is_cut_short, lists_taken_as_whole
 from gateway.http.messages import Request, Response
 from gateway.http.reuse import note_part, reuse_of
 from gateway.model.plan import Place, StepLayer
+from gateway.templates.bodies import form_body
 from gateway.templates.expression import BadValue, Expression, expression
 from gateway.templates.scope import SOURCES, full_scope
 from gateway.templates.template import HeaderTemplates, expressions_in
@@ -47,12 +49,14 @@ def part_reader(layer: StepLayer[Any]) -> PartReader:
 
 def request_template(layer: StepLayer[Any]) -> RequestTemplate:
     step, path = layer.step, layer.step.path or "/"
+    styles = styles_of(layer, step.method, path)
     return RequestTemplate(
         method=step.method,
-        url=UrlTemplate(path, step.query) if step.query else path_template(path),
-        headers=HeaderTemplates(step.headers) if step.headers else None,
-        body=step.body_template,
+        url=UrlTemplate(path, step.query, styles=styles) if step.query or styles.get("path") else path_template(path),
+        headers=HeaderTemplates(step.headers, styles) if step.headers else None,
+        body=form_body(step.form, styles) if step.form and styles.get("form") else step.body_template,
         keys_parameter=step.batch.param if step.batch else None,
+        keys_style=styles["query"].get(step.batch.param or "") if step.batch else None,
         timeout=step.timeout,
         reader=part_reader(layer),
         only_reads=step.only_reads,
@@ -133,7 +137,7 @@ class CallLayer(StepLayer[str]):
     def _target(self, request: Request) -> str:
         """The path and query as they would be sent, or as they are written if they need another step's value."""
         step = self.step
-        url, pairs = UrlTemplate(step.path or "/", step.query), []
+        url, pairs = request_template(self).url, []
         try:
             if not all(read and read[0] in SOURCES for read in url.reads):
                 raise LookupError

@@ -1,5 +1,6 @@
 """Puts the values that a request asked for into a sample response, so that batches and joins find their records."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -36,7 +37,9 @@ def _records(sample: list[Any], asked: Asked) -> Iterator[list[Any]]:
     records = [each for each in sample if isinstance(each, dict)]
     if not records or not (field := _field(records[0], asked)):
         return
-    parts = (part for value in asked.values for part in (value.split(",") if isinstance(value, str) else [value]))
+    parts = (
+        part for value in asked.values for part in (re.split("[,|]", value) if isinstance(value, str) else [value])
+    )
     keys = list(dict.fromkeys(_like(records[0][field], part) for part in parts))[:MAX_RECORDS]
     yield [next((each for each in records if each.get(field) == key), records[0] | {field: key}) for key in keys]
 

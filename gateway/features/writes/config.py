@@ -21,6 +21,7 @@ from gateway.core.types import (
     default,
 )
 from gateway.http.messages import SAFE
+from gateway.openapi.styles import Styles
 from gateway.templates.bodies import BodyTemplate, form_body, json_body
 from gateway.templates.needs import Read
 from gateway.templates.template import HeaderTemplates, Template
@@ -73,12 +74,16 @@ class UndoConfig(Section):
     fail_when: Off[WholeTemplate] = Field(default=None, validate_default=False)
     """A 2xx with a body is a failure when this is true. By default it is the step's own."""
 
-    def templates(self) -> tuple[UrlTemplate, HeaderTemplates, BodyTemplate | None]:
-        return UrlTemplate(self.path, self.query), HeaderTemplates(self.headers), self._body_template()
+    def templates(self, styles: Styles | None = None) -> tuple[UrlTemplate, HeaderTemplates, BodyTemplate | None]:
+        return (
+            UrlTemplate(self.path, self.query, styles=styles),
+            HeaderTemplates(self.headers, styles),
+            self._body_template(styles),
+        )
 
-    def _body_template(self) -> BodyTemplate | None:
+    def _body_template(self, styles: Styles | None) -> BodyTemplate | None:
         if self.form is not None:
-            return form_body(self.form)
+            return form_body(self.form, styles)
         return None if self.body is None else json_body(self.body)
 
     @property

@@ -17,6 +17,7 @@ from gateway.features.writes.secrecy import ShownUrl, credentials_among, holds_c
 from gateway.features.writes.vault import Kept, Vault
 from gateway.http.errors import BadBody, detail_of
 from gateway.http.messages import Headers, Response, without
+from gateway.openapi.styles import Styles
 from gateway.templates.comparing import is_true
 from gateway.templates.expression import BadValue, Scope, expression
 from gateway.templates.needs import Read
@@ -51,6 +52,7 @@ class StepSettings(Struct, omit_defaults=True):
     """The undo's headers that do, with those that it has from its step."""
     header_reads: list[Read] = []
     """What the step's headers are made from."""
+    styles: Styles = {}
 
 
 class Undo(Struct, omit_defaults=True):
@@ -109,7 +111,7 @@ class UndoTemplate:
         self.stored = Raw(stored)
         self._step = step = msgspec.json.decode(stored, type=StepSettings)
         self.config = config = UndoConfig.model_validate(step.undo)
-        self._url, self._headers, self._body = config.templates()
+        self._url, self._headers, self._body = config.templates(step.styles)
         own = {("steps", step.name), ("responses", step.name), ("response", "body"), ("response", "headers")}
         written = expressions_in([config.path, config.query, config.headers, config.body, config.form])
         self._references = [each for each in written if any(read[:2] in own for read in each.reads)]

@@ -14,6 +14,7 @@ from gateway.core.layer import Branch, Node
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
+from gateway.features.compose.styles import styles_of
 from gateway.features.writes.changes import write_changes
 from gateway.features.writes.log import RECOVERY, STEP, WRITES, StepWrite, WriteLog, WritingStep
 from gateway.features.writes.record import RETRY_FOR
@@ -25,6 +26,7 @@ from gateway.features.writes.undo import FAILED, StepSettings, undo_template
 from gateway.http.messages import Request
 from gateway.model.plan import Place, Plan, StepLayer
 from gateway.model.step import StepConfig
+from gateway.openapi.styles import Styles
 from gateway.resilience.deadline import ignore_deadline
 from gateway.templates.expression import Scope
 from gateway.templates.template import Template
@@ -49,7 +51,8 @@ class UndoLayer(StepLayer[bool]):
         return [Branch("undo", self.key, is_undo)] if self.step.undo else []
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
-        writing = writing_step(self.place.name, self.step, secrecy_of(self.plan, self.route))
+        styles = styles_of(self, undo.method, undo.path) if (undo := self.step.undo) else {}
+        writing = writing_step(self.place.name, self.step, secrecy_of(self.plan, self.route), styles)
 
         @ignore_deadline
         async def write(call: StepCall, step: StepWrite, writes: WriteLog, result: asyncio.Future[Any]) -> None:
@@ -107,8 +110,9 @@ class UndoLayer(StepLayer[bool]):
         return inner._replace(calls=inner.calls + calls)
 
 
-def writing_step(name: str, step: StepConfig, secrecy: Secrecy) -> WritingStep:
-    settings = undo_settings(name, step, secrecy)
+def writing_step(name: str, step: StepConfig, secrecy: Secrecy, styles: Styles) -> WritingStep:
+    if settings := undo_settings(name, step, secrecy):
+        settings.styles = {place: each for place, each in styles.items() if each}
     url = ShownUrl(step.path or "", step.query, secrecy.among([step.path, step.query], name))
     reads_secret = settings is not None and (bool(settings.secret) or secrecy.is_read_for_answer(name))
     reads_secret |= bool(secrecy.among([step.body, step.form], name))

@@ -86,4 +86,4 @@ def _request(operation: Operation) -> Any:
 def _with_style(part: Located, schema: Located) -> Any:
     """A client that joins a list in the old way is refused, or misread."""
     is_joined = "in" in part.value and kinds_in(schema) & {"array", "object"}
-    return schema.value | {"style": list(Style.of(part.value, part.value["in"]))} if is_joined else schema.value
+    return schema.value | {"style": list(Style.of(part.value, part.value["in"])[:2])} if is_joined else schema.value

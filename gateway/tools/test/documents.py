@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from gateway.http.messages import TRANSIENT, header
@@ -18,13 +19,13 @@ from gateway.tools.test.stubs import response_of
 def misfits(plan: Plan, name: str, stub: Stub) -> Iterator[Difference]:
     for upstream in () if stub.unchecked else plan.config.side_configs(name):
         try:
-            for keys, text in _misfits(plan, upstream, stub):
+            for keys, text in _misfits(upstream, stub):
                 yield keys, f"this stub does not fit the document of {name}: {text}"
         except ValueError as error:
             yield (), f"the document of {name} cannot check this stub, so mend it or add `unchecked: true`: {error}"
 
 
-def _misfits(plan: Plan, upstream: UpstreamConfig, stub: Stub) -> Iterator[Difference]:
+def _misfits(upstream: UpstreamConfig, stub: Stub) -> Iterator[Difference]:
     if (document := upstream.openapi) is None:
         return
     path = stub.path.partition("?")[0]
@@ -43,12 +44,12 @@ def _misfits(plan: Plan, upstream: UpstreamConfig, stub: Stub) -> Iterator[Diffe
     if code is None:
         yield ("status",), f"it lists {', '.join(responses)}; if the service sends {stub.status}, add `unchecked: true`"
     elif stub.method != "HEAD" and stub.status not in (204, 304):
-        yield from _body_misfits(plan, operation, code, stub)
+        yield from _body_misfits(operation, code, stub)
 
 
-def _body_misfits(plan: Plan, operation: Operation, code: str, stub: Stub) -> Iterator[Difference]:
+def _body_misfits(operation: Operation, code: str, stub: Stub) -> Iterator[Difference]:
     headers, content = response_of(stub)
-    validator = plan.once(_validator, operation, code)
+    validator = _validator(operation, code)
     kinds = operation.responses()[code].child("content").members()
     kind = (header(headers, b"content-type") or b"").decode().partition(";")[0]
     if validator is None or (kind in kinds and "json" not in kind) or (not content and stub.status >= 400):
@@ -62,7 +63,8 @@ def _body_misfits(plan: Plan, operation: Operation, code: str, stub: Stub) -> It
         yield ("body", *violation.path), violation.detail
 
 
-def _validator(plan: Plan, operation: Operation, code: str) -> Validator | None:
+@lru_cache(maxsize=8)  # each holds all that its schema refers to, which may be most of a large document
+def _validator(operation: Operation, code: str) -> Validator | None:
     content = json_content(operation.responses()[code])
     schema = content and content.child("schema")
     return Validator(standalone(schema), "response") if schema and schema.value else None
