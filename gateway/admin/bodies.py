@@ -88,6 +88,13 @@ class Fault(Body):
     """Seconds, or null for a fault in the configuration file."""
 
 
+class Setback(Body):
+    at: float
+    """When the call ended, in seconds since the epoch."""
+    cause: str
+    """Its reason, or its status if that is a 4xx."""
+
+
 class Upstream(Traffic):
     breaker: Breaker | None
     bulkhead: Bulkhead | None
@@ -100,6 +107,10 @@ class Upstream(Traffic):
     failed_answers: int
     throttled: int
     """Calls that it answered with 429."""
+    client_errors: dict[str, int]
+    """Calls that it answered with another 4xx, by status."""
+    since_success: list[Setback]
+    """Up to 20 calls that ran since the last one that succeeded, however long ago, the newest first."""
     diverted: int
     """Calls that another side of a split took from it."""
     silent_for: int

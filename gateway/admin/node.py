@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
+from gateway.admin.forced import ForcedBreakers
 from gateway.admin.hour import LastHour
 from gateway.admin.incidents import Incidents
 from gateway.admin.report import Report, Reporter, WorkerId
@@ -80,6 +81,7 @@ class ClusterNode:
         self.requests = SharedRequests(gateway.requests, self.reporter.key, shared)
         self.incidents = Incidents(gateway, self.reporter.key, shared)
         self.last_hour = LastHour(self.reporter.key, shared)
+        self._forced = ForcedBreakers(gateway)
         self._sampled_second = 0
         self.commands: dict[str, AdminCommand] = {}
         self._applied: dict[str, float] = {}
@@ -96,6 +98,7 @@ class ClusterNode:
         """Poll for commands, sample metrics and measure event loop lag, until cancelled."""
         tasks = Tasks()
         tasks.run("removing old reports", self._read_reports(self._report_store))
+        tasks.run("reading the forced breakers", self._forced.load())
         tasks.repeat("polling for admin commands", self._poll)
         tasks.repeat("sampling metrics", self._sample)
         tasks.repeat("sharing recorded requests", self.requests.publish_and_wait)
@@ -112,6 +115,8 @@ class ClusterNode:
         at = max(clock.now(), self.commands[key].at + 0.001 if key in self.commands else 0)
         await self._command_store.write(AdminCommand(key, at, **fields))
         await self.apply_commands()
+        if "mode" in fields:
+            await self._forced.record(key.removeprefix("breaker "), fields["mode"], at)
         deadline = time.monotonic() + APPLY_TIMEOUT
         while True:
             reports = await self.reports()
@@ -160,7 +165,13 @@ class ClusterNode:
 
     def _apply_to_upstreams(self) -> None:
         for upstream in self.gateway.upstreams.values():
-            if upstream.breaker and (command := self.commands.get(f"breaker {upstream.name}")):
+            command = self.commands.get(f"breaker {upstream.name}")
+            # `auto` closes the breaker once. After that it must be free to open.
+            if (
+                upstream.breaker
+                and command
+                and (command.mode != "auto" or command.at != self._applied.get(command.key))
+            ):
                 upstream.breaker.force(command.mode)
             if command := self.commands.get(f"fault {upstream.name}"):
                 is_due = command.fault and clock.now() < command.until
@@ -171,7 +182,7 @@ class ClusterNode:
                         log.info("the fault injected into %s has %s", upstream.name, "begun" if fault else "ended")
 
     async def _publish(self) -> Report:
-        report = self.reporter.report(self.draining, self._applied, self._problems)
+        report = self.reporter.report(self.draining, self._applied, self._problems, self._forced.dropped(self._applied))
         if not self._is_standalone:
             await self._report_store.write(report)
         return report

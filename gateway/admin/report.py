@@ -17,7 +17,7 @@ from prometheus_client import ProcessCollector
 
 from gateway.model.live import Upstream
 from gateway.resilience import clock
-from gateway.resilience.breaker import BreakerSnapshot
+from gateway.resilience.breaker import BreakerSnapshot, Mode
 from gateway.resilience.bulkhead import BulkheadSnapshot
 from gateway.runtime.gateway import Gateway
 from gateway.store.replicated import Record
@@ -61,6 +61,9 @@ class UpstreamReport(msgspec.Struct):
     fault: dict[str, Any] | None
     silent_for: int = 0
     """Seconds for which calls have been in flight while none was answered."""
+    succeeded_at: float = 0
+    setbacks: list[tuple[float, str]] = msgspec.field(default_factory=list)
+    """The latest calls since then: when each ended, and its reason or its 4xx status."""
 
 
 class Event(msgspec.Struct):
@@ -85,8 +88,10 @@ class Report(Record):
     obeyed: dict[str, float]
     """The timestamp of the last admin command applied for each key."""
     problems: list[str]
-    """The problems found by the last reload command."""
+    """The problems found by the last reload."""
     needs_restart: list[str] = msgspec.field(default_factory=list)
+    dropped: dict[str, Mode] = msgspec.field(default_factory=dict)
+    """The forced breakers that a restart has forgotten, by upstream."""
 
 
 class EventLog(logging.Handler):
@@ -192,7 +197,9 @@ class Reporter:
         samples = ((name, self._sampled.get(meter, _NOT_SAMPLED)) for name, meter in self._metrics.upstreams.items())
         return {name: counts for name, sample in samples if (counts := sample.series.history.get(second))}
 
-    def report(self, draining: bool, applied: dict[str, float], problems: list[str]) -> Report:
+    def report(
+        self, draining: bool, applied: dict[str, float], problems: list[str], dropped: dict[str, Mode]
+    ) -> Report:
         upstreams = {name: self._upstream(upstream) for name, upstream in self._gateway.upstreams.items()}
         routes = {name: self._series(meter) for name, meter in self._metrics.routes.items() if _is_used(meter)}
         identity = (self.key, clock.now(), *self._worker_id, os.getpid())
@@ -206,6 +213,7 @@ class Reporter:
             applied,
             problems,
             needs_restart=self._gateway.needs_restart,
+            dropped=dropped,
         )
 
     def _series(self, meter: Meter) -> MetricSeries:
@@ -213,7 +221,7 @@ class Reporter:
         return series if events and events == _events(meter) else MetricSeries(_counts(meter), series.history)
 
     def _upstream(self, upstream: Upstream) -> UpstreamReport:
-        meter = self._metrics.upstream(upstream.name)
+        meter, epoch = self._metrics.upstream(upstream.name), clock.now() - time.perf_counter()
         return UpstreamReport(
             self._series(meter),
             meter.running,
@@ -223,6 +231,8 @@ class Reporter:
             [endpoint.snapshot() for endpoint in upstream.pool.endpoints],
             upstream.fault.model_dump() if upstream.fault else None,
             self._silent_for.get(meter, 0),
+            max(0, epoch + meter.succeeded_at),
+            [(epoch + at, cause) for at, cause in meter.setbacks or () if at > meter.succeeded_at],
         )
 
     def _gauges(self) -> dict[str, float]:

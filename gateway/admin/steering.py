@@ -21,7 +21,7 @@ _NO_BREAKER: Responses = {409: {"model": bodies.Refusal, "description": "This up
 
 class BreakerOrder(Section):
     mode: Mode
-    """`auto` closes the breaker and returns it to automatic control."""
+    """`auto` closes the breaker and leaves it to automatic control, even if it had opened by itself."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ async def submit_as(request: Request, node: ClusterNode, description: str, key: 
 
 @router.put("/upstreams/{name}/breaker", tags=["steer"], responses=NO_UPSTREAM | _NO_BREAKER | INVALID)
 async def force_breaker(name: UpstreamName, body: BreakerOrder, request: Request, node: Node) -> Receipt:
-    """Force the breaker open or closed in every process, or return it to automatic control.
+    """Force the breaker open or closed in every process, or close it under automatic control.
 
     Without `redis`, a restart forgets it.
     """

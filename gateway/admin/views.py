@@ -16,7 +16,7 @@ from gateway.model.upstream import UpstreamConfig
 from gateway.resilience import clock
 from gateway.runtime.stack import FAILURE_NAMES, declared_metrics
 from gateway.telemetry.counters import Gauge
-from gateway.telemetry.metrics import BOUNDS, FALLBACKS, UNMATCHED
+from gateway.telemetry.metrics import BOUNDS, FALLBACKS, SETBACKS, UNMATCHED
 
 Json = dict[str, Any]
 
@@ -24,6 +24,7 @@ _SHOWN = {each.shown_as: each for each in declared_metrics() if not isinstance(e
 _WORST_FIRST = ("open", "half_open", "closed", "unhealthy", "ejected", "healthy")
 _EDGES = (0, *BOUNDS, BOUNDS[-1])
 _PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
+_MOST_PROBLEMS = 100
 _MOST_EVENTS = 300
 """Each process logs its own copy of a change, and the page merges them."""
 _IDLE: Json = {"rate": 0.0, "outcomes": {}, "latency_ms": dict.fromkeys(_PERCENTILES)}
@@ -100,8 +101,17 @@ def upstream_view(name: str, reports: Sequence[Report], commands: Mapping[str, A
         "degraded_answers": counts["covered"],
         "failed_answers": counts["uncovered"],
         "throttled": counts["throttled"],
+        "client_errors": with_prefix(counts, "status"),
         "silent_for": max((part.silent_for for part in parts), default=0),
+        "since_success": _since_success(parts),
     }
+
+
+def _since_success(parts: Sequence[UpstreamReport]) -> list[Json]:
+    """A success in any process ends the run, or a worker that gets no more calls would warn for ever."""
+    succeeded_at = max((part.succeeded_at for part in parts), default=0)
+    setbacks = sorted((each for part in parts for each in part.setbacks if each[0] > succeeded_at), reverse=True)
+    return [{"at": at, "cause": cause} for at, cause in setbacks[:SETBACKS]]
 
 
 def upstream_history(name: str, reports: Sequence[Report]) -> list[Json]:
@@ -191,6 +201,11 @@ def needs_restart(reports: Sequence[Report]) -> list[str]:
     return sorted({key for report in reports for key in report.needs_restart})
 
 
+def _refused_reload(reports: Sequence[Report]) -> Json | None:
+    refused = [report.problems for report in reports if report.problems]
+    return {"processes": len(refused), "problems": refused[0][:_MOST_PROBLEMS]} if refused else None
+
+
 def _thresholds(spec: UpstreamConfig) -> Json:
     return {"timeout": spec.timeout, "opens": spec.breaker and spec.breaker.model_dump() | spec.breaker.implied}
 
@@ -241,6 +256,8 @@ async def overview(config: Config, reports: Sequence[Report], commands: Mapping[
         "undelivered_purges": sum(r.gauges.get("gateway_cache_undelivered_purges", 0) for r in reports),
         "doubts": max(r.gauges.get("gateway_unresolved_doubts", 0) for r in reports),
         "needs_restart": needs_restart(reports),
+        "refused_reload": _refused_reload(reports),
+        "dropped": {name: mode for report in reports for name, mode in report.dropped.items()},
         "unmatched": _traffic(recent_counts(r.routes[UNMATCHED] for r in reports if UNMATCHED in r.routes), WINDOW),
         "splits": _splits(config),
         "mirrors": _mirrors(config, reports),

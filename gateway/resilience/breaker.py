@@ -209,9 +209,9 @@ class Breaker(Policy):
         return guarded
 
     def force(self, mode: Mode) -> None:
-        """Hold the breaker open or closed, or hand it back with "auto", which starts it closed."""
+        """Hold the breaker open or closed, or close it with "auto" and let it decide from then on."""
         circuit = self._circuit
-        if mode != circuit.mode:
+        if mode != circuit.mode or (mode == "auto" and not circuit.is_closed):
             circuit.mode = mode
             cause = "handed back" if mode == "auto" else "forced"
             circuit.change_to(_OPEN if mode == "open" else _CLOSED, cause, asyncio.get_running_loop().time())

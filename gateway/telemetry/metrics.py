@@ -2,9 +2,10 @@
 configuration's, so their number is bounded."""
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Container
 from itertools import pairwise
+from math import inf
 from time import perf_counter
 
 from gateway.http.context import AttemptTime, Context
@@ -26,6 +27,8 @@ BOUNDS = (0.00025, 0.0005, 0.00075, *(round(step * 10**power, 6) for power in ra
 UNMATCHED = "(none)"
 """The route of a request that matched none."""
 
+SETBACKS = 20
+
 _BATCH = 512
 _CLASSES = [f"{hundreds}xx" for hundreds in range(10)]
 _PLAIN = [f"{name} answered" for name in _CLASSES]
@@ -34,16 +37,29 @@ _PLAIN = [f"{name} answered" for name in _CLASSES]
 class Meter:
     """Totals since the process started."""
 
-    __slots__ = ("_buckets", "_seconds", "_unsorted", "outcomes", "peak", "running", "tallies")
+    __slots__ = (
+        "_buckets",
+        "_seconds",
+        "_unsorted",
+        "outcomes",
+        "peak",
+        "running",
+        "setbacks",
+        "succeeded_at",
+        "tallies",
+    )
 
     def __init__(self) -> None:
         self.outcomes: defaultdict[str, int] = defaultdict(int)
         self.tallies: defaultdict[str, int] = defaultdict(int)
-        """The declared counters by their keys, and `throttled`, `covered` and `uncovered` for the dashboard."""
+        """The declared counters by their keys, and the dashboard's `throttled`, `status N`, `covered`, `uncovered`."""
         self._buckets = [0] * (len(BOUNDS) + 1)
         self._seconds = 0.0
         self._unsorted: list[float] = []
         self.running = self.peak = 0
+        self.succeeded_at = -inf
+        self.setbacks: deque[tuple[float, str]] | None = None
+        """When the latest calls that ran and did not succeed ended, by `perf_counter`, and their reason or 4xx."""
 
     def record(self, outcome: str, seconds: float) -> None:
         self.outcomes[outcome] += 1
@@ -93,8 +109,10 @@ class Meter:
             timed.status, timed.origin = response.status, response.origin
             timed.outcome = outcome = "success" if response.status < 400 else "client_error"
             self.record(outcome, ended - began)
-            if response.status == 429:
-                self.tally("throttled")
+            if response.status < 400:
+                self.succeeded_at = ended
+            else:
+                self._record_status(response.status, ended)
             return response
 
         return metered
@@ -111,9 +129,19 @@ class Meter:
             timed.outcome = _failure(error)
             if isinstance(error, BadStatus):
                 timed.status, timed.origin = error.response.status, error.response.origin
-                if timed.status == 429:
-                    self.tally("throttled")
+            if timed.outcome != "client_error":
+                self._record_setback(timed.outcome, ended)
+            elif timed.status:
+                self._record_status(timed.status, ended)
             self.record(timed.outcome, ended - timed.began)
+
+    def _record_status(self, status: int, ended: float) -> None:
+        self.tally("throttled" if status == 429 else f"status {status}")
+        self._record_setback(str(status), ended)
+
+    def _record_setback(self, cause: str, ended: float) -> None:
+        self.setbacks = self.setbacks or deque(maxlen=SETBACKS)
+        self.setbacks.append((ended, cause))
 
 
 def _failure(error: Exception) -> str:

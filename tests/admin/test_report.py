@@ -28,7 +28,7 @@ def reporter(gateway):
 
 
 def report(reporter):
-    return reporter.report(False, {}, [])
+    return reporter.report(False, {}, [], {})
 
 
 async def test_a_report_has_what_happened_since_the_last_sample(gateway, reporter):

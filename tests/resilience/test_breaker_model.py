@@ -47,7 +47,7 @@ class Model:
             self.become("open")
 
     def force(self, mode):
-        if mode != self.mode:
+        if mode != self.mode or (mode == "auto" and self.state != "closed"):
             self.mode = mode
             self.become("open" if mode == "open" else "closed")
 

@@ -1,0 +1,97 @@
+"""What steering does to a breaker, and what the overview remembers."""
+
+import pytest
+
+from tests.wire import reply
+
+TEXT = """
+admin: {listen: '127.0.0.1:0'}
+upstreams: {up: {urls: %s, breaker: {consecutive_failures: 2, cooldown: 30m}}}
+routes:
+  - {path: /, proxy: {upstream: up}}
+  - {path: /composed, compose: {only: {upstream: up, path: /}}}
+"""
+
+
+async def steer(gateway, mode):
+    assert (await gateway.admin("/upstreams/up/breaker", "PUT", json={"mode": mode})).json()["applied"]
+
+
+async def overview(gateway):
+    return (await gateway.admin("/overview")).json()
+
+
+async def restart(gateway):
+    await gateway.stop()
+    await gateway.start()
+    await gateway.worker._node._forced.load()  # which otherwise races the first question
+
+
+@pytest.fixture
+async def scripted(upstream):
+    """An upstream that answers with the statuses that are put in its list."""
+
+    async def answer(message, peer):
+        return reply(server.statuses.pop(0), {})
+
+    server = await upstream(answer)
+    server.statuses = []
+    return server
+
+
+async def test_auto_closes_a_breaker_that_opened_by_itself_and_leaves_it_armed(serve, dead_url):
+    gateway = await serve(TEXT % dead_url)
+    for _ in range(3):
+        assert [(await gateway.get()).status for _ in range(3)] == [502, 502, 503]
+        await gateway.worker._node.apply_commands()
+        await gateway.reload(TEXT % dead_url)
+        assert (await gateway.get()).status == 503
+        await steer(gateway, "auto")
+
+
+@pytest.mark.parametrize("mode", ["open", "closed"])
+async def test_a_forced_breaker_that_a_restart_dropped_is_told_of_until_the_next_command(serve, dead_url, mode):
+    gateway = await serve(TEXT % dead_url)
+    await steer(gateway, mode)
+    assert (await overview(gateway))["dropped"] == {}
+    for _ in range(2):
+        await restart(gateway)
+        assert (await overview(gateway))["dropped"] == {"up": mode}
+    await steer(gateway, "auto")
+    assert (await overview(gateway))["dropped"] == {}
+    await restart(gateway)
+    assert (await overview(gateway))["dropped"] == {}
+
+
+async def test_a_forced_breaker_that_redis_keeps_is_not_dropped(serve, dead_url, redis):
+    gateway = await serve(TEXT % dead_url + f"redis: {redis.url}")
+    await steer(gateway, "open")
+    await restart(gateway)
+    assert (await overview(gateway))["dropped"] == {}
+    assert list(gateway.file.parent.glob("state/*breakers*")) == []
+
+
+async def test_a_breaker_is_forced_even_if_that_cannot_be_recorded(serve, dead_url, caplog):
+    gateway = await serve(TEXT % dead_url)
+    (gateway.file.parent / "state" / "gateway.breakers.sqlite3").mkdir(parents=True)
+    await steer(gateway, "open")
+    assert (await gateway.get()).status == 503
+    assert "the record of forced breakers cannot be used" in caplog.text
+
+
+@pytest.mark.parametrize("path", ["/", "/composed"])
+async def test_the_calls_since_the_last_success_are_kept(serve, scripted, path):
+    gateway = await serve(TEXT % scripted.url)
+    for statuses, causes in (([500, 200, 404, 429, 500], ["bad_status", "429", "404"]), ([200], [])):
+        scripted.statuses += statuses
+        for _ in statuses:
+            await gateway.get(path)
+        assert [each["cause"] for each in (await overview(gateway))["upstreams"]["up"]["since_success"]] == causes
+
+
+async def test_a_success_in_one_replica_ends_the_run_of_failures_in_another(serve, scripted, redis):
+    replicas = [await serve(TEXT % scripted.url + f"redis: {redis.url}") for _ in range(2)]
+    scripted.statuses += [500, 200]
+    for replica, count in zip(replicas, (1, 0), strict=True):
+        await replica.get()
+        assert len((await overview(replica))["upstreams"]["up"]["since_success"]) == count
