@@ -40,6 +40,8 @@ class Failover:
 
     async def run(self, *, freezes: bool) -> list[Reply]:
         """Returns the reads. Afterwards each key that was acknowledged is sent again."""
+        for _ in range(40):  # so that the load does not meet gateways that are still connecting
+            await self._write()
         targets = itertools.cycle(("/read", "/read", "/cached"))
         reading = offer(lambda: next(self._turns).send(next(targets)), RATE, SECONDS)
         reads, *_ = await asyncio.gather(reading, offer(self._write, RATE, SECONDS), self._break(freezes=freezes))
