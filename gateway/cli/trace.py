@@ -116,6 +116,10 @@ def _lines(report: Json) -> Iterator[tuple[str, str]]:
         yield "", ""
         yield "calls outside any step" if report["steps"] else "calls", "bold"
         yield from _calls(report)
+    purged = report["purged"]
+    yield from ((f"purges {kind} {each}", "") for kind in ("tag", "path") for each in purged[kind + "s"])
+    if purged["everything"]:
+        yield "purges all that can be purged, since a tag could not be worked out", "yellow"
     for entry in report["log"]:
         yield from _block("log: ", entry, "dim")
     response = report["response"]

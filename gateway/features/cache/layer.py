@@ -10,11 +10,11 @@ from gateway.features.cache.changes import cache_changes
 from gateway.features.cache.config import CacheConfig
 from gateway.features.cache.fingerprint import fingerprint
 from gateway.features.cache.lookup import BODY_TIMEOUT, Cache, ResponseLookup
-from gateway.features.cache.purge_layer import most_waits, paths_are_purged, purges_of
-from gateway.features.cache.purges import ANY, Slots
+from gateway.features.cache.purge_layer import is_written, most_waits, path_slot_for, purges_of
+from gateway.features.cache.purges import Slots
 from gateway.features.cache.rules import Rules
 from gateway.features.cache.step_layer import REDIS_HITS, data_version, kept_store, shared_store
-from gateway.features.cache.tags import SOURCES, Sources, Tags, path_slot
+from gateway.features.cache.tags import SOURCES, Sources, Tags
 from gateway.features.releases.split_layer import sticky_sides
 from gateway.http.errors import FAILURES
 from gateway.http.freshness import Directives, directives
@@ -47,7 +47,8 @@ class CacheLayer(RouteLayer[CacheConfig]):
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         route, config = self.route, self.settings
-        store, by_path = kept_store(self.config, build, "cache"), self.plan.once(paths_are_purged)
+        store, path_slot = kept_store(self.config, build, "cache"), path_slot_for(self.plan, route)
+        by_path = (path_slot is not None, is_written(self.plan, route))
         in_background = start_deadline(inner, route.deadline) if route.deadline else inner
         # Entries survive a reload or a deploy only while the route, and the services that it calls, are the same.
         upstreams = self.config.upstreams if route.uses_python else self.plan.worst_case(route, method="GET").upstreams
@@ -65,7 +66,7 @@ class CacheLayer(RouteLayer[CacheConfig]):
             route.part,
             build.tasks,
             purges=purges_of(self.plan, build),
-            slots_of=_slots_of(config.tags, by_path),
+            slots_of=_slots_of(config.tags, path_slot),
             shared=shared_store(self.config, build),
             count_redis_hit=build.counter(REDIS_HITS, route.name, ""),
             version=version,
@@ -96,13 +97,13 @@ class CacheLayer(RouteLayer[CacheConfig]):
         )
 
 
-def _slots_of(sources: Sequence[str], by_path: bool) -> Callable[[Request], Slots]:
-    tags = Tags(sources, ANY)
+def _slots_of(sources: Sequence[str], path_slot: Callable[[bytes], int] | None) -> Callable[[Request], Slots]:
+    tags = Tags(sources)
     make_scope = scope_builder(tags.reads)
 
     def slots_of(request: Request) -> Slots:
         slots = tags.slots(make_scope(request)) if sources else ()
-        return (*slots, path_slot(request.path)) if by_path else slots
+        return (*slots, path_slot(request.path)) if path_slot else slots
 
     return slots_of
 
@@ -117,6 +118,7 @@ class RouteCache(Cache):
 
     async def respond(self, request: Request) -> Response:
         if request.method not in SAFE:
+            SOURCES.set(request.context, Sources(self.slots_of(request)))
             return await self.inner(request)
         asked, context = directives(request.headers), request.context
         if _bypasses(request, asked):

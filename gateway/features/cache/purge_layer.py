@@ -1,30 +1,29 @@
-"""A route's `purge`, and the purge of its path by a write through a cached route.
+"""A route's `purge`, and the purge of the cached paths that its writes name.
 
 The route's layer purges before the response leaves. It is inside `idempotency`, so a response can be replayed only once
 its purge has ended. An upstream's layer sees whether anything was written, and purges after each write that ends later.
 """
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
-
-from msgspec import Struct
 
 from gateway.core.build import Build
 from gateway.core.layer import Facts, Node, Problem
+from gateway.core.purged import PURGED, Purged
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, Finding, WorstCase
-from gateway.features.cache.purge_log import PATIENCE, PurgeLog
-from gateway.features.cache.purges import ALL, MachinePurges, Purges
-from gateway.features.cache.tags import Tags, may_be_equal, path_slot
+from gateway.features.cache.paths import LOCATIONS, Paths, locations, path_slot
+from gateway.features.cache.purge_log import MAX_WAIT, PurgeLog
+from gateway.features.cache.purges import MachinePurges, Purges, lenient
+from gateway.features.cache.tags import Tags, may_be_equal
+from gateway.features.cache.written import WRITTEN, Written
 from gateway.features.writes.log import RECOVERY, WRITES
-from gateway.http.context import Slot
 from gateway.http.errors import may_have_run
 from gateway.http.messages import SAFE, Handler, Request, Response
 from gateway.model.plan import Place, Plan, RouteLayer, StepLayer, UpstreamLayer
 from gateway.model.route import RouteConfig
 from gateway.telemetry.counters import Counter, Gauge
-from gateway.templates.scope import reads_content, scope_builder
+from gateway.templates.scope import scope_builder
 from gateway.templates.template import Template
 
 PURGES = Counter(
@@ -35,7 +34,6 @@ PURGES = Counter(
 )
 UNDELIVERED = Gauge("gateway_cache_undelivered_purges", "Purged tags and paths that Redis is yet to be told of.")
 INFORMED = Gauge("gateway_cache_knows_purges", "0 while entries that can be purged are not served, for lack of Redis.")
-_PATH = re.compile(rb"[^?#]*")
 
 
 def purges_of(plan: Plan, build: Build) -> Purges:
@@ -50,14 +48,44 @@ def purges_of(plan: Plan, build: Build) -> Purges:
     return purges
 
 
-def purges_its_path(route: RouteConfig) -> bool:
-    """RFC 9111, section 4.4."""
-    return route.cache is not None and not (route.allowed and route.allowed <= SAFE)
+def _takes_writes(route: RouteConfig) -> bool:
+    """A fixed response writes nothing, unless its `purge` says that it answers a notice of another's write."""
+    is_for_reading = route.allowed and route.allowed <= SAFE
+    return not (is_for_reading or route.only_reads or (route.respond and not route.purge))
+
+
+def cached_paths(plan: Plan) -> Paths:
+    return Paths(route.path for route in plan.config.routes if route.cache)
+
+
+def _written_paths(plan: Plan) -> Paths:
+    return Paths(route.path for route in plan.config.routes if _takes_writes(route))
+
+
+def purges_its_path(plan: Plan, route: RouteConfig) -> bool:
+    return _takes_writes(route) and plan.once(cached_paths).overlap(route.path)
+
+
+def purges_paths(plan: Plan, route: RouteConfig) -> bool:
+    """Its own, or a Location, which may be on any route."""
+    may_locate = route.proxy or route.uses_python or any(name.lower().encode() in LOCATIONS for name in route.headers)
+    return purges_its_path(plan, route) or bool(may_locate and _takes_writes(route) and plan.once(cached_paths))
 
 
 def paths_are_purged(plan: Plan) -> bool:
-    """A write's Location may be on any route."""
-    return any(map(purges_its_path, plan.config.routes))
+    return any(purges_paths(plan, route) for route in plan.config.routes)
+
+
+def is_written(plan: Plan, route: RouteConfig) -> bool:
+    """Whether a write can be sent to one of its paths."""
+    return plan.once(_written_paths).overlap(route.path)
+
+
+def path_slot_for(plan: Plan, route: RouteConfig) -> Callable[[bytes], int] | None:
+    """For a cached route. A Location could name anything, which is too little reason to stop serving without Redis."""
+    if is_written(plan, route):
+        return path_slot
+    return (lambda path: lenient(path_slot(path))) if plan.once(paths_are_purged) else None
 
 
 def declared_tags(plan: Plan) -> set[str]:
@@ -72,32 +100,7 @@ def most_waits(plan: Plan, route: RouteConfig) -> int:
 
 
 def can_purge(plan: Plan) -> bool:
-    return any(route.purge or route.cache_tags or purges_its_path(route) for route in plan.config.routes)
-
-
-class _Watch(Struct):
-    """What one request has written, and what that purges."""
-
-    tags: Sequence[Tags]
-    scope: dict[str, Any]
-    paths: set[int]
-    writes: int = 0
-    """The attempts that are running, or may have been carried out."""
-    degraded: set[Any] = set()
-    has_ended: bool = False
-
-    def slots(self) -> set[int]:
-        return self.paths.union(*map(self._slots, self.tags if self.writes else ()))
-
-    def _slots(self, tag: Tags) -> Sequence[int]:
-        """A tag that is made from a step which gave no value could have been any."""
-        answered = self.scope.get("steps", {}).keys() - {mark.name for mark in self.degraded}
-        named = {read[1] for read in tag.reads if read[:1] in (("steps",), ("responses",)) and read[1:]}
-        is_known = named <= answered and ("body" in self.scope or not reads_content(tag.reads))
-        return tag.slots(self.scope) if is_known else (ALL,)
-
-
-_WATCH = Slot[_Watch]()
+    return plan.once(_has_purging_route) or any(route.cache_tags for route in plan.config.routes)
 
 
 def _has_writing_steps(route: RouteConfig) -> bool:
@@ -111,7 +114,7 @@ class PurgeLayer(RouteLayer[tuple[str, ...]]):
     @classmethod
     def read(cls, place: Place) -> tuple[str, ...] | None:
         route: RouteConfig = place.section
-        return route.purge if route.purge or purges_its_path(route) else None
+        return route.purge if route.purge or purges_paths(place.plan, route) else None
 
     def facts(self) -> Facts:
         return Facts({(self.key,): Template(self.settings).reads} if self.settings else {})
@@ -133,30 +136,33 @@ class PurgeLayer(RouteLayer[tuple[str, ...]]):
 
     def wrap(self, inner: Handler, build: Build) -> Handler:
         route, purges, count = self.route, purges_of(self.plan, build), build.counter(PURGES, self.route.name)
-        tags, make_scope = [Tags([tag], ALL) for tag in self.settings], scope_builder(Template(self.settings).reads)
+        tags, make_scope = [Tags([tag]) for tag in self.settings], scope_builder(Template(self.settings).reads)
         # A function may write without the gateway's knowing, and a fixed response answers a notice of another's write.
         writes_unseen = route.uses_python or route.respond is not None
-        by_path, reads_write = purges_its_path(route), bool(tags) and _has_writing_steps(route)
+        cached, reads_write = self.plan.once(cached_paths), bool(tags) and _has_writing_steps(route)
 
-        async def purge(request: Request, watch: _Watch) -> None:
-            watch.has_ended = True
-            _record(request, watch)
-            if slots := watch.slots():
+        async def purge(request: Request, written: Written) -> None:
+            written.has_ended = True
+            _record(request, written)
+            if self.plan.mode == "trace":
+                PURGED.set(request.context, Purged(written.names(), written.paths()))
+            if slots := written.slots():
                 count("delivered" if await purges.purge(slots) else "deferred")
 
         async def purging(request: Request) -> Response:
             is_write = request.method not in SAFE
-            paths = {path_slot(request.path)} if by_path and is_write else set()
-            _WATCH.set(request.context, watch := _Watch(tags, make_scope(request), paths, is_write and writes_unseen))
+            paths = cached.slots([request.path]) if is_write else {}
+            written = Written(tags, make_scope(request), paths, route.cache is not None, is_write and writes_unseen)
+            WRITTEN.set(request.context, written)
             try:
                 response = await inner(request)
             except BaseException:
-                await purge(request, watch)
+                await purge(request, written)
                 raise
-            if paths:
-                paths.update(_located(request, response))
+            if is_write:
+                paths |= cached.slots(locations(request, response))
             try:
-                await purge(request, watch)
+                await purge(request, written)
             except BaseException:
                 response.close()
                 raise
@@ -166,21 +172,14 @@ class PurgeLayer(RouteLayer[tuple[str, ...]]):
 
     def describe(self, parent: Node, request: Request) -> None:
         if request.method not in SAFE or _has_writing_steps(self.route):
-            values = {"tags": list(self.settings), "path": purges_its_path(self.route)}
-            parent.add(self.key, {name: value for name, value in values.items() if value})
+            values = {"tags": list(self.settings), "path": purges_its_path(self.plan, self.route)}
+            if shown := {name: value for name, value in values.items() if value}:
+                parent.add(self.key, shown)
 
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         if case.method in SAFE or not (self.config.redis or self.config.cache_redis):
             return inner
-        return inner._replace(seconds=inner.seconds + PATIENCE, overrun_seconds=inner.overrun_seconds + PATIENCE)
-
-
-def _located(request: Request, response: Response) -> Iterator[int]:
-    origin = request.context.origin
-    for name, url in response.headers:
-        if name in (b"location", b"content-location"):
-            target = url.removeprefix(b"%b://%b" % origin[:2]).removeprefix(origin.prefix)
-            yield path_slot(_PATH.findall(target)[0])
+        return inner._replace(seconds=inner.seconds + MAX_WAIT, overrun_seconds=inner.overrun_seconds + MAX_WAIT)
 
 
 class StepPurgeLayer(StepLayer[bool]):
@@ -194,15 +193,15 @@ class StepPurgeLayer(StepLayer[bool]):
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         def noting(call: StepCall) -> Any:
-            if (watch := _WATCH.get(call.state.request.context)) is not None:
-                watch.scope, watch.degraded = call.state.scope, call.state.degraded
+            if (written := WRITTEN.get(call.state.request.context)) is not None:
+                written.scope, written.degraded = call.state.scope, call.state.degraded
             return inner(call)
 
         return noting
 
 
 def _has_purging_route(plan: Plan) -> bool:
-    return any(route.purge or purges_its_path(route) for route in plan.config.routes)
+    return plan.once(paths_are_purged) or any(route.purge for route in plan.config.routes)
 
 
 class WrittenLayer(UpstreamLayer[bool]):
@@ -235,21 +234,21 @@ class WrittenLayer(UpstreamLayer[bool]):
         async def write(request: Request) -> Response:
             if (later := RECOVERY.get(request.context)) is not None:
                 return await attempt(request, lambda may_have_written: set(later.purges if may_have_written else ()))
-            if (watch := _WATCH.get(request.context)) is None:
+            if (written := WRITTEN.get(request.context)) is None:
                 return await inner(request)
-            watch.writes += 1
-            _record(request, watch)
+            written.writes += 1
+            _record(request, written)
 
             def ended(may_have_written: bool) -> set[int]:
-                watch.writes -= not may_have_written
-                return watch.slots() if may_have_written and watch.has_ended else set()
+                written.writes -= not may_have_written
+                return written.slots() if may_have_written and written.has_ended else set()
 
             return await attempt(request, ended)
 
         return lambda request: inner(request) if request.is_safe else write(request)
 
 
-def _record(request: Request, watch: _Watch) -> None:
+def _record(request: Request, written: Written) -> None:
     """For whichever process undoes the write, or sends it again."""
     if (writes := WRITES.get(request.context)) is not None:
-        writes.lease.record.purges = sorted(watch.slots())
+        writes.lease.record.purges = sorted(written.slots())

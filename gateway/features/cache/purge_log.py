@@ -14,6 +14,7 @@ from contextlib import suppress
 from gateway.features.cache.purges import (
     ALL,
     ANY,
+    IN_DOUBT,
     PURGED,
     SLOTS,
     Purges,
@@ -30,10 +31,11 @@ LEASE = 1
 ROUND = 0.25
 """Seconds between renewals of a lease, while nothing is purged."""
 PACE = 0.001
-"""Seconds between a process's exchanges, times the number of processes: Redis gets 1,000 a second at most."""
+"""Seconds between a process's exchanges, times the number of processes: Redis gets 1,000 a second from up to 250."""
 PATIENCE = 1.5
 """Seconds from the start of an outage in which a purge holds its response: the leases end, and one retry is made."""
 MAX_WAIT = 3
+"""Seconds for which a purge holds its response, whatever happens."""
 SETTLING = 2 * RETRY_INTERVAL
 """Seconds after an outage in which the others reconnect and deliver what they could not."""
 GONE_AFTER = 4
@@ -121,8 +123,11 @@ class PurgeLog(Purges):
 
     def standing(self, stamp: Stamp, slots: Slots, arrived: int) -> Standing:
         pending = self._pending
-        if pending and stamp.moment < arrived and any(pending.get(slot, 0) > stamp.moment for slot in slots):
-            return PURGED
+        if pending and slots and stamp.moment < arrived:
+            if any(pending.get(slot % SLOTS, 0) > stamp.moment for slot in slots):
+                return PURGED
+            if pending.get(ALL, 0) > stamp.moment:
+                return PURGED if Purges.standing(self, stamp, slots, arrived) is PURGED else IN_DOUBT
         return Purges.standing(self, stamp, slots, arrived)
 
     async def start(self) -> None:
@@ -141,12 +146,9 @@ class PurgeLog(Purges):
         if len(self._pending) > MAX_PENDING:
             self._pending = dict.fromkeys((ANY, ALL), moment)
         self._waiting += 1
-        try:
-            return await asyncio.shield(self._tasks.run("delivering a purge", self._deliver()))
-        except asyncio.CancelledError:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            return False  # it was stopped, and delivers what is pending as it leaves
+        try:  # one that is stopped delivers what is pending as it leaves
+            await asyncio.wait([delivery := self._tasks.run("delivering a purge", self._deliver())], timeout=MAX_WAIT)
+            return delivery.done() and not delivery.cancelled() and delivery.result()
         finally:
             self._waiting -= 1
 

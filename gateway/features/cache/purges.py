@@ -32,6 +32,11 @@ def slot_of(tag: bytes) -> int:
     return 2 + crc32(tag) % (SLOTS - 2)
 
 
+def lenient(slot: int) -> int:
+    """The same place in the table, as a negative index. An entry with only such slots is served while Redis is down."""
+    return slot - SLOTS
+
+
 def new_epoch() -> int:
     return int.from_bytes(os.urandom(7))
 
@@ -88,7 +93,7 @@ class Purges:
         for slot in slots:
             if table[slot] > position:
                 return PURGED
-        return CURRENT if table[ALL] <= position and self.is_informed() else IN_DOUBT
+        return CURRENT if table[ALL] <= position and (self.is_informed() or max(slots) < 0) else IN_DOUBT
 
     async def purge(self, slots: Collection[int]) -> bool:
         """Returns once no process serves these entries, or with False if the others could not be told yet."""

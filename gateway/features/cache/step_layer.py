@@ -18,7 +18,7 @@ from gateway.core.worst_case import Case, WorstCase
 from gateway.features.cache.config import StepCacheConfig
 from gateway.features.cache.fingerprint import fingerprint
 from gateway.features.cache.purge_layer import most_waits, purges_of
-from gateway.features.cache.purges import ANY, CURRENT
+from gateway.features.cache.purges import CURRENT
 from gateway.features.cache.shared import SharedStore
 from gateway.features.cache.stored import StoredResults
 from gateway.features.cache.tags import Tags
@@ -103,7 +103,7 @@ class _StoringLayer(StepLayer[S]):
             shape=shape_of(self).apply,
             value_decoder=LazyDecoder(value_needs) if stores_values else None,
             purges=purges_of(self.plan, build),
-            tags=Tags(step.cache.tags, ANY) if step.cache and step.cache.tags else None,
+            tags=Tags(step.cache.tags) if step.cache and step.cache.tags else None,
             shared=shared_store(self.config, build) if store == "cache" else None,
             stale_store=kept_store(self.config, build, "stale") if step.stale else None,
         )

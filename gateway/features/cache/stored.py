@@ -17,6 +17,7 @@ from gateway.core.steps import StepCall
 from gateway.features.cache.purges import CURRENT, PURGED, Purges, Slots, Stamp, Standing, next_moment
 from gateway.features.cache.shared import Packed, SharedStore
 from gateway.features.cache.tags import SOURCES, Tags
+from gateway.features.cache.written import WRITTEN
 from gateway.features.compose.call import RequestTemplate
 from gateway.features.compose.parts import decode_within_limits
 from gateway.http.messages import TRACING, Headers, Request, Response, digest, without
@@ -50,6 +51,8 @@ class Wanted(NamedTuple):
     slots: Slots
     """With those of its route."""
     arrived: int
+    is_outdated: bool
+    """By a write of its own request, whose purge is yet to run."""
 
 
 @dataclass(frozen=True)
@@ -101,16 +104,20 @@ class StoredResults:
 
     def _wanted(self, key: Hashable, call: StepCall, scope: Scope) -> Wanted:
         slots = own = self.tags.slots(scope) if self.tags else ()
-        if (sources := SOURCES.get(call.state.request.context)) is not None:
+        context = call.state.request.context
+        if (sources := SOURCES.get(context)) is not None:
             sources.of_steps.update(own)
             slots += sources.of_route
-        return Wanted(key, own, slots, next_moment())
+        written = WRITTEN.get(context)
+        return Wanted(key, own, slots, next_moment(), written is not None and written.outdates(slots))
 
     def flight(self, wanted: Wanted) -> Hashable:
         """A call that began before a purge is not worth waiting for. Routes with other tags still share a call."""
         return wanted.key, self.purges.latest(wanted.own)
 
     def standing(self, wanted: Wanted, entry: Entry) -> Standing:
+        if wanted.is_outdated and entry.stamp.moment < wanted.arrived:
+            return PURGED
         return self.purges.standing(entry.stamp, wanted.slots + entry.stamp.slots, wanted.arrived)
 
     def find(self, wanted: Wanted) -> Entry | None:

@@ -1,40 +1,43 @@
-"""What an entry can be purged by: its tags, and its URL's path."""
+"""What an entry can be purged by: its tags."""
 
+import re
 from collections.abc import Sequence
-from urllib.parse import unquote_to_bytes
 
 from msgspec import Struct
 
-from gateway.features.cache.purges import Slots, slot_of
+from gateway.features.cache.purges import ANY, Slots, slot_of
 from gateway.http.context import Slot
 from gateway.templates.expression import BadValue, Scope
 from gateway.templates.template import Template
 from gateway.values import as_text
 
+_IDLE_ZEROS = re.compile(r"(?<=\d)\.0+(?!\d)|(?<!\d)0+(?=\d)")
+
 
 def tag_slot(tag: str) -> int:
-    return slot_of(b"#" + tag.encode(errors="surrogatepass"))
-
-
-def path_slot(path: bytes) -> int:
-    return slot_of(unquote_to_bytes(path))
+    """An upstream may take 007, 7.0 and 7 for one id, or a UUID in either case. To purge too much costs only a miss."""
+    return slot_of(b"#" + _IDLE_ZEROS.sub("", tag).lower().encode(errors="surrogatepass"))
 
 
 class Tags:
     """A template that gives a list gives a tag for each item, and one that gives null gives none."""
 
-    def __init__(self, sources: Sequence[str], unknown: int) -> None:
-        """`unknown` is the slot that stands for a tag whose template fails."""
-        self._template, self._unknown = Template(sources), unknown
+    def __init__(self, sources: Sequence[str]) -> None:
+        self._template = Template(sources)
         self.reads = self._template.reads
 
-    def slots(self, scope: Scope) -> Slots:
+    def names(self, scope: Scope) -> Sequence[str | None]:
+        """None stands for a tag whose template fails."""
         try:
             values = self._template.render(scope)
         except BadValue:
-            return (self._unknown,)
+            return [None]
         tags = (each for value in values for each in (value if isinstance(value, list) else [value]))
-        return tuple({tag_slot(as_text(tag)) for tag in tags if tag is not None})
+        return [as_text(tag) for tag in tags if tag is not None]
+
+    def slots(self, scope: Scope) -> Slots:
+        """An entry's."""
+        return tuple({ANY if name is None else tag_slot(name) for name in self.names(scope)})
 
 
 def may_be_equal(one: str, other: str) -> bool:

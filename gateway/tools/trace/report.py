@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from gateway.core.purged import PURGED, Purged
 from gateway.features.compose.call import Answered, NotNow, Tolerated
 from gateway.features.compose.parts import NOTHING
 from gateway.features.compose.step import SKIPPED
@@ -46,6 +47,7 @@ class Report:
             "claims": shown.value(context and context.caller.claims),
             "steps": [self._step(name, steps[name]) for name in order],
             **self._calls(""),
+            "purged": self._purged(),
             "response": {
                 "status": run.status,
                 "duration_ms": milliseconds(run.ended - run.began),
@@ -54,6 +56,16 @@ class Report:
                 "nulls": self._lines(nulls),
             },
             "log": self._lines(map(logging.Formatter().format, run.log)),
+        }
+
+    def _purged(self) -> Json:
+        """What serving gateways would drop. A trace reaches none of their caches."""
+        context = self._run.seen.context
+        names, paths = (context and PURGED.get(context)) or Purged()
+        return {
+            "tags": self._lines([name for name in names if name is not None]),
+            "paths": self._lines([path.decode(errors="replace") for path in paths]),
+            "everything": None in names,
         }
 
     def _step(self, name: str, config: StepConfig) -> Json:

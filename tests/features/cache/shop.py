@@ -38,6 +38,10 @@ ROUTES = """
       cache: {ttl: 1h, tags: "product:{{ key }}"}
 """
 BY_PATH = "- {path: /by-path/**, proxy: {upstream: shop, rewrite: /products/**}, cache: {ttl: 1h}}\n"
+BESIDE = """
+- {path: /beside/**, methods: GET, proxy: {upstream: shop, rewrite: /products/**}, cache: {ttl: 1h}}
+- {path: /beside/**, methods: PUT, proxy: {upstream: shop, rewrite: /products/**}}
+"""
 TAGGED = ["/products", "/step", "/tags-on-step", "/tags-on-route", "/batch"]
 
 

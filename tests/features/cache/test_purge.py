@@ -202,6 +202,21 @@ async def test_explain_shows_tags_and_purges(cli, shop, options, said):
     assert re.search(rf"{said}.*product:", (await cli("explain", shop.file(), *options)).output)
 
 
+@pytest.mark.parametrize(("status", "tags"), [(200, ["product:1"]), (403, [])])
+async def test_trace_lists_what_a_write_purges(cli, shop, status, tags):
+    shop.status["PUT"] = status
+    arguments = (shop.file(), "PUT", "/products/1", "--write")
+    purged = json.loads((await cli("trace", *arguments, "--json")).output)["purged"]
+    assert purged == {"tags": tags, "paths": ["/products/1"] * len(tags), "everything": False}
+    assert re.findall("purges tag (.*)", (await cli("trace", *arguments)).output) == tags
+
+
+async def test_trace_says_when_a_tag_could_not_be_worked_out(cli, shop):
+    shop.status["PUT"] = 500
+    text = shop.file(routes=ROUTES + ORDER.replace("TAG", "product:{{ steps.reserve.id }}"))
+    assert "purges all" in (await cli("trace", text, "POST", "/orders", "--body", '{"product": 1}', "--write")).output
+
+
 async def test_trace_drill_and_test_run_tags_and_purges_without_redis(cli, shop, redis, tmp_path):
     (tmp_path / "t.yaml").write_text(
         "version: 1\ntests: [{name: a, request: {method: PUT, path: /products/1}, "

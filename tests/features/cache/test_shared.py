@@ -3,14 +3,15 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from gateway.features.cache import purge_log
 from gateway.features.cache.purge_log import PurgeLog
-from gateway.features.cache.purges import CURRENT, IN_DOUBT, PURGED, next_moment
+from gateway.features.cache.purges import CURRENT, IN_DOUBT, PURGED, lenient, next_moment
 from gateway.store.redis import Redis, RedisDown
-from tests.features.cache.shop import BY_PATH, ROUTES, TAGGED, Shop, version, written
+from tests.features.cache.shop import BESIDE, BY_PATH, ROUTES, TAGGED, Shop, version, written
 from tests.wire import eventually, reply
 
 pytestmark = pytest.mark.anyio
@@ -117,10 +118,14 @@ for key, text in (("a", "X = 1"), ("b", "X = 1"), ("b", "X = 22")):
     config = load_config(folder / "g.yaml")
     print(fingerprint(config.routes[0], config.upstreams["a"].data_source))
 """
-    runs = [
-        subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}).split()
-        for seed in "12"
-    ]
+
+    def run(seed):
+        return subprocess.check_output(
+            [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}
+        ).split()
+
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(run, "12"))
     assert runs[0] == runs[1] and len(set(runs[0])) == 3
 
 
@@ -175,13 +180,17 @@ async def test_the_cache_can_have_a_redis_of_its_own(redis, serve, shop, dead_ur
     assert shop.reads == 1
 
 
-async def test_without_redis_only_what_nothing_can_purge_is_served_as_fresh(redis, serve, shop, brisk):
-    one, other = await serve(shop.file(redis)), await serve(shop.file(redis))
-    for prefix in (*TAGGED, "/plain"):
+async def test_without_redis_only_what_no_write_reaches_is_served_as_fresh(redis, serve, shop, brisk, monkeypatch):
+    routes = ROUTES + BESIDE
+    one, other = await serve(shop.file(redis, routes)), await serve(shop.file(redis, routes))
+    prefixes = (*TAGGED, "/beside", "/plain")
+    for prefix in prefixes:
         await version(other, f"{prefix}/1")
+    monkeypatch.setattr("gateway.store.redis.TIMEOUT", 0.1)
+    monkeypatch.setattr("gateway.store.redis.SILENCE", 0.1)
     redis.process.send_signal(signal.SIGSTOP)
     assert (await one.get("/products/1", "PUT")).status == 200
-    assert [await version(other, f"{prefix}/1") for prefix in (*TAGGED, "/plain")] == [1, 1, 1, 1, 1, 0]
+    assert [await version(other, f"{prefix}/1") for prefix in prefixes] == [1, 1, 1, 1, 1, 1, 0]
     shop.status["GET"] = 500
     for prefix in ("/products", "/step"):
         assert "source=stale" in (await other.get(f"{prefix}/1"))["gateway-degraded"]
@@ -223,6 +232,24 @@ async def test_a_purge_that_could_not_be_delivered_is_delivered_later(replica, m
     writer.link.is_cut = False
     await eventually(lambda: not writer.undelivered and reader.latest((7,)) and reader.is_informed())
     assert standing(reader, stamp) is not CURRENT and standing(reader, other) is of_others
+
+
+@pytest.mark.parametrize(("slots", "expected"), [([8], CURRENT), ([7], PURGED), (range(7, 5000), IN_DOUBT)])
+async def test_without_redis_a_replica_still_obeys_its_own_purge_of_a_location(replica, monkeypatch, slots, expected):
+    monkeypatch.setattr(purge_log, "PATIENCE", 0)
+    log = await replica()
+    stamp = log.stamp((lenient(7),))
+    log.link.is_cut = True
+    assert not await log.purge(slots)
+    assert standing(log, stamp) is expected
+
+
+async def test_a_purge_holds_its_response_for_a_bounded_time(replica, monkeypatch):
+    monkeypatch.setattr(purge_log, "MAX_WAIT", 0.01)
+    log = await replica()
+    async with log._syncing:  # as while a command waits behind others
+        assert await log.purge([7]) is False
+    await eventually(lambda: not log.undelivered)
 
 
 async def test_the_purges_of_a_replica_that_died_are_not_forgotten(replica):
