@@ -39,7 +39,8 @@ def sample(schema, depth=3):
     if not depth or written.keys() & {"allOf", "anyOf", "oneOf"}:
         return "{{ body }}"
     if "properties" in written:
-        return {name: sample(each, depth - 1) for name, each in schema.child("properties").members().items()}
+        declared = {name: sample(each, depth - 1) for name, each in schema.child("properties").members().items()}
+        return dict.fromkeys(written.get("required", ()), "{{ body }}") | declared
     if "items" in written:
         return [sample(schema.child("items"), depth - 1)]
     return {"string": "a", "integer": 1, "number": 1.5, "boolean": True}.get(str(written.get("type")), "{{ body }}")
