@@ -12,7 +12,6 @@ from gateway.core.worst_case import Case, WorstCase
 from gateway.features.compose.call import Answered, RequestTemplate, Tolerated, upstream_call
 from gateway.features.compose.layer import composition_needs
 from gateway.features.compose.parts import PartReader, Shape
-from gateway.features.compose.styles import styles_of
 from gateway.features.credentials.layer import fixed_among, written_in
 from gateway.features.credentials.screening import OwnCredentials, without_echoes
 from gateway.features.each.lists import Index
@@ -22,6 +21,7 @@ from gateway.features.pages.unfollowed import is_cut_short, lists_taken_as_whole
 from gateway.http.messages import Request, Response
 from gateway.http.reuse import note_part, reuse_of
 from gateway.model.plan import Place, StepLayer
+from gateway.model.styles import styles_of
 from gateway.templates.bodies import form_body
 from gateway.templates.expression import BadValue, Expression, expression
 from gateway.templates.scope import SOURCES, full_scope

@@ -14,7 +14,6 @@ from gateway.core.layer import Branch, Node
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
-from gateway.features.compose.styles import styles_of
 from gateway.features.writes.changes import write_changes
 from gateway.features.writes.log import RECOVERY, STEP, WRITES, StepWrite, WriteLog, WritingStep
 from gateway.features.writes.record import RETRY_FOR
@@ -26,6 +25,7 @@ from gateway.features.writes.undo import FAILED, StepSettings, undo_template
 from gateway.http.messages import Request
 from gateway.model.plan import Place, Plan, StepLayer
 from gateway.model.step import StepConfig
+from gateway.model.styles import styles_of
 from gateway.openapi.styles import Styles
 from gateway.resilience.deadline import ignore_deadline
 from gateway.templates.expression import Scope
