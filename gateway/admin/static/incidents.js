@@ -16,11 +16,6 @@ const HARMS = ["failed", "degraded", "abandoned"];
 const box = document.querySelector("#incidents .card");
 let [limit, dueAt] = [FIRST_PAGE, 0];
 
-// A new incident must not move an upstream's buttons from under the pointer.
-const upstreams = document.querySelector("#upstreams .list");
-upstreams.addEventListener("pointerenter", () => (box.style.height = `${box.getBoundingClientRect().height}px`));
-upstreams.addEventListener("pointerleave", () => (box.style.height = ""));
-
 const count = (number) => number.toLocaleString("en");
 const time = (at) => h("time", { datetime: new Date(at * 1000).toISOString() }, clock(at));
 const lasting = (value) => (value < 7200 ? seconds(value) : `${Math.round(value / 3600)} h`);
