@@ -28,7 +28,7 @@ from gateway.server.listener import Listener
 log = logging.getLogger("gateway")
 
 WATCH_INTERVAL = 0.3
-_COLLECT_AFTER = (0, 1, 10, 60, 600)
+_COLLECT_AFTER = (1, 10, 60, 600)
 """Seconds between collections, while requests that began before a reload still hold the old configuration."""
 
 
@@ -111,6 +111,7 @@ class Worker:
                 with gc_postponed():
                     document = await self._apply_file()
                     loaded = Loaded(self._reading.at, document, self._reading.sources, self.gateway.config.limits)
+                    gc.collect()  # an old configuration has cycles, and the collector is set to run seldom
             except (ConfigError, OSError) as error:
                 log.error("the reload failed, so the old configuration stays:\n%s", error)
                 self._reading = replace(self._reading, problems=tuple(str(error).splitlines()))
@@ -144,7 +145,6 @@ class Worker:
 
 
 async def _free(old: Callable[[], Config | None]) -> None:
-    """A configuration has cycles, and the collector is set to run seldom."""
     for delay in _COLLECT_AFTER:
         await asyncio.sleep(delay)
         if old() is None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
@@ -111,7 +111,11 @@ class Gateway:
         """Swap the configuration in one step. Requests that have begun end on the old one."""
         async with self._changing:
             old, build = self.compiled.build.services, self.compiled.build.successor()
-            plan = self._build_upstreams(config, build)
+            plan = self._plan_for(config)
+            async for section in paced(plan.sections):
+                plan.facts(section)  # or else the first layer that asks about the whole file would work them all out
+            async for _ in paced(self._building_upstreams(plan, build)):
+                pass
             routes = [_route(route, plan, build) async for route in paced(config.routes)]
             compiled = self._assemble(plan, build, Router(routes))
             for extension in self._extensions.values():
@@ -155,14 +159,21 @@ class Gateway:
 
     def _build_upstreams(self, config: Config, build: Build) -> Plan:
         plan = self._plan_for(config)
+        for _ in self._building_upstreams(plan, build):
+            pass
+        return plan
+
+    def _building_upstreams(self, plan: Plan, build: Build) -> Iterator[None]:
+        """Yields after each piece of the work."""
+        config = plan.config
         for name, spec in config.upstreams.items():
             if not spec.split:
                 keep_upstream(build, name, config, plan.mode, self._transports.get(name))
-        for name in sorted(
-            config.upstreams, key=lambda name: len(plan.reached([name]))
-        ):  # after those that it sends to
+                yield
+        # Each comes after those that it sends to.
+        for name in sorted(config.upstreams, key=lambda name: len(plan.reached([name]))):
             build.handlers[name] = plan.upstream(name).build(build)
-        return plan
+            yield
 
     def _build_router(self, plan: Plan, build: Build) -> Router:
         return Router([_route(route, plan, build) for route in plan.config.routes])
