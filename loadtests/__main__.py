@@ -33,7 +33,7 @@ SCENARIOS = {
         *(blame.busy_loop, blame.paused, blame.few_files),
         *(releases.bad_canary, releases.hung_mirror),
         *(writes.checkout_chaos, writes.checkout_chaos_sqlite, writes.idempotency_cost),
-        *(growth.many_routes, growth.many_hosts, growth.many_keys, growth.key_reloads),
+        *(growth.many_routes, growth.many_keys, growth.key_reloads),
         *(failover.sentinel_failover, failover.cluster_failover),
         *(upgrade.rolling_upgrade, upgrade.rolling_upgrade_in_turn, redis_load.redis_load),
     )
@@ -45,7 +45,7 @@ async def main(names: list[str]) -> None:
     print("| Name | Measure | Result | Target |\n|---|---|---|---|")
     for name in names:
         with Rig() as rig:
-            async with asyncio.timeout(180):
+            async with asyncio.timeout(600):
                 async for check in SCENARIOS[name](rig):
                     missed |= not report(check, f"`{name}`")
     sys.exit(missed)

@@ -20,13 +20,8 @@ _SLACK = 1.5
 
 
 async def many_routes(rig: Rig) -> AsyncIterator[Check]:
-    async for check in _growth(rig, Files(["path"], 300), Files(["path"], 3000)):
-        yield check
-
-
-async def many_hosts(rig: Rig) -> AsyncIterator[Check]:
-    """All routes have one path, and differ by host, wildcard host, header or query."""
-    kinds = ["host", "wildcard", "header", "query"]
+    """A fifth differ by path. The others have one path, and differ by host, wildcard host, header or query."""
+    kinds = ["host", "wildcard", "header", "query", "path"]
     async for check in _growth(rig, Files(kinds, 300), Files(kinds, 3000)):
         yield check
 
