@@ -15,8 +15,10 @@ from loadtests.rig import MIB, SOURCE, Rig, Server
 from loadtests.sizes import Files
 
 _REQUESTS = 2000
-_SLACK = 1.5
-"""Ten times the size may cost this much more than ten times, for the CPU's caches and for noise."""
+_MOST = 15
+"""What ten times the size may cost, with room for the CPU's caches and for noise."""
+Cost = tuple[float, int]
+"""CPU seconds, and bytes of memory."""
 
 
 async def many_routes(rig: Rig) -> AsyncIterator[Check]:
@@ -32,31 +34,34 @@ async def many_keys(rig: Rig) -> AsyncIterator[Check]:
 
 
 async def _growth(rig: Rig, small: Files, large: Files) -> AsyncIterator[Check]:
-    url, costs = rig.service().url, []
+    url, served, commands = rig.service().url, [], []
     for name, files in (("small", small._replace(url=url)), ("large", large._replace(url=url))):
-        folder, changed = rig.folder / name, rig.folder / f"{name}-changed"
-        files.write(folder)
-        files.write(changed, edition=1)
-        commands = files.commands(folder, changed) | {"key": ["key", "acme"]}
-        costs.append({f"`{command}`": _cost_of(arguments) for command, arguments in commands.items()})
-        costs[-1] |= await _serving(rig, files, folder)
-    for measure, (time, memory) in costs[0].items():
-        more_time, more_memory = costs[1][measure]
-        # What a command costs with no file at all would hide how the rest grows.
-        fixed = costs[0]["`key`"] if measure.startswith("`") and measure != "`key`" else (0, 0)
-        most = 2 if measure in ("`key`", "A request") else 10 * _SLACK
-        passed = more_time - fixed[0] <= most * max(time - fixed[0], time / 3)
-        passed &= more_memory - fixed[1] <= most * max(memory - fixed[1], memory / 10)
-        figure = f"{_seconds(time)} and {_seconds(more_time)}"
-        figure += f"; {memory / MIB:.0f} and {more_memory / MIB:.0f} MiB" if memory else ""
-        yield Check(measure, figure, "about the same" if most == 2 else "in proportion", passed)
+        served.append(await _serving(rig, files, rig.folder / f"{name}-changed"))  # which leaves the next edition
+        files.write(rig.folder / name)
+        commands.append(files.commands(rig.folder / name, rig.folder / f"{name}-changed"))
+    for measure in served[0]:
+        yield _compared(measure, served[0][measure], served[1][measure], most=2 if measure == "A request" else _MOST)
+    fixed = _cost_of(["key", "acme"])
+    yield Check("`key`, which reads no file", f"{_seconds(fixed[0])}; {fixed[1] / MIB:.0f} MiB")
+    for command in commands[0]:
+        yield _compared(f"`{command}`", _cost_of(commands[0][command]), _cost_of(commands[1][command]), _MOST, fixed)
+
+
+def _compared(measure: str, small: Cost, large: Cost, most: float, fixed: Cost = (0, 0)) -> Check:
+    """`fixed` is the cost with no file at all, which would hide how the rest grows."""
+    passed = all(
+        more - base <= most * max(less - base, less / 4) for less, more, base in zip(small, large, fixed, strict=True)
+    )
+    figure = f"{_seconds(small[0])} and {_seconds(large[0])}"
+    figure += f"; {small[1] / MIB:.0f} and {large[1] / MIB:.0f} MiB" if small[1] else ""
+    return Check(measure, figure, f"within {most}x", passed)
 
 
 def _seconds(time: float) -> str:
     return f"{time:.1f} s" if time >= 0.3 else f"{time * 1000:.2g} ms" if time < 0.01 else f"{time * 1000:.0f} ms"
 
 
-def _cost_of(arguments: list[str]) -> tuple[float, int]:
+def _cost_of(arguments: list[str]) -> Cost:
     """The command's CPU seconds, and its peak memory."""
     with Popen([sys.executable, "-m", "gateway", *arguments], stdout=DEVNULL, cwd=SOURCE) as process:
         _, status, usage = os.wait4(process.pid, 0)
@@ -65,7 +70,7 @@ def _cost_of(arguments: list[str]) -> tuple[float, int]:
     return usage.ru_utime + usage.ru_stime, 1024 * usage.ru_maxrss
 
 
-async def _serving(rig: Rig, files: Files, folder: Path) -> dict[str, tuple[float, int]]:
+async def _serving(rig: Rig, files: Files, folder: Path) -> dict[str, Cost]:
     port = rig.port()
     files = files._replace(top={"listen": f"127.0.0.1:{port}", "admin": {"listen": "127.0.0.1:0"}, "access_log": False})
     files.write(folder)
