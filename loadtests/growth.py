@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import re
 import signal
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 from subprocess import DEVNULL, Popen
+from time import sleep
 
 import httpx
 
@@ -62,12 +64,17 @@ def _seconds(time: float) -> str:
 
 
 def _cost_of(arguments: list[str]) -> Cost:
-    """The command's CPU seconds, and its peak memory."""
+    """The peak is read from /proc, since the one that `wait4` gives starts from this process's own."""
     with Popen([sys.executable, "-m", "gateway", *arguments], stdout=DEVNULL, cwd=SOURCE) as process:
-        _, status, usage = os.wait4(process.pid, 0)
+        peak = 0
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = 1024 * int(found[1]) if found else peak
+            sleep(0.02)
+    _, status, usage = ended
     if os.waitstatus_to_exitcode(status) != (arguments[0] == "diff"):  # which has changes to review
         raise RuntimeError(f"`{arguments[0]}` failed")
-    return usage.ru_utime + usage.ru_stime, 1024 * usage.ru_maxrss
+    return usage.ru_utime + usage.ru_stime, peak
 
 
 async def _serving(rig: Rig, files: Files, folder: Path) -> dict[str, Cost]:
@@ -127,6 +134,7 @@ async def key_reloads(rig: Rig) -> AsyncIterator[Check]:
 
 async def _during_reload(gateway: Server, files: Files, logged: int) -> list[Reply]:
     (method, target, headers), client, replies = files.asked(0), Client(gateway), []
+    await _ask_each(client, files, 1)  # a worker's first request is slow anyway
     gateway.process.send_signal(signal.SIGHUP)
     after = 150  # requests, which span the freeing of the old copy
     while after := after - (gateway.log.read_text().count("reloaded") >= logged):
