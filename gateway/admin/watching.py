@@ -9,6 +9,9 @@ from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import PlainTextResponse, Response, StreamingResponse
 
 from gateway.admin import bodies, hystrix, views
+from gateway.admin.cache import cache_view
+from gateway.admin.doubts import writes_view
+from gateway.admin.login import login_view
 from gateway.admin.metrics import exposition
 from gateway.admin.node import ClusterNode
 from gateway.admin.parameters import INVALID, NO_UPSTREAM, Node, Responses, UpstreamName
@@ -18,6 +21,8 @@ from gateway.server.exchange import EXCHANGE
 from gateway.telemetry.requests import Kind
 
 router = APIRouter()
+
+_FEATURES = {"writes": writes_view, "cache": cache_view, "login": login_view}
 
 ReportScope = Annotated[
     Literal["replica", "fleet"], Query(description="This replica's workers, or all that share its Redis.")
@@ -35,7 +40,9 @@ async def _reports(node: ClusterNode, scope: str) -> list[Report]:
 
 @router.get("/overview", include_in_schema=False)
 async def overview(node: Node) -> Response:
-    return _json(await views.overview(node.gateway.config, await node.reports(), node.commands))
+    config, reports = node.gateway.config, await node.reports()
+    features = {name: view(config, reports) for name, view in _FEATURES.items()}
+    return _json(await views.overview(config, reports, node.commands) | features)
 
 
 @router.get("/upstreams", tags=["see"], response_model=dict[str, bodies.Upstream])

@@ -6,7 +6,7 @@ Those records hold no request and no response, so they can be kept after the req
 
 import asyncio
 from binascii import hexlify
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from random import getrandbits
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -45,7 +45,27 @@ class AttemptTime(Struct):
         return self.outcome not in ("success", "client_error", "cancelled")
 
 
-def seconds_of(timed: StepTime | AttemptTime, now: float) -> float:
+class UndoTime(Struct, gc=False):
+    step: str
+    upstream: str
+    method: str
+    began: float
+    ended: float | None = None
+    result: str = ""
+    """Its status, or the reason why it got none."""
+    is_done: bool = False
+
+
+class Undoing(Struct):
+    """What became of the writes that a request could not keep. It may go on changing after the response."""
+
+    fates: dict[str, str] = {}
+    """By step, or under "" for a proxy."""
+    attempts: list[UndoTime] = []
+    revision: int = 0
+
+
+def seconds_of(timed: StepTime | AttemptTime | UndoTime, now: float) -> float:
     return (timed.ended or now) - timed.began
 
 
@@ -93,8 +113,11 @@ class Outcome(Struct):
     attempts: int = 0
     trace_id: str | None = None
     steps: list[StepTime] | None = None
+    stand_ins: Collection[Degraded] = ()
+    """What stood in for a composition's steps, even if the request then failed."""
     attempt_times: list[AttemptTime] | None = None
     """Noted only while the admin port is on."""
+    undoing: Undoing | None = None
     responded_at: float = 0
     """When a response that is sent in parts began."""
 

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
+from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.by import By
 
 
@@ -16,9 +17,17 @@ class Page:
         self.run = driver.execute_script
 
     async def open(self, gateway, width=1400):
-        metrics = {"width": width, "height": 1000, "deviceScaleFactor": 1, "mobile": False}
-        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        self.resize(width, 1000)
         await asyncio.to_thread(self.driver.get, gateway.admin_url)
+
+    def resize(self, width, height):
+        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+
+    def reset(self):
+        self.driver.get("about:blank")
+        self.errors()
+        self.driver.execute_cdp_cmd("Input.dispatchMouseEvent", {"type": "mouseMoved", "x": 0, "y": 0})
 
     def find(self, selector):
         return self.driver.find_element(By.CSS_SELECTOR, selector)
@@ -54,6 +63,33 @@ class Page:
 
     def errors(self):
         return [entry["message"] for entry in self.driver.get_log("browser") if entry["level"] == "SEVERE"]
+
+
+class FirefoxPage(Page):
+    """Firefox has neither Chromium's protocol nor its log, so these go through WebDriver BiDi."""
+
+    def __init__(self, driver):
+        super().__init__(driver)
+        self._errors = []
+        driver.script.add_javascript_error_handler(lambda entry: self._errors.append(entry.text))
+        driver.script.add_console_message_handler(
+            lambda entry: entry.level == "error" and self._errors.append(entry.text)
+        )
+
+    def resize(self, width, height):
+        size = {"width": width, "height": height}
+        self.driver.browsing_context.set_viewport(context=self.driver.current_window_handle, viewport=size)
+
+    def reset(self):
+        self.driver.get("about:blank")
+        self.errors()
+        actions = ActionBuilder(self.driver, duration=0)
+        actions.pointer_action.move_to_location(0, 0)
+        actions.perform()
+
+    def errors(self):
+        found, self._errors = self._errors, []
+        return found
 
 
 @asynccontextmanager

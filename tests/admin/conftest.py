@@ -3,29 +3,44 @@ import os
 import pytest
 from selenium import webdriver
 
-from tests.admin.browsing import Page
+from tests.admin.browsing import FirefoxPage, Page
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
+OFFLINE = {"network.dns.disabled": True, "network.trr.mode": 5}
+"""Firefox looks up no name, so its own services call nobody."""
 
 
-@pytest.fixture(scope="package")
-def browser(program):
+def chromium(program):
     options = webdriver.ChromeOptions()
     options.binary_location = program("chromium")
     for flag in FLAGS.split() + ["--no-sandbox"] * (os.geteuid() == 0):
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
-        yield driver
+    return Page(webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))))
+
+
+def firefox(program):
+    options = webdriver.FirefoxOptions()
+    options.binary_location = program("firefox")
+    options.add_argument("-headless")
+    options.enable_bidi = True
+    for name, value in OFFLINE.items():
+        options.set_preference(name, value)
+    return FirefoxPage(webdriver.Firefox(options, webdriver.FirefoxService(program("geckodriver"))))
+
+
+@pytest.fixture(scope="package")
+def browser(program):
+    page = {"chromium": chromium, "firefox": firefox}[os.environ.get("TEST_BROWSER", "chromium")](program)
+    with page.driver:
+        yield page
 
 
 @pytest.fixture
 def page(browser):
-    browser.get("about:blank")
-    browser.get_log("browser")
-    browser.execute_cdp_cmd("Input.dispatchMouseEvent", {"type": "mouseMoved", "x": 0, "y": 0})
-    yield Page(browser)
-    browser.get("about:blank")
+    browser.reset()
+    yield browser
+    browser.driver.get("about:blank")

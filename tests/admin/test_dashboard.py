@@ -1,9 +1,8 @@
-"""The dashboard in Chromium, against real gateways."""
+"""The dashboard in a browser, against real gateways."""
 
 import asyncio
 import signal
 
-import httpx
 import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
@@ -222,18 +221,3 @@ async def test_swagger_ui_works_on_both_ports_with_files_from_the_gateway_alone(
         loaded = page.run("return performance.getEntriesByType('resource').map(each => each.name)")
         assert [each for each in loaded if not each.startswith(url)] == []
         assert page.errors() == []
-
-
-async def test_a_notice_shows_while_a_write_is_in_doubt(page, serve, upstream, monkeypatch):
-    monkeypatch.setattr("gateway.features.writes.journal.SWEEP_INTERVAL", 0.05)
-    route = "  - {path: /pay, idempotency: true, proxy: {upstream: prices}}"
-    gateway = await serve(SYSTEM.replace("URL", (await upstream(reply(504))).url) + route)
-    await page.open(gateway)
-    await page.shows(".headline", "No answers")
-    assert page.texts("#doubts p") == []
-    async with httpx.AsyncClient(trust_env=False) as client:
-        await client.post(gateway.url + "/pay", headers={"idempotency-key": "k"})
-    await page.shows("#doubts", "1 request is in doubt")
-    (doubt,) = (await gateway.admin("/doubts")).json()
-    await gateway.admin(f"/doubts/{doubt['id']}", "DELETE")
-    await page.until(lambda: not page.texts("#doubts p"))

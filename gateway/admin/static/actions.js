@@ -71,12 +71,13 @@ function result(answer) {
   return { level: applied < processes ? "warn" : "ok", words: `Applied ${where}.` };
 }
 
-/** A receipt that tells of trouble stays until it is dismissed or replaced. */
-async function order(title, method, path, body) {
-  const receipt = { serial: serial++, path, title, level: "idle", words: "Waiting for the processes…" };
+/** A receipt that tells of trouble stays until it is dismissed or replaced. `read` words an accepted order's outcome. */
+export async function order(title, method, path, body, { subject = path, read } = {}) {
+  const receipt = { serial: serial++, path: subject, title, level: "idle", words: "Waiting for the processes…" };
   post(receipt);
   const unknown = { level: "bad", words: "No answer came. The order may or may not have been carried out." };
-  post(Object.assign(receipt, await ask(path, { method, body, timeout: TIMEOUT }).then(result, () => unknown)));
+  const outcome = (answer) => (read && answer.ok ? read(answer) : result(answer));
+  post(Object.assign(receipt, await ask(path, { method, body, timeout: TIMEOUT }).then(outcome, () => unknown)));
   if (receipt.level === "ok") setTimeout(dismiss, SHOWN_MS, receipt);
 }
 
@@ -109,6 +110,26 @@ export function forceBreaker(name, mode, { redis_up: redis }) {
       "div.buttons",
       h("button", { type: "button", onclick: () => question.close() }, "Cancel"),
       h("button.primary", { type: "button", onclick: act }, `${MODES[mode]} ${name}`),
+    ),
+  );
+  question.showModal();
+}
+
+/** Calls `act` if the operator presses the button named `label`. */
+export function askFirst(title, body, label, act) {
+  const question = document.querySelector("#confirm");
+  const agree = () => {
+    question.close();
+    act();
+  };
+  patch(
+    question,
+    h("h2", { id: "confirm-title" }, title),
+    body,
+    h(
+      "div.buttons",
+      h("button", { type: "button", onclick: () => question.close() }, "Cancel"),
+      h("button.primary", { type: "button", onclick: agree }, label),
     ),
   );
   question.showModal();

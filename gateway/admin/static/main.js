@@ -4,6 +4,7 @@ import { reload } from "./actions.js";
 import { ask, hasToken, refusal, setToken } from "./api.js";
 import { assess, byName, isTroubled, upstreamsOf } from "./assess.js";
 import { h, patch } from "./dom.js";
+import { showFeatures, withConcerns } from "./features.js";
 import { clock, milliseconds, plural } from "./format.js";
 import { icon } from "./icons.js";
 import { refreshIncidents } from "./incidents.js";
@@ -53,20 +54,13 @@ function fleetView({ processes, redis_up: redis, needs_restart: keys }) {
   ];
 }
 
-function doubtsView({ doubts }) {
-  const count = h("strong", `${plural(doubts, "request is", "requests are")} in doubt.`);
-  const advice = [" A write may have been left behind. ", h("code", "GET /doubts"), " on this port lists them."];
-  return doubts > 0 && h("p", icon("warn"), h("span", count, advice));
-}
-
 function show(overview) {
-  const verdict = judge(overview);
+  const verdict = withConcerns(judge(overview), overview);
   document.title = `${verdict.brief} · Gateway`;
   document.body.classList.remove("stale");
   $("main").hidden = false;
   patch($("#lost"));
   patch($("#fleet"), fleetView(overview));
-  patch($("#doubts"), doubtsView(overview));
   patch($("#verdict"), verdictView(verdict, overview));
   patch($("#announcement"), verdict.brief);
   patch($("#span"), `Figures cover the last ${overview.window} s`);
@@ -75,6 +69,7 @@ function show(overview) {
   patch($("#releases .list"), releasesView(overview, upstreams));
   showUpstreams(overview.upstreams, overview);
   showRoutes(overview.routes, upstreams);
+  showFeatures(overview);
   patch($("#timeline ol"), timelineView(overview));
 }
 
@@ -92,7 +87,6 @@ async function askForToken() {
   setToken(null);
   document.title = "Token needed · Gateway";
   patch($("#lost"));
-  patch($("#doubts"));
   patch($("#fleet"));
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   $("main").hidden = $("#reload").hidden = true;

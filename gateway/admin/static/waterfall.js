@@ -19,15 +19,26 @@ const OUTCOMES = {
   bad_status: ["bad", "error status"],
   bad_body: ["bad", "unreadable body"],
 };
+export const FATES = {
+  undone: ["idle", "undone"],
+  undoing: ["warn", "not yet undone"],
+  not_undone: ["bad", "written, with no undo"],
+  in_doubt: ["bad", "may have been written"],
+  undo_failed: ["bad", "its undo failed"],
+};
+const WORST_FIRST = ["bad", "warn", "idle", "ok"];
 const SOURCES = { stale: "stale data stood in", partial: "the list was cut short" };
 
 const described = (outcome) => OUTCOMES[outcome] ?? ["bad", outcome.replaceAll("_", " ")];
 const stoodIn = ({ reason, source }) => `${described(reason)[1]}, so ${SOURCES[source] ?? `the ${source} stood in`}`;
 
-export function summary({ status, reason, step, upstream, degraded }) {
+/** An undo's result is a status or a reason. */
+export const resultOf = (result) => (/^\d+$/.test(result) ? `answered ${result}` : described(result)[1]);
+
+export function summary({ status, reason, step, upstream, degraded, kind }) {
   if (status === 499) return "the client left";
   if (degraded.length) return `${status}, degraded: ${[...new Set(degraded.map((mark) => mark.part))].join(", ")}`;
-  if (!reason) return `${status}, slow`;
+  if (!reason) return `${status}, ${kind === "slow" ? "slow" : "with writes that could not be kept"}`;
   return `${status}, ${[step ?? upstream, described(reason)[1]].filter(Boolean).join(": ")}`;
 }
 
@@ -50,24 +61,54 @@ function line(selector, name, span, level, words, total) {
   );
 }
 
-function attemptLine(attempt, total) {
-  const [level, outcome] = described(attempt.outcome);
+const isSlow = (span, request) => span.duration_ms >= request.slow_after_ms;
+
+function attemptLine(attempt, request, total) {
+  const [usual, outcome] = described(attempt.outcome);
+  const [level, slowly] = usual === "ok" && isSlow(attempt, request) ? ["warn", ", slowly"] : [usual, ""];
   const wait = attempt.wait_ms >= 1 ? `, after ${milliseconds(attempt.wait_ms)} in the queue` : "";
   const name = [attempt.upstream, attempt.endpoint && h("small.muted", attempt.endpoint)];
-  return line("li.attempt", name, attempt, level, (attempt.status ? `answered ${attempt.status}` : outcome) + wait, total);
+  return line("li.attempt", name, attempt, level, (attempt.status ? `answered ${attempt.status}` : outcome) + slowly + wait, total);
+}
+
+function undoLine(undo, total) {
+  const level = undo.is_done ? "ok" : undo.result ? "bad" : "idle";
+  const name = ["Undo", h("small.muted", `${undo.method} to ${undo.upstream}`)];
+  return line("li.attempt.undo", name, undo, level, undo.result ? resultOf(undo.result) : "still running", total);
+}
+
+/** Only a step that did its work in good time, and whose work was kept, is plainly done. */
+function stepResult(step, request) {
+  const standIns = request.degraded.length ? request.degraded : (request.stand_ins ?? []);
+  const marks = standIns.filter((mark) => mark.part === step.name).map((mark) => ["warn", stoodIn(mark)]);
+  const fate = FATES[request.fates?.[step.name]];
+  const own = marks.length ? marks : step.outcome === "ok" ? doneResult(step, request, fate) : [described(step.outcome)];
+  const all = [...own, ...(fate ? [fate] : [])];
+  return [WORST_FIRST.find((level) => all.some(([each]) => each === level)), all.map(([, words]) => words).join("; ")];
+}
+
+function doneResult(step, request, fate) {
+  if (isSlow(step, request)) return [["warn", "done, slowly"]];
+  return fate ? [] : [described("ok")];
 }
 
 export function waterfall(request) {
-  const { steps, attempts, degraded, attempts_left_out: leftOut } = request;
-  const total = Math.max(request.duration_ms, ...[...steps, ...attempts].map((each) => each.start_ms + each.duration_ms));
+  const { steps, attempts, degraded, attempts_left_out: leftOut, undos = [], fates = {} } = request;
+  const ends = [...steps, ...attempts, ...undos].map((each) => each.start_ms + each.duration_ms);
+  const total = Math.max(request.duration_ms, ...ends);
   const isStep = (name) => steps.some((step) => step.name === name);
-  const attemptsOf = (wanted) => attempts.filter((each) => wanted(each.step)).map((each) => attemptLine(each, total));
-  const stepLines = steps.map((step) => {
-    const marks = degraded.filter((mark) => mark.part === step.name).map(stoodIn);
-    const [level, words] = marks.length ? ["warn", marks.join("; ")] : described(step.outcome);
-    return [line("li.step", step.name, step, level, words, total), attemptsOf((name) => name === step.name)];
-  });
-  const marks = degraded.filter((mark) => !isStep(mark.part)).map(stoodIn);
+  const attemptsOf = (wanted) => [
+    attempts.filter((each) => wanted(each.step)).map((each) => attemptLine(each, request, total)),
+    undos.filter((each) => wanted(each.step)).map((each) => undoLine(each, total)),
+  ];
+  const stepLines = steps.map((step) => [
+    line("li.step", step.name, step, ...stepResult(step, request), total),
+    attemptsOf((name) => name === step.name),
+  ]);
+  const marks = [
+    ...degraded.filter((mark) => !isStep(mark.part)).map(stoodIn),
+    ...Object.keys(fates).filter((name) => !isStep(name)).map((name) => FATES[fates[name]][1]),
+  ];
   const whole = { start_ms: 0, duration_ms: request.duration_ms };
   const facts = [clock(request.at), request.route && `route ${request.route}`, `process ${request.process}`];
   return [
@@ -80,5 +121,7 @@ export function waterfall(request) {
       stepLines,
     ),
     leftOut > 0 && h("p.muted", `Left out: ${plural(leftOut, "other attempt")}.`),
+    Object.values(fates).some((fate) => fate !== "undone") &&
+      h("p.muted", "This is what its own process saw. Writes lists the request for as long as it is not settled."),
   ];
 }

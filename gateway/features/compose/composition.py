@@ -77,6 +77,7 @@ class Composition:
         responses = state.scope["responses"] = {}
         values: dict[str, Any] = {}
         times = request.context.outcome.steps = []
+        request.context.outcome.stand_ins = state.degraded
 
         async def job(number: int) -> None:
             step = self._ranked[number]

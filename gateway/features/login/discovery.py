@@ -9,6 +9,7 @@ import ssl
 import msgspec
 
 from gateway.features.login.config import DISCOVERY, is_confidential
+from gateway.features.login.health import Health
 from gateway.features.login.reasons import RETRY_AFTER
 from gateway.resilience.tasks import Tasks
 from gateway.upstream.fetch import fetch_json
@@ -41,8 +42,8 @@ class Metadata(msgspec.Struct, frozen=True):
 
 
 class Discovery:
-    def __init__(self, issuer: str, tls: ssl.SSLContext | None, tasks: Tasks) -> None:
-        self._issuer, self._tls, self._tasks = issuer, tls, tasks
+    def __init__(self, issuer: str, tls: ssl.SSLContext | None, tasks: Tasks, health: Health) -> None:
+        self._issuer, self._tls, self._tasks, self._health = issuer, tls, tasks, health
         self._metadata: Metadata | None = None
         self._next_fetch = -math.inf
         self._fetch: asyncio.Task[None] | None = None
@@ -64,7 +65,9 @@ class Discovery:
             metadata = msgspec.convert(document, Metadata)
             metadata.check(self._issuer)
             self._metadata, wait = metadata, MAX_AGE
+            self._health.answered()
         except (OSError, ValueError, RecursionError) as error:
+            self._health.failed()
             log.warning("the discovery document of %s cannot be used: %s", self._issuer, str(error) or "it timed out")
         finally:
             self._fetch, self._next_fetch = None, asyncio.get_running_loop().time() + wait

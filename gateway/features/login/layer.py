@@ -10,6 +10,7 @@ from gateway.features.login import document
 from gateway.features.login.changes import login_changes
 from gateway.features.login.config import LoginConfig
 from gateway.features.login.cookies import take_cookies, without_ours
+from gateway.features.login.health import ANSWERED_AT, FAILED_AT
 from gateway.features.login.reasons import LOGIN_FAILED, LOGIN_UNAVAILABLE, LOGINS, LOGOUTS, REFRESHES
 from gateway.features.login.storage import TABLE, Storage, file_beside
 from gateway.http.errors import BadStatus, ClientError, GatewayError
@@ -41,13 +42,15 @@ def guard_of(plan: Plan, build: Build) -> "Guard":
         lambda: Logins(storage, Provider(config, build.tasks, is_live), build.counter(REFRESHES)),
         (config, config.ca and config.ca.read_bytes()),
     )
+    health = logins.provider.health
+    build.gauges |= {ANSWERED_AT: lambda: health.answered_at, FAILED_AT: lambda: health.failed_at}
     return Guard(logins, cors.origin_pattern() if cors and cors.credentials else None, plan.mode == "stubbed")
 
 
 class LoginLayer(EdgeLayer[LoginConfig]):
     key = "login"
     reasons = (LOGIN_FAILED, LOGIN_UNAVAILABLE)
-    metrics = (LOGINS, REFRESHES, LOGOUTS)
+    metrics = (LOGINS, REFRESHES, LOGOUTS, ANSWERED_AT, FAILED_AT)
     changes = staticmethod(login_changes)
 
     def facts(self) -> Facts:

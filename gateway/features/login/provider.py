@@ -14,6 +14,7 @@ from gateway.features.auth.keys import KeySet
 from gateway.features.auth.tokens import Keys
 from gateway.features.login.config import LoginConfig
 from gateway.features.login.discovery import Discovery, Metadata
+from gateway.features.login.health import Health
 from gateway.http.errors import system_cause
 from gateway.resilience.tasks import Tasks
 from gateway.resilience.timeout import Countdown
@@ -49,9 +50,9 @@ def with_query(url: str, parameters: Mapping[str, str]) -> str:
 
 class Provider:
     def __init__(self, config: LoginConfig, tasks: Tasks, is_reachable: bool) -> None:
-        self.config = config
+        self.config, self.health = config, Health()
         self._tasks, self._tls, self._is_reachable = tasks, config.tls(), is_reachable
-        self._discovery = Discovery(config.issuer, self._tls, tasks)
+        self._discovery = Discovery(config.issuer, self._tls, tasks, self.health)
         self._keys: tuple[str, KeySet] | None = None
 
     async def metadata(self) -> Metadata:
@@ -80,6 +81,18 @@ class Provider:
                 raise OSError(f"it answered {status} with {code}")
 
     async def _grant(self, form: dict[str, str], timeout: float) -> Tokens:
+        try:
+            tokens = await self._tokens_for(form, timeout)
+        except InvalidGrant:
+            self.health.answered()
+            raise
+        except OSError:
+            self.health.failed()
+            raise
+        self.health.answered()
+        return tokens
+
+    async def _tokens_for(self, form: dict[str, str], timeout: float) -> Tokens:
         status, body = await self._post((await self.metadata()).token_endpoint, form, timeout)
         if status != 200:
             if (code := _error_in(body)) == "invalid_grant" and status < 500:

@@ -28,6 +28,7 @@ async def require_keys(provider: Provider) -> None:
     try:
         await (await provider.keys())(None, False)
     except ClientError:
+        provider.health.failed()
         raise OSError("its keys cannot be read") from None
 
 

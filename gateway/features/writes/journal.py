@@ -16,6 +16,7 @@ from gateway.features.writes.lease import Lease, Lost
 from gateway.features.writes.record import HELD, HELD_BY_VERSION_1, IN_DOUBT, VERSION, WAITING, Record, decode
 from gateway.features.writes.recovery import Recovery
 from gateway.features.writes.routes import ROUTES, KnownRoutes, Scope
+from gateway.features.writes.watch import Watch
 from gateway.resilience import clock
 from gateway.resilience.tasks import Tasks
 from gateway.store.records import Row, Store
@@ -166,11 +167,13 @@ class Journal:
         finally:
             self._held.discard(owner)
 
-    async def finish(self, lease: Lease, recovery: Recovery, *, is_taken: bool = False) -> None:
+    async def finish(
+        self, lease: Lease, recovery: Recovery, watch: Watch | None = None, *, is_taken: bool = False
+    ) -> None:
         """Raises Lost."""
         self._finishing += 1
         try:
-            await recovery.finish(lease, partial(self._may_wait, is_taken))
+            await recovery.finish(lease, partial(self._may_wait, is_taken), watch)
         finally:
             self._finishing -= 1
         await lease.save_patiently()
@@ -265,21 +268,27 @@ class Journal:
                     return
             await asyncio.sleep(SWEEP_INTERVAL)
 
-    async def in_doubt(self) -> list[Record]:
-        """The oldest, up to MAX_LISTED. Raises OSError."""
-        return list(map(decode, await self._store.listed(IN_DOUBT, math.inf, MAX_LISTED)))
+    async def in_doubt(self, most: int = MAX_LISTED) -> list[Record]:
+        """The oldest. Raises OSError."""
+        return list(map(decode, await self._store.listed(IN_DOUBT, math.inf, most)))
+
+    async def recovering(self, most: int) -> list[Record]:
+        """Those whose writes are still being undone or sent again, oldest first. Raises OSError."""
+        values = [value for index in (WAITING, HELD) for value in await self._store.listed(index, math.inf, most)]
+        by_id = {record.id: record for record in map(decode, values) if record.is_recovering}
+        return sorted(by_id.values(), key=lambda record: record.started)[:most]
 
     async def resolve(self, id: str) -> bool:
-        """An operator has dealt with this record, so its key may run again. Returns whether it was in doubt."""
+        """An operator has dealt with this record, so its key may run again. Returns whether it was open to that."""
         return await self._change_doubt(id, Record.resolve)
 
     async def retry(self, id: str) -> bool:
-        """Returns whether it was in doubt, and has anything to try again."""
+        """Returns whether it was open to that, and has anything to try again."""
         return await self._change_doubt(id, Record.retry)
 
     async def _change_doubt(self, id: str, change: Callable[[Record], bool]) -> bool:
         value = None if id == ROUTES else await self._store.get(id)
-        if value is None or (record := decode(value)).state != "in_doubt" or not change(record):
+        if value is None or not (record := decode(value)).is_open_to_operators or not change(record):
             return False
         record.revision += 1
         return await self._store.swap(id, value, record.row()) == value

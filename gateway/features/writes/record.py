@@ -4,7 +4,7 @@ Version 1 had no `calls`. Its fields keep their meaning, so replicas of both ver
 """
 
 import os
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import msgspec
 from msgspec import Struct, field
@@ -27,6 +27,8 @@ _MAX_SUMMARIZED = 100
 
 Outcome: TypeAlias = Literal["not_written", "in_doubt", "written", "undone", "undo_failed"]
 Cause: TypeAlias = Literal["", "interrupted", "unanswered", "no_credentials", "undo_failed", "not_undone"]
+Fate: TypeAlias = Literal["undone", "undoing", "not_undone", "in_doubt", "undo_failed"]
+"""What became of a write that its request could not keep, from best to worst."""
 
 
 class Pending(Struct, omit_defaults=True):
@@ -156,6 +158,29 @@ class Record(Struct):
         is_blank = self.version == VERSION and not (self.calls or self.runs_python or self.is_complete)
         return self.state == "running" and is_blank and self.lease_ends <= clock.now()
 
+    @property
+    def is_recovering(self) -> bool:
+        """Its request is over, and a write is still to be undone or sent again."""
+        return self.state == "running" and (self.has_ended or self.is_interrupted) and self.next_job() is not None
+
+    @property
+    def is_open_to_operators(self) -> bool:
+        """One that a process holds is not, since a call of it may be on its way."""
+        return self.state == "in_doubt" or (self.is_recovering and not self.owner)
+
+    def fate_of(self, write: Write) -> Fate | None:
+        """None if it was not made, or is meant to stay."""
+        if write.outcome != "written":
+            return None if write.outcome == "not_written" else write.outcome
+        if self.is_proxied or (self.is_complete and not write.is_unused):
+            return None
+        return "undoing" if write.undo else None if write.may_stay else "not_undone"
+
+    def fates(self) -> dict[str, str]:
+        """The worst among each step's writes."""
+        found = [(write.step, fate) for write in self.calls if (fate := self.fate_of(write))]
+        return dict(sorted(found, key=lambda each: get_args(Fate).index(each[1])))
+
     def next_job(self) -> tuple[Write, Pending] | None:
         """The latest write that is still to be sent again, or to be undone."""
         for write in reversed(self.calls):
@@ -185,17 +210,21 @@ class Record(Struct):
         self.generation += 1
         return True
 
+    def jobs_to_retry(self) -> list[tuple[Write, Pending]]:
+        jobs = [(write, write.resend) for write in self.having("in_doubt")]
+        jobs += [(write, write.undo) for write in self.having("undo_failed")]
+        return [(write, job) for write, job in jobs if job and job.call and job.call.is_stored]
+
     def retry(self) -> bool:
         """An operator who asks for an undo again accepts that it may have arrived before."""
-        is_possible = False
-        for write in self.having("in_doubt", "undo_failed"):
-            job = write.resend if write.outcome == "in_doubt" else write.undo
-            if job is not None and job.call is not None and job.call.is_stored:
-                job.attempts, job.began, is_possible = 0, 0, True
-                job.may_have_arrived &= job.method in IDEMPOTENT
-                write.outcome = "written" if job is write.undo else "in_doubt"
-                write.is_given_up = write.lacks_credentials = False
-        return is_possible and self._reopen()
+        if self.is_recovering:  # only its wait is cut short
+            return self._reopen()
+        for write, job in (jobs := self.jobs_to_retry()):
+            job.attempts, job.began = 0, 0
+            job.may_have_arrived &= job.method in IDEMPOTENT
+            write.outcome = "written" if job is write.undo else "in_doubt"
+            write.is_given_up = write.lacks_credentials = False
+        return bool(jobs) and self._reopen()
 
     def learn_from(self, known: "Record") -> bool:
         """Take in what a process that lost this record had seen. Returns whether any of it was news."""

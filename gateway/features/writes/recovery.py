@@ -18,8 +18,9 @@ from gateway.features.writes.record import Pending, Record, Write
 from gateway.features.writes.replay import SavedResponse
 from gateway.features.writes.undo import Resend, Undo, reader_for, undo_template
 from gateway.features.writes.vault import NoCredentials, Vault
+from gateway.features.writes.watch import Watch
 from gateway.http.caller import Caller
-from gateway.http.context import Context
+from gateway.http.context import Context, Undoing
 from gateway.http.errors import FAILURES, BadStatus, ConnectFailed, GatewayError, reason_of
 from gateway.http.messages import IDEMPOTENT, TRANSIENT, Handler, Response
 from gateway.resilience import clock, discard
@@ -48,13 +49,16 @@ class Recovery:
     count_undo: Callable[[str, str, str], None]
     count_resend: Callable[[str], None]
 
-    async def finish(self, lease: Lease, may_wait: Callable[[], bool]) -> None:
+    async def finish(self, lease: Lease, may_wait: Callable[[], bool], watch: Watch | None = None) -> None:
         """Afterwards the record has ended, or says when to go on. It is yet to be saved. Raises Lost."""
         record = lease.record
+        watch = watch or Watch(record, Undoing())
         while found := record.next_job():
             write, job = found
             job.began = job.began or clock.now()
+            timed = watch.begin(write, job)
             verdict = await self._attempt(lease, write, job)
+            watch.end(timed, self.vault.unveil(job.result), is_done=verdict == "done")
             left = job.began + job.retry_for - clock.now()
             if verdict == "again" and left > 0 and job.attempts != job.max_attempts:
                 wait = min(FIRST_WAIT * 2 ** min(job.attempts - 1, 16), LONGEST_WAIT, left)
@@ -71,6 +75,7 @@ class Recovery:
             else:
                 write.is_given_up = verdict != "done"
         record.conclude()
+        watch.update()
 
     async def _attempt(self, lease: Lease, write: Write, job: Pending) -> Verdict:
         if job.call is None:

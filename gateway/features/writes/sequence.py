@@ -10,7 +10,9 @@ from gateway.features.writes.log import RETRY_SOON, STORE_UNAVAILABLE, WRITES, W
 from gateway.features.writes.recovery import Recovery
 from gateway.features.writes.replay import SavedResponse
 from gateway.features.writes.secrecy import ShownUrl
+from gateway.features.writes.watch import Watch
 from gateway.http.causes import NOTES_CAUSES
+from gateway.http.context import Undoing
 from gateway.http.errors import BadStatus, ClientError, ClientLeft, UpstreamError, cause_of, problem_response
 from gateway.http.messages import Handler, Request, Response, digest
 from gateway.http.streams import buffer
@@ -55,6 +57,8 @@ class Sequence:
         """Its client left before any write began, and cancelled the task."""
         self._is_withdrawn = False
         """Its client was told of no success, and has no key to ask with."""
+        request.context.outcome.undoing = undoing = Undoing()
+        self._watch = Watch(record, undoing)
         WRITES.set(request.context, self._writes)
 
     async def response(self) -> Response:
@@ -125,6 +129,7 @@ class Sequence:
         if task.cancelling():  # the process is stopping
             self._writes.close()
             raise asyncio.CancelledError
+        self._watch.update()
         self._wait_for_record()
         if self._record.next_job() or self._writes.in_flight():
             await self._finish_apart()
@@ -188,5 +193,5 @@ class Sequence:
         finally:
             writes.close()
         record.has_ended = True
-        await self._route.journal.finish(writes.lease, self._route.recovery)
+        await self._route.journal.finish(writes.lease, self._route.recovery, self._watch)
         self._is_recorded = True
