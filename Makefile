@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.dev
 CLIENTS := .venv/clients
+PEER := .venv/peer
+NPM_INSTALL := npm install --no-save --no-package-lock --no-audit --no-fund --ignore-scripts
 
 .PHONY: run test lint bench chaos simulate fuzz loadtests manifests constraints
 
@@ -20,8 +22,8 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY)  ## Needs two cores, nginx with njs, caddy and wrk
-	$(BIN)/python -m loadtests.bench $(ARGS)
+bench: $(READY) $(PEER)/.node  ## Needs two cores, Node, nginx with njs, caddy and wrk
+	NODE_PATH="$(CURDIR)/$(PEER)/node_modules" $(BIN)/python -m loadtests.bench $(ARGS)
 
 loadtests: $(READY)
 	$(BIN)/python -m loadtests $(ARGS)
@@ -66,7 +68,11 @@ $(CLIENTS)/.python: Makefile | $(READY)
 
 # Also the OpenID provider that a browser logs in at.
 $(CLIENTS)/.node: Makefile | $(READY)
-	npm install --prefix $(CLIENTS) --no-save --no-package-lock --no-audit --no-fund --ignore-scripts \
-		openapi-typescript@7.13.0 typescript@5.9.3 oidc-provider@9.16.1
+	$(NPM_INSTALL) --prefix $(CLIENTS) openapi-typescript@7.13.0 typescript@5.9.3 oidc-provider@9.16.1
 	mkdir -p $(CLIENTS)/path && ln -sf ../node_modules/.bin/openapi-typescript ../node_modules/.bin/tsc $(CLIENTS)/path
+	@touch $@
+
+# The backend that the benchmark compares with.
+$(PEER)/.node: Makefile | $(READY)
+	$(NPM_INSTALL) --prefix $(PEER) fastify@5.12.10 undici@7.30.5 fast-jwt@6.3.8
 	@touch $@

@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from gateway.server.sockets import allow_many_files
-from loadtests.bench import caching, logins, peers, report
+from loadtests.bench import caching, logins, node, peers, report
 from loadtests.bench.rows import RATIOS
 from loadtests.bench.startup import startup_seconds
 from loadtests.bench.streams import kib_per_stream
@@ -29,8 +29,16 @@ def prepare(rig: Rig, names: Collection[str]) -> dict[str, Run]:
     backend = peers.upstream(rig)
     ours, nginx = partial(peers.ours, rig, backend), cache(partial(peers.nginx, rig, backend))
     provider = cache(partial(logins.Provider, rig, backend))
-    hits = caching.Hits(rig, backend)
+    hits, backends = caching.Hits(rig, backend), node.Backends(rig, backend)
     runs: dict[str, Callable[[], Run]] = {
+        "page, 8,000": lambda: backends.our_page(2000, connections=4),
+        "page, 800": lambda: backends.our_page(200, connections=4),
+        "page": backends.our_page,
+        "Node page": backends.node_page,
+        "pick, no log": lambda: Run(rig, ours(access_log=False), PICK),
+        "Node pick": lambda: Run(rig, backends.node(), PICK),
+        "merge, no log": lambda: Run(rig, ours(access_log=False), merge(20)),
+        "Node merge": lambda: Run(rig, backends.node(), merge(20)),
         "pick": lambda: Run(rig, ours(access_log=True), PICK),
         "nginx pick": lambda: Run(rig, nginx(access_log=True), PICK),
         "join": lambda: Run(rig, ours(access_log=True), JOIN),
@@ -44,6 +52,7 @@ def prepare(rig: Rig, names: Collection[str]) -> dict[str, Run]:
         "proxy, logged": lambda: Run(rig, ours(access_log=True), PROXY),
         "proxy": lambda: Run(rig, ours(access_log=False), PROXY),
         "Caddy proxy": lambda: Run(rig, peers.caddy(rig, backend), PROXY),
+        "Node two calls": lambda: Run(rig, backends.node(), TWO_CALLS),
         "two calls": lambda: Run(rig, ours(access_log=False), TWO_CALLS),
         "nginx two calls": lambda: Run(rig, nginx(access_log=False), TWO_CALLS),
         "proxy, login": lambda: provider().login(),
@@ -60,7 +69,7 @@ def prepare(rig: Rig, names: Collection[str]) -> dict[str, Run]:
 def run_rounds(rig: Rig, names: Collection[str], count: int, seconds: int) -> list[dict[str, Sample]]:
     runs = prepare(rig, {PACED.get(name, name) for name in names})
     for run in runs.values():
-        run.measure(1)  # to warm up
+        run.measure(2)  # to warm up, and for Node to compile
     rounds = []
     for number in range(count):
         print(f"round {number + 1} of {count}", file=sys.stderr)

@@ -65,11 +65,11 @@ def caddy(rig: Rig, backend: Server) -> Server:
     return rig.start(port, program("caddy"), "run", "--config", file, core=GATEWAY_CORE, HOME=str(rig.folder))
 
 
-def ours(rig: Rig, backend: Server, access_log: bool) -> Server:
+def ours(rig: Rig, backend: Server, access_log: bool, routes: str = "") -> Server:
     """With the default timeout, breaker, bulkhead and limits, and with metrics on."""
     names = ("restaurants", "distances", "orders", "products")
     upstreams = "upstreams:\n" + "".join(f"  {name}: {{urls: {backend.url}}}\n" for name in names)
-    return rig.gateway(upstreams + _ROUTES, core=GATEWAY_CORE, access_log=access_log)
+    return rig.gateway(upstreams + (routes or _ROUTES), core=GATEWAY_CORE, access_log=access_log)
 
 
 def checkout(rig: Rig, backend: Server) -> Server:

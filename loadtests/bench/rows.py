@@ -14,6 +14,17 @@ class Ratio(NamedTuple):
 
 
 RATIOS = {
+    "node": [
+        Ratio("A page: a token, three parts, filters, a sort and gzip, against Node", "page", "Node page", 1.2, 2),
+        Ratio("Pick 3 fields from two lists of 80, against Node", "pick, no log", "Node pick", 1.6, 2.5),
+        Ratio("Merge two 20 KB parts, against Node", "merge, no log", "Node merge", 3, 4),
+        Ratio("Merge two small parts, against Node", "two calls", "Node two calls", 1, 1.2),
+        Ratio("Size of the compressed page, against Node's", "page", "Node page", 1.15, None, "body_bytes"),
+    ],
+    "records": [
+        Ratio("CPU time for a page of 800 records, against 80", "page, 800", "page", 10, None, "cpu_us"),
+        Ratio("CPU time for a page of 8,000 records, against 800", "page, 8,000", "page, 800", 10, None, "cpu_us"),
+    ],
     "merge": [Ratio("Merge two 20 KB parts, against nginx with njs", "merge", "nginx merge", 3, 5)],
     "pick": [Ratio("Pick 3 fields from two lists of 80, against nginx with njs", "pick", "nginx pick", 1.5, 3)],
     "join": [Ratio("Join a list of 80 to a batch of 80, against nginx with njs", "join", "nginx join", 1, 2)],

@@ -18,7 +18,6 @@ RESTAURANT: dict[str, Any] = {
 DISTANCE: dict[str, Any] = {"restauranteId": 1, "distancia": 9.71}
 RECORDS = 80
 """In a part of 20 KB."""
-PICKED = ("id", "name", "price")
 
 
 def _record(number: int, kind: str) -> dict[str, Any]:
@@ -59,11 +58,26 @@ def merge(kb: int) -> Workload:
     return Workload(f"/merged/{kb}", FILES[f"orders-{kb}"] | FILES[f"products-{kb}"])
 
 
+def page(kb: int) -> Workload:
+    products, orders = FILES[f"products-{kb}"]["products"], FILES[f"orders-{kb}"]["orders"]
+    menu = sorted((each for each in products if each["available"]), key=lambda each: each["price"])
+    expected = {
+        "user": "ann",
+        "restaurant": RESTAURANT,
+        "menu": [_picked(each) | {"city": each["seller"]["city"]} for each in menu],
+        "large_orders": [_picked(each) for each in orders if each["price"] > 25],
+        "open_orders": sum(each["available"] for each in orders),
+    }
+    return Workload(f"/page/{kb}", expected)
+
+
+def _picked(record: dict[str, Any]) -> dict[str, Any]:
+    return {key: record[key] for key in ("id", "name", "price")}
+
+
 PROXY = Workload("/restaurants/1", RESTAURANT)
 TWO_CALLS = Workload("/composed/71503510/1", RESTAURANT | DISTANCE)
 CHECKOUT = Workload("/checkout/7", RESTAURANT | DISTANCE, "POST")
 UNRECORDED_CHECKOUT = CHECKOUT._replace(path="/unrecorded/7")
-PICK = Workload(
-    "/picked", {name: [{key: each[key] for key in PICKED} for each in FILES[name]] for name in ("orders", "products")}
-)
+PICK = Workload("/picked", {name: [_picked(each) for each in FILES[name]] for name in ("orders", "products")})
 JOIN = Workload("/joined", {"orders": [order | {"product": PRODUCTS[order["product_id"] - 1]} for order in ORDERS]})

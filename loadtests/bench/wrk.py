@@ -13,7 +13,7 @@ from loadtests.rig import MIB, Rig, Server, pinned, program
 
 _SCRIPT = """
 wrong = 0
-local expected = [==[%s]==]
+local expected = "%s"
 local threads = {}
 function setup(thread) table.insert(threads, thread) end
 function response(status, headers, body)
@@ -46,13 +46,17 @@ class Sample(NamedTuple):
     """The peak, less what the server held before any load."""
     log_lines: float
     """For each request, so the report shows whether the access log was really on."""
+    body_bytes: float
 
 
-def checked_body(server: Server, workload: Workload, headers: Mapping[str, str] | None = None) -> str:
-    response = httpx.request(workload.method, server.url + workload.path, headers=headers, trust_env=False)
+def checked_body(server: Server, workload: Workload, headers: Mapping[str, str] | None = None) -> bytes:
+    """As it is sent, which may be compressed."""
+    with httpx.stream(workload.method, server.url + workload.path, headers=headers, trust_env=False) as stream:
+        sent = b"".join(stream.iter_raw())
+    response = httpx.Response(stream.status_code, headers=stream.headers, content=sent)
     if response.status_code != 200 or response.json() != workload.expected:
         raise RuntimeError(f"{workload.path} gave {response.status_code}: {response.text[:1000]}")
-    return response.text
+    return sent
 
 
 def _wait_until_idle(server: Server) -> None:
@@ -76,9 +80,12 @@ class Run:
         self._rig, self._server, self._connections = rig, server, connections
         self._url = server.url + workload.path
         self._idle = server.memory()
-        self._script = _SCRIPT % checked_body(server, workload, headers)
+        body = checked_body(server, workload, headers)
+        self._script, self._size = _SCRIPT % "".join(f"\\{byte}" for byte in body), len(body)
         self._headers = [f"-H{name}: {value}" for name, value in (headers or {}).items()]
-        self._single_seconds = httpx.request(workload.method, self._url, trust_env=False).elapsed.total_seconds()
+        self._single_seconds = httpx.request(
+            workload.method, self._url, headers=headers, trust_env=False
+        ).elapsed.total_seconds()
         self._is_keyed = workload.method == "POST"
 
     def measure(self, seconds: int, rate: float | None = None) -> Sample:
@@ -105,4 +112,5 @@ class Run:
             peak_mib=peak / MIB,
             added_mib=(peak - self._idle) / MIB,
             log_lines=server.log.read_bytes().count(b"\n") / requests,
+            body_bytes=self._size,
         )
