@@ -158,7 +158,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
 
     def _issuer(self, config: IssuerConfig, build: Build) -> "Issuer":
         from gateway.features.auth.keys import KeySet
-        from gateway.features.auth.tokens import Issuer, no_keys, one_key
+        from gateway.features.auth.tokens import Issuer, no_keys, one_key, token_cache
 
         auth, url = self.settings, config.jwks_url
         if url is None:
@@ -170,7 +170,8 @@ class AuthLayer(RouteLayer[AuthConfig]):
             keys = build.keep(("keys", url, trusted), lambda: KeySet(url, config.tls(), build.tasks)).find
         claims = [*config.claims.items(), *(auth.claims.items() if auth.issuers else ())]
         access = Access(auth.roles, Expression(config.roles_claim), claims)
-        return Issuer(config.names, keys, config.accepted, config.audience, config.leeway, access)
+        verified = build.keep("verified tokens", token_cache)
+        return Issuer(config.names, keys, config.accepted, config.audience, config.leeway, access, verified)
 
     def describe(self, parent: Node, request: Request) -> Request:
         auth = self.settings

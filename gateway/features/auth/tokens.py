@@ -1,10 +1,13 @@
 """Turns a JWT into its claims. The configuration fixes the algorithms; the token has no say."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+import json
+from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import jwt
+from cachetools import FIFOCache
 
 from gateway.features.auth.access import Access
 from gateway.features.auth.credentials import unauthorized
@@ -23,6 +26,27 @@ _DETAILS: dict[type[Exception], str] = {
     jwt.InvalidIssuerError: "The token is from another issuer.",
     jwt.MissingRequiredClaimError: "The token lacks its expiry, issuer or audience.",
 }
+
+
+MAX_VERIFIED_BYTES = 16 * 2**20
+
+
+class _Verified(NamedTuple):
+    """What cannot change about a token. Its dates, and whether its key is still trusted, are checked each time."""
+
+    key_id: str | None
+    key: Any
+    claims: str
+    """As JSON, so that each request has a copy of its own."""
+    size: int
+
+
+VerifiedTokens: TypeAlias = MutableMapping[tuple[bytes, str], _Verified]
+"""By the token and the rules that it passed. A signature costs more than all the rest of a small request."""
+
+
+def token_cache() -> VerifiedTokens:
+    return FIFOCache(MAX_VERIFIED_BYTES, lambda each: each.size)
 
 
 def one_key(key: Any) -> Keys:
@@ -45,22 +69,35 @@ class Issuer:
     leeway: float
     access: Access
     """What the route requires of this issuer's tokens."""
+    verified: VerifiedTokens = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def rules(self) -> str:
+        return repr((self.names, self.algorithms, self.audience))
 
     async def decode(self, token: bytes) -> Claims:
-        key_id = jwt.get_unverified_header(token).get("kid")
+        known = self.verified.get((token, self.rules))
+        # PyJWT would check each character of the other two parts, as it does again when it decodes them.
+        key_id = known.key_id if known else jwt.get_unverified_header(token.partition(b".")[0] + b"..").get("kid")
         keys = await self.keys(key_id, False)
+        if known and known.key in keys:
+            claims: Claims = json.loads(known.claims)
+            self.check_dates(claims)
+            return claims
         try:
-            return self._decode(token, keys)
+            return self._decode(token, key_id, keys)
         except jwt.InvalidSignatureError:  # the issuer may have a new key, with no id or under the old one
-            return self._decode(token, [key for key in await self.keys(key_id, True) if key not in keys])
+            return self._decode(token, key_id, [key for key in await self.keys(key_id, True) if key not in keys])
 
-    def _decode(self, token: bytes, keys: Sequence[Any]) -> Claims:
+    def _decode(self, token: bytes, key_id: str | None, keys: Sequence[Any]) -> Claims:
         for key in keys:
             try:
                 claims = jwt.decode(token, key, self.algorithms, _OPTIONS, issuer=self.names, audience=self.audience)
             except (jwt.InvalidSignatureError, jwt.InvalidKeyError, TypeError):  # another key may fit
                 continue
             self.check_dates(claims)
+            text = json.dumps(claims)
+            self.verified[token, self.rules] = _Verified(key_id, key, text, 512 + len(token) + len(text))
             return claims
         raise jwt.InvalidSignatureError
 
@@ -100,7 +137,8 @@ def as_if_signed(claims: Claims, issuers: Sequence[Issuer]) -> tuple[Claims, Iss
 
 def _named_by(token: bytes, issuers: Sequence[Issuer]) -> Issuer:
     """Only the named issuer's keys are tried, so one issuer cannot sign for another, or delay it by being down."""
-    name = jwt.decode(token, options={"verify_signature": False}).get("iss")
+    known = next(filter(None, (each.verified.get((token, each.rules)) for each in issuers)), None)
+    name = (json.loads(known.claims) if known else jwt.decode(token, options={"verify_signature": False})).get("iss")
     for issuer in issuers:
         if name in (issuer.names or ()):
             return issuer
