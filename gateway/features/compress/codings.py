@@ -2,12 +2,12 @@
 
 import asyncio
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import brotli
+from isal import isal_zlib
 
 from gateway.http.messages import tokens
 from gateway.http.streams import Stream
@@ -29,8 +29,9 @@ def _brotli() -> Encoder:
 
 
 def _gzip() -> Encoder:
-    encoder = zlib.compressobj(4, wbits=16 + zlib.MAX_WBITS)
-    return Encoder(encoder.compress, lambda: encoder.flush(zlib.Z_SYNC_FLUSH), encoder.flush)
+    # ISA-L's best level is within a tenth of zlib's level 4 in size. Its lower ones can be half as large again.
+    encoder = isal_zlib.compressobj(isal_zlib.ISAL_BEST_COMPRESSION, wbits=16 + isal_zlib.MAX_WBITS)
+    return Encoder(encoder.compress, lambda: encoder.flush(isal_zlib.Z_SYNC_FLUSH), encoder.flush)
 
 
 ENCODERS = {b"br": _brotli, b"gzip": _gzip}
