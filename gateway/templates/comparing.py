@@ -49,9 +49,7 @@ def same(left: Any, right: Any) -> bool:
 def ordered(test: Callable[[Any, Any], bool], left: Any, right: Any) -> bool | None:
     """Null, unless both are numbers or both are text."""
     if type(left) in NUMBERS and type(right) in NUMBERS:
-        # Rounding keeps the order of doubles that differ, and an integer of this size is a double.
-        is_plain = left != right and -9e15 < left < 9e15
-        return test(left, right) if is_plain else test(exact(left), exact(right))
+        return test(exact(left), exact(right))
     kinds = {JSON_TYPES[type(left)], JSON_TYPES[type(right)]}
     if kinds == {"string", "number"}:
         raise Unusable("compared text with a number; apply to_number() to the text")

@@ -280,7 +280,9 @@ class _Writer:
             self._line(f"check_{'orderable' if node.value in _ORDERS else 'comparable'}({left}, {right})")
         if node.value in _ORDERS:
             sign, name = _ORDERS[node.value]
-            plain = f"type({left}) is int is type({right})"
+            numbers = f"type({left}) in NUMBERS and type({right}) in NUMBERS"
+            # Rounding keeps the order of doubles that differ, and an integer of this size is a double.
+            plain = f"{numbers} and {left} != {right} and -9e15 < {left} < 9e15"
             return self._new(f"{left} {sign} {right} if {plain} else ordered({name}, {left}, {right})")
         plain = f"type({left}) is str or type({left}) is int is type({right})"
         if node.value == "!=":

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 MAX_DEPTH = 128
 
@@ -37,8 +38,8 @@ def exact(number: float) -> Any:
 
 
 def _encodable(value: object) -> object:
-    if isinstance(value, Number):
-        return msgspec.Raw(value.spelling)
+    if type(value) is Number:
+        return Raw(value.spelling)
     if callable(dump := getattr(value, "model_dump", None)):
         return dump(mode="json")
     raise TypeError(f"{type(value).__name__} is not a JSON value")
