@@ -210,13 +210,14 @@ class HurtRoute(Body):
     degraded: int
     abandoned: int
     """Requests whose clients left while they waited for the upstream."""
+    slow: int
 
 
 class SampleRequest(Body):
     id: str
     """For `/requests/{id}`."""
     route: str
-    kind: Literal["failed", "degraded", "abandoned"]
+    kind: Literal["failed", "degraded", "abandoned", "slow"]
     reason: str
 
 
@@ -235,6 +236,29 @@ class Incident(Body):
     calls: int
     failures: int
     reasons: dict[str, int]
-    """The failures by reason, and as `slow` the calls that a step stopped waiting for."""
+    """The failures by reason. Three others are no failures: `slow` counts the calls that a step stopped waiting for,
+    `slowed` those of a slowdown, and `forced_open` those that a forced breaker never let run."""
     routes: list[HurtRoute]
     samples: list[SampleRequest]
+
+
+class FullRequest(RecordedRequest):
+    incidents: list[Incident]
+
+
+class RequestOutline(Body):
+    """What is left of a request once newer ones have pushed out its record."""
+
+    id: str
+    at: int
+    """When it ended, in seconds since the epoch."""
+    kind: Kind
+    route: str | None
+    status: int
+    reason: str | None
+    upstreams: list[str]
+    """Those that are blamed."""
+    incidents: list[Incident]
+
+
+FoundRequest = FullRequest | RequestOutline

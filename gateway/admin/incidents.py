@@ -1,25 +1,30 @@
-"""Shares each process's episodes through the cluster's store, and merges those that overlap into incidents."""
+"""Shares each process's episodes through the cluster's store, and shows them as incidents."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
 from gateway.admin.episodes import QUIET, Episode, EpisodeTracker
+from gateway.admin.merging import UNSETTLED, folded, merged
 from gateway.admin.report import Counts
 from gateway.admin.requests import KEEP_FOR
 from gateway.resilience import clock
 from gateway.runtime.gateway import Gateway
 from gateway.store.replicated import Backend, ClusterStore, Record
 
+Order: TypeAlias = Literal["worst", "latest"]
+
 MAX_PROCESSES = 256
 CALM_INTERVAL = 5
 """Seconds between writes while no episode is open. Others need them to know that calls succeed again."""
+FOLD_INTERVAL = 30
 
 _CAUSES = {
     "timeout": "Calls timed out",
     "deadline": "Calls ran past their deadline",
     "slow": "Calls took longer than steps wait",
+    "slowed": "Calls took much longer than usual",
     "client_left": "Calls hung until clients gave up",
     "connect_failed": "It could not be reached",
     "connection_lost": "Connections were lost",
@@ -36,59 +41,82 @@ _MARKS = {
     "breaker_forced": "Its breaker was forced open",
 }
 _CONSEQUENCES = ("circuit_open", "no_endpoint", "bulkhead_full")
-_HARMS = ("failed", "degraded", "abandoned")
+_HARMS = ("failed", "degraded", "abandoned", "slow")
 
 
 class _Episodes(Record):
     episodes: list[Episode]
     succeeded_at: dict[str, int]
+    calm: dict[str, dict[int, int]] = msgspec.field(default_factory=dict)
 
 
 class Incidents:
-    def __init__(self, gateway: Gateway, process: str, backends: Sequence[Backend]) -> None:
-        self._tracker = EpisodeTracker(gateway)
-        self._store = ClusterStore("episodes", _Episodes, backends)
-        self._is_shared = bool(backends)
-        # A replacement worker has the name of the one that it replaces, and must not overwrite its record.
-        self._key = f"{process}/{clock.now():.3f}"
-        self._has_published = False
+    def __init__(self, gateway: Gateway, key: str, shared: Sequence[Backend], lasting: Sequence[Backend]) -> None:
+        self.tracker = EpisodeTracker(gateway)
+        self._key = key
+        self._shared = ClusterStore("episodes", _Episodes, shared)
+        self._lasting = ClusterStore("episodes", _Episodes, lasting)
+        self._is_shared = bool(shared)
+        self._has_changed = self._has_calls = False
+        self._share_at = self._fold_at = 0.0
 
-    async def tick(self, second: int, increments: Mapping[str, Counts]) -> None:
-        has_changed = self._tracker.tick(second, increments)
-        has_succeeded = max(self._tracker.succeeded_at.values(), default=0) > second - CALM_INTERVAL
-        if self._is_shared and (has_changed or (has_succeeded and second % CALM_INTERVAL == 0)):
-            await self._store.write(self._own())
-            if not self._has_published:
-                self._has_published = True
-                await self._records()
+    def tick(self, second: int, increments: Mapping[str, Counts]) -> None:
+        self._has_changed |= self.tracker.tick(second, increments)
+        self._has_calls |= bool(increments)
 
-    async def latest(self, limit: int) -> list[dict[str, Any]]:
-        """Those that go on, and then the others by their end, the newest first."""
+    async def publish(self, *, has_stopped: bool) -> None:
+        """With no trouble on record, nothing is written to the file."""
+        now, has_changed, self._has_changed = clock.now(), self._has_changed, False
+        if (has_changed or self.tracker.calm) and (now >= self._fold_at or has_stopped):
+            self._fold_at = now + FOLD_INTERVAL
+            has_changed |= await self._fold()
+        if has_changed or (has_stopped and self.tracker.episodes):
+            await self._lasting.write(self._own())
+        elif self._is_shared and self._has_calls and now >= self._share_at:
+            self._share_at, self._has_calls = now + CALM_INTERVAL, False
+            await self._shared.write(self._own())
+
+    async def _fold(self) -> bool:
+        """Returns whether this changed a count that some span needs."""
+        spans, since = _spans(await self._records()), clock.now() - UNSETTLED
+        before = self.tracker.calm
+        after = {name: folded(calls, spans.get(name, ()), since) for name, calls in before.items()}
+        self.tracker.calm = {name: calls for name, calls in after.items() if calls}
+        return any(max(before[name]) >= since or before[name] != after[name] for name in spans.keys() & before.keys())
+
+    async def listed(self, limit: int, offset: int = 0, order: Order = "worst") -> list[dict[str, Any]]:
+        """Those that go on come first in either order."""
         records, now = await self._records(), clock.now()
-        merged = _merged(episode for record in records for episode in record.episodes)
-        incidents = [each for each in merged if each.is_incident and each.end > now - KEEP_FOR]
-        incidents.sort(key=lambda each: (-min(each.end, now - QUIET), -each.start))
-        return [_view(each, _state(each, records, now)) for each in incidents[:limit]]
+        incidents = sorted(_incidents(records), key=lambda each: (min(each.end, now - QUIET), each.start), reverse=True)
+        if order == "worst":
+            incidents.sort(key=lambda each: (now < each.end + QUIET, each.severity), reverse=True)
+        return [_view(each, _state(each, records, now)) for each in incidents[offset : offset + limit]]
+
+    async def of_request(self, request_id: str, second: int, upstreams: Container[str]) -> list[dict[str, Any]]:
+        """Those that cite the request, or that went on when it ended because of their upstream."""
+        records = await self._records()
+        return [
+            _view(each, _state(each, records, clock.now()))
+            for each in _incidents(records)
+            if (each.upstream in upstreams and each.start - 1 <= second < each.end + QUIET)
+            or any(sample.id == request_id for sample in each.samples)
+        ]
 
     def _own(self) -> _Episodes:
-        return _Episodes(self._key, clock.now(), self._tracker.episodes, self._tracker.succeeded_at)
+        return _Episodes(self._key, clock.now(), self.tracker.episodes, self.tracker.succeeded_at, self.tracker.calm)
 
     async def _records(self) -> list[_Episodes]:
-        stored = await self._store.trim(MAX_PROCESSES, clock.now() - KEEP_FOR)
+        stored = await self._lasting.trim(MAX_PROCESSES, clock.now() - KEEP_FOR)
         return [*(record for record in stored if record.key != self._key), self._own()]
 
 
-def _merged(episodes: Iterable[Episode]) -> list[Episode]:
-    merged: list[Episode] = []
-    for episode in sorted(episodes, key=lambda each: (each.upstream, each.start)):
-        if not merged or merged[-1].upstream != episode.upstream or episode.start >= merged[-1].end + QUIET:
-            merged.append(Episode(episode.upstream, episode.start, episode.end))
-        whole = merged[-1]
-        whole.end = max(whole.end, episode.end)
-        whole.marks |= episode.marks
-        whole.add_calls(episode.calls, episode.causes)
-        whole.add_requests(episode.routes, episode.samples)
-    return merged
+def _spans(records: Sequence[_Episodes]) -> dict[str, list[Episode]]:
+    return merged((each for record in records for each in record.episodes), [record.calm for record in records])
+
+
+def _incidents(records: Sequence[_Episodes]) -> list[Episode]:
+    since = clock.now() - KEEP_FOR
+    return [each for spans in _spans(records).values() for each in spans if each.is_incident and each.end > since]
 
 
 def _state(incident: Episode, records: Iterable[_Episodes], now: float) -> str:
@@ -100,7 +128,8 @@ def _state(incident: Episode, records: Iterable[_Episodes], now: float) -> str:
 
 def _cause(incident: Episode) -> str:
     """The commonest failure. Refusals soon outnumber the failures that led to them, so they come last."""
-    reasons = sorted(incident.causes, key=lambda reason: (reason in _CONSEQUENCES, -incident.causes[reason]))
+    causes = {reason: count for reason, count in incident.causes.items() if reason != "forced_open"}
+    reasons = sorted(causes, key=lambda reason: (reason in _CONSEQUENCES, -causes[reason]))
     sentences = [_CAUSES.get(reason, reason) for reason in reasons[:1]]
     sentences += [words for mark, words in _MARKS.items() if mark in incident.marks]
     return " ".join(f"{sentence}." for sentence in sentences)
@@ -108,7 +137,6 @@ def _cause(incident: Episode) -> str:
 
 def _view(incident: Episode, state: str) -> dict[str, Any]:
     routes = sorted(incident.routes.items(), key=lambda pair: -sum(pair[1].values()))
-    failures = sum(count for reason, count in incident.causes.items() if reason != "slow")
     return {
         "upstream": incident.upstream,
         "state": state,
@@ -116,8 +144,8 @@ def _view(incident: Episode, state: str) -> dict[str, Any]:
         "end": incident.end,
         "cause": _cause(incident),
         **{mark: mark in incident.marks for mark in _MARKS},
-        "calls": max(incident.calls, failures),
-        "failures": failures,
+        "calls": max(incident.calls, incident.failures),
+        "failures": incident.failures,
         "reasons": incident.causes,
         "routes": [{"name": name} | {harm: counts.get(harm, 0) for harm in _HARMS} for name, counts in routes],
         "samples": msgspec.to_builtins(incident.samples),

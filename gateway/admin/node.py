@@ -17,9 +17,8 @@ from pydantic import ValidationError
 
 from gateway.admin.forced import ForcedBreakers
 from gateway.admin.hour import LastHour
-from gateway.admin.incidents import Incidents
-from gateway.admin.report import Report, Reporter, WorkerId
-from gateway.admin.requests import SharedRequests
+from gateway.admin.past import Past
+from gateway.admin.report import Event, Report, Reporter, WorkerId
 from gateway.features.fault.config import FaultConfig
 from gateway.resilience import clock
 from gateway.resilience.breaker import Mode
@@ -61,6 +60,8 @@ class Siblings:
 
     count: int
     folder: Path
+    cause: Event | None = None
+    """What became of the worker that this one replaces."""
 
 
 class ClusterNode:
@@ -78,8 +79,8 @@ class ClusterNode:
         self._is_standalone = not shared
         self._command_store = ClusterStore("orders", AdminCommand, [MemoryBackend(), *shared])
         self._report_store = ClusterStore("reports", Report, shared)
-        self.requests = SharedRequests(gateway.requests, self.reporter.key, shared)
-        self.incidents = Incidents(gateway, self.reporter.key, shared)
+        self.past = Past(gateway, self.reporter, shared)
+        self._cause = siblings.cause if siblings else None
         self.last_hour = LastHour(self.reporter.key, shared)
         self._forced = ForcedBreakers(gateway)
         self._sampled_second = 0
@@ -101,7 +102,8 @@ class ClusterNode:
         tasks.run("reading the forced breakers", self._forced.load())
         tasks.repeat("polling for admin commands", self._poll)
         tasks.repeat("sampling metrics", self._sample)
-        tasks.repeat("sharing recorded requests", self.requests.publish_and_wait)
+        tasks.run("starting the timeline", self._begin_timeline())
+        tasks.repeat("storing incidents and requests", self.past.publish_and_wait)
         tasks.repeat("measuring event loop lag", self._measure_loop_lag)
         try:
             await tasks.wait(None)
@@ -109,6 +111,14 @@ class ClusterNode:
             await tasks.stop()
             await self._report_store.remove(self.reporter.key)
             await self.last_hour.publish()
+            self.reporter.sample(second := int(clock.now()))
+            self.past.incidents.tick(second, self.reporter.increments(second))
+            await self.past.close()
+
+    async def _begin_timeline(self) -> None:
+        reports = await self.reports()
+        own = next(report for report in reports if report.key == self.reporter.key)
+        await self.past.timeline.begin(own, reports, self._cause)
 
     async def submit(self, key: str, **fields: Any) -> Receipt:
         """Store a command, and wait up to APPLY_TIMEOUT for every process to apply it."""
@@ -199,7 +209,7 @@ class ClusterNode:
             await self._publish()
         if second != self._sampled_second:  # a clock that is set back repeats a second
             self._sampled_second = second
-            await self.incidents.tick(second, increments)
+            self.past.incidents.tick(second, increments)
             await self.last_hour.tick(second, increments, self.gateway.upstreams)
 
     async def _measure_loop_lag(self) -> None:

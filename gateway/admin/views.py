@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from msgspec.structs import asdict
-
 from gateway.admin.hour import STEP
 from gateway.admin.node import AdminCommand
 from gateway.admin.report import HISTORY, WINDOW, Counts, MetricSeries, Report, UpstreamReport
@@ -25,8 +23,6 @@ _WORST_FIRST = ("open", "half_open", "closed", "unhealthy", "ejected", "healthy"
 _EDGES = (0, *BOUNDS, BOUNDS[-1])
 _PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 _MOST_PROBLEMS = 100
-_MOST_EVENTS = 300
-"""Each process logs its own copy of a change, and the page merges them."""
 _IDLE: Json = {"rate": 0.0, "outcomes": {}, "latency_ms": dict.fromkeys(_PERCENTILES)}
 
 
@@ -238,8 +234,7 @@ def _mirrors(config: Config, reports: Sequence[Report]) -> list[Json]:
 
 
 async def overview(config: Config, reports: Sequence[Report], commands: Mapping[str, AdminCommand]) -> Json:
-    """All the data for the dashboard."""
-    events = [(event, report.key) for report in reports for event in report.events]
+    """The data for the dashboard, but for its timeline."""
     return {
         "now": clock.now(),
         "window": WINDOW,
@@ -269,8 +264,4 @@ async def overview(config: Config, reports: Sequence[Report], commands: Mapping[
             if not config.upstreams[name].split
         },
         "routes": await route_views(config, reports),
-        "events": [
-            asdict(event) | {"process": process}
-            for event, process in sorted(events, key=lambda pair: -pair[0].at)[:_MOST_EVENTS]
-        ],
     }

@@ -11,6 +11,7 @@ from fastapi.responses import PlainTextResponse, Response, StreamingResponse
 from gateway.admin import bodies, hystrix, views
 from gateway.admin.cache import cache_view
 from gateway.admin.doubts import writes_view
+from gateway.admin.incidents import Order
 from gateway.admin.login import login_view
 from gateway.admin.metrics import exposition
 from gateway.admin.node import ClusterNode
@@ -42,7 +43,8 @@ async def _reports(node: ClusterNode, scope: str) -> list[Report]:
 async def overview(node: Node) -> Response:
     config, reports = node.gateway.config, await node.reports()
     features = {name: view(config, reports) for name, view in _FEATURES.items()}
-    return _json(await views.overview(config, reports, node.commands) | features)
+    events = await node.past.timeline.events(reports)
+    return _json(await views.overview(config, reports, node.commands) | features | {"events": events})
 
 
 @router.get("/upstreams", tags=["see"], response_model=dict[str, bodies.Upstream])
@@ -65,23 +67,26 @@ async def requests(
     node: Node, kind: Kind | None = None, route: str | None = None, limit: Annotated[int, Query(ge=1, le=1000)] = 100
 ) -> Response:
     """Recent failed, degraded, slow and shed requests of all processes, the newest first."""
-    return _json(await node.requests.latest(limit, kind, route))
+    return _json(await node.past.requests.latest(limit, kind, route))
 
 
-@router.get("/requests/{id:path}", tags=["see"], response_model=bodies.RecordedRequest, responses=_NO_REQUEST)
+@router.get("/requests/{id:path}", tags=["see"], response_model=bodies.FoundRequest, responses=_NO_REQUEST)
 async def request(node: Node, id: str) -> Response:
-    """One recorded request by its X-Request-Id, with its steps and attempts."""
-    if (found := await node.requests.find(id)) is None:
-        raise HTTPException(
-            404, "No recorded request has this id. Only recent failed, degraded and slow ones are kept."
-        )
+    """One request by its X-Request-Id, with its incidents. A recent one has its steps and attempts."""
+    if (found := await node.past.find(id)) is None:
+        raise HTTPException(404, "No recorded request has this id. Only failed, degraded and slow ones are kept.")
     return _json(found)
 
 
 @router.get("/incidents", tags=["see"], response_model=list[bodies.Incident], responses=INVALID)
-async def incidents(node: Node, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Response:
-    """The last day's incidents, across all processes: those that go on, and then the latest to end."""
-    return _json(await node.incidents.latest(limit))
+async def incidents(
+    node: Node,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    order: Order = "worst",
+) -> Response:
+    """The last day's incidents, across all processes: those that go on, and then the worst or the latest to end."""
+    return _json(await node.past.incidents.listed(limit, offset, order))
 
 
 @router.get(

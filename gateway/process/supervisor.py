@@ -12,13 +12,13 @@ import multiprocessing
 import socket
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gateway.admin.node import Siblings
-from gateway.admin.report import WorkerId
+from gateway.admin.report import Event, WorkerId
 from gateway.process.channel import LOAD_TIMEOUT, Channel, Heartbeat, Loaded, Reading, Reload, Start
 from gateway.process.child import WorkerOptions, run_child
 from gateway.process.runtime import EXIT_TIME, hold_sighup, on_signal, release_sighup
@@ -92,10 +92,16 @@ class Supervisor:
                 elif not has_started and not worker.was_killed:
                     raise CannotStart("a worker could not start")
                 elif time.monotonic() > worker.started_at + RESTART_DELAY:
-                    log.error("worker %d ended with status %s, and is being replaced", number, worker.process.exitcode)
-                    worker.channel.close()
-                    await self._start(number)
+                    await self._replace(number, worker)
             await asyncio.sleep(TICK)
+
+    async def _replace(self, number: int, worker: _Worker) -> None:
+        """The supervisor has no timeline, so the replacement tells of it there."""
+        log.error("worker %d ended with status %s, and is being replaced", number, worker.process.exitcode)
+        worker.channel.close()
+        status = worker.process.exitcode
+        end = "froze" if worker.was_killed else f"crashed with status {status}" if status else "was stopped"
+        await self._start(number, Event(clock.now(), "error", f"worker {number} {end}, and was replaced"))
 
     def _kill_if_frozen(self, number: int, worker: _Worker) -> None:
         worker.silence += TICK
@@ -106,9 +112,10 @@ class Supervisor:
             if not worker.is_ready:  # it may only have been slow, and the next one must be able to finish
                 self._start_timeout = 2 * worker.timeout
 
-    async def _start(self, number: int) -> None:
+    async def _start(self, number: int, cause: Event | None = None) -> None:
         ours, theirs = socket.socketpair()
-        arguments = (self._options, self._socks[number], WorkerId(self._replica, number), self._siblings, theirs)
+        siblings = replace(self._siblings, cause=cause)
+        arguments = (self._options, self._socks[number], WorkerId(self._replica, number), siblings, theirs)
         process = multiprocessing.get_context("spawn").Process(target=run_child, args=arguments)
         with theirs:
             channel = await Channel.open(ours)

@@ -39,10 +39,11 @@ def clocks(monkeypatch):
 
 
 class Worker:
-    def __init__(self, breaker="false", folder=None, number=0):
+    def __init__(self, breaker="false", folder=None, number=0, top="", replica="a"):
         self.stock = Service({})
-        self.simulated = Simulated(TEXT % breaker, stock=self.stock, prices=Service({}, delay=0.5))
-        self.node = ClusterNode(self.simulated.gateway, WorkerId("a", number), folder and Siblings(2, folder), None)
+        self.simulated = Simulated(TEXT % breaker + f"    {top}", stock=self.stock, prices=Service({}, delay=0.5))
+        siblings = folder and Siblings(2, folder)
+        self.node = ClusterNode(self.simulated.gateway, WorkerId(replica, number), siblings, None)
         self.task = asyncio.create_task(self.node.run())
 
     async def traffic(self, seconds, *paths, patience=None):
@@ -55,9 +56,13 @@ class Worker:
         await asyncio.gather(*sent, return_exceptions=patience is not None)
         await asyncio.sleep(1 - now() % 1)
 
+    async def stop(self):
+        self.task.cancel()
+        await asyncio.wait([self.task])
+
     async def incidents(self, after=12):
         await asyncio.sleep(after)
-        return [bodies.Incident(**each) for each in await self.node.incidents.latest(100)]
+        return [bodies.Incident(**each) for each in await self.node.past.incidents.listed(100)]
 
 
 def hurt(incident):
@@ -105,9 +110,9 @@ async def test_a_long_outage_is_one_incident_whose_samples_outlast_the_other_req
     assert (incident.start - EPOCH, incident.end - EPOCH) == (0, 300)
     assert incident.cause == "It responded with errors. Its breaker opened."
     assert incident.state == "unknown"
-    found = [await worker.node.requests.find(sample.id) for sample in incident.samples]
+    found = [await worker.node.past.find(sample.id) for sample in incident.samples]
     assert [(each["status"], each["at"] - EPOCH) for each in found] == [(503, 0.25), (503, 1.75)]
-    assert len(await worker.node.requests.latest(100, None, None)) == 5
+    assert len(await worker.node.past.requests.latest(100, None, None)) == 5 + len(found)
 
 
 @pytest.mark.parametrize(
@@ -169,13 +174,13 @@ async def test_workers_add_up_and_their_records_survive_a_reload_and_a_replaceme
     (incident,) = await other.incidents(30)
     assert incident.failures == 4
     assert incident.state == "ended"
-    assert (await replacement.node.requests.find(incident.samples[0].id))["status"] == 500
+    assert (await replacement.node.past.find(incident.samples[0].id))["status"] == 500
     points = views.hour_history(await other.node.last_hour.read("stock", views.last_second()))
     assert points[-1]["outcomes"] == {"bad_status": 4, "success": 2}
 
 
 @virtual
-async def test_only_the_latest_are_kept_and_stray_failures_push_none_out(monkeypatch):
+async def test_only_the_latest_of_equals_are_kept_and_stray_failures_push_none_out(monkeypatch):
     monkeypatch.setattr(episodes, "KEPT", 2)
     worker = Worker()
     for seconds in (2, 2, 2, 1, 1, 1):

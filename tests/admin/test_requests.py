@@ -56,7 +56,7 @@ async def test_neither_healthy_traffic_nor_another_kind_pushes_a_record_out(star
 
 
 async def test_a_request_is_found_through_another_replica(start, redis, monkeypatch):
-    monkeypatch.setattr("gateway.admin.requests.INTERVAL", 0.2)
+    monkeypatch.setattr("gateway.admin.past.INTERVAL", 0.2)
     one, other = [await start[0](f"    redis: {redis.url}") for _ in range(2)]
     await one.get("/failed", "GET", b"X-Request-Id: r2")
     for _ in range(50):

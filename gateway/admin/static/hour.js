@@ -6,7 +6,14 @@ const POLL_MS = 10000;
 const choice = document.querySelector("#chart-span");
 const fetched = new Map();
 
-choice.addEventListener("change", () => fetched.clear());
+// The address keeps the choice, so a reload or a shared link shows the same span.
+choice.value = new URLSearchParams(location.search).get("charts") === "hour" ? "hour" : "minute";
+choice.addEventListener("change", () => {
+  const address = new URL(location);
+  address.searchParams.set("charts", choice.value);
+  history.replaceState(null, "", address);
+  fetched.clear();
+});
 
 export const showsHour = () => choice.value === "hour";
 

@@ -1,39 +1,46 @@
-// The latest incidents: when each began and ended, its cause and size, and whom it hurt.
+// The last day's incidents: when each began and ended, its cause and size, and whom it hurt.
 
 import { ask } from "./api.js";
 import { h, patch, path } from "./dom.js";
-import { clock, percent, plural, seconds } from "./format.js";
+import { percent, plural, seconds } from "./format.js";
 import { icon } from "./icons.js";
+import { moment, requestLink } from "./mentions.js";
 
 const POLL_MS = 2000;
 const FIRST_PAGE = 2;
 const PAGE = 10;
-const MOST = 992;
+const MOST = 1000;
 const ROUTES = 4;
 const STATES = { ongoing: ["bad", "Ongoing"], ended: ["idle", "Ended"], unknown: ["warn", "No success since"] };
-const HARMS = ["failed", "degraded", "abandoned"];
+const HARMS = ["failed", "degraded", "abandoned", "slow"];
 
 const box = document.querySelector("#incidents .card");
+const order = document.querySelector("#incidents select");
 let [limit, dueAt] = [FIRST_PAGE, 0];
 
+order.onchange = () => (dueAt = 0);
+
 const count = (number) => number.toLocaleString("en");
-const time = (at) => h("time", { datetime: new Date(at * 1000).toISOString() }, clock(at));
 const lasting = (value) => (value < 7200 ? seconds(value) : `${Math.round(value / 3600)} h`);
 
 function when({ state, start, end }, now) {
-  if (state === "ongoing") return ["Since ", time(start), `, ${lasting(end - start)} so far`];
-  return [time(start), " to ", time(end), ` (${lasting(end - start)}), ${lasting(now - end)} ago`];
+  if (state === "ongoing") return ["Since ", moment(start), `, ${lasting(end - start)} so far`];
+  return [moment(start), " to ", moment(end, start), ` (${lasting(end - start)}), ${lasting(now - end)} ago`];
 }
 
 function size({ calls, failures, reasons }) {
-  if (failures) return `${count(failures)} of ${plural(calls, "call")} failed (${percent(failures / calls)}).`;
-  return reasons.slow ? `${plural(reasons.slow, "call was", "calls were")} too slow.` : "No call failed.";
+  const slow = (reasons.slow ?? 0) + (reasons.slowed ?? 0);
+  const sentences = [
+    failures > 0 && `${count(failures)} of ${plural(calls, "call")} failed (${percent(failures / calls)}).`,
+    slow > 0 && `${plural(slow, "call was", "calls were")} too slow.`,
+    reasons.forced_open && `${plural(reasons.forced_open, "call was", "calls were")} held back by that.`,
+  ];
+  return sentences.filter(Boolean).join(" ") || "No call failed.";
 }
 
 function routeView(route, samples) {
   const harms = HARMS.filter((harm) => route[harm]).map((harm) => `${count(route[harm])} ${harm}`);
-  const link = ({ id, reason }) =>
-    h("a", { href: `#request=${encodeURIComponent(id)}`, title: `Request ${id}` }, reason.replaceAll("_", " "));
+  const link = ({ id, reason }) => requestLink(id, reason.replaceAll("_", " "));
   const links = samples.filter((sample) => sample.route === route.name).map(link);
   return h(
     "li",
@@ -44,7 +51,7 @@ function routeView(route, samples) {
   );
 }
 
-function incidentView(incident, now) {
+export function incidentView(incident, now) {
   const { upstream, state, start, cause, routes, samples } = incident;
   const [level, label] = STATES[state];
   const shown = routes.filter(({ name }, index) => index < ROUTES || samples.some(({ route }) => route === name));
@@ -74,22 +81,34 @@ function incidentView(incident, now) {
 function pager(hasMore) {
   const button = (label, most) => h("button", { type: "button", onclick: () => ([limit, dueAt] = [most, 0]) }, label);
   const buttons = [
-    hasMore && limit < MOST && button("Show earlier", limit + PAGE),
+    hasMore && button("Show more", 2 * limit + PAGE),
     limit > FIRST_PAGE && button("Show fewer", FIRST_PAGE),
   ];
   return buttons.some(Boolean) && h("p.more", { key: "more" }, buttons);
+}
+
+/** One answer holds at most MOST. It is null if the admin port gave none. */
+async function first(wanted) {
+  const incidents = [];
+  for (let offset = 0; offset < wanted && offset === incidents.length; offset += MOST) {
+    const query = new URLSearchParams({ order: order.value, offset, limit: Math.min(MOST, wanted - offset) });
+    const answer = await ask(`incidents?${query}`).catch(() => null);
+    if (!answer?.ok) return null;
+    incidents.push(...answer.json);
+  }
+  return incidents;
 }
 
 /** Called with each overview, at the gateway's time `now`. It asks less often than that. */
 export async function refreshIncidents(now) {
   if (performance.now() < dueAt) return;
   dueAt = performance.now() + POLL_MS;
-  const answer = await ask(`incidents?limit=${limit + 1}`).catch(() => null);
-  if (!answer?.ok) return;
+  const incidents = await first(limit + 1);
+  if (!incidents) return;
   patch(
     box,
-    answer.json.slice(0, limit).map((incident) => incidentView(incident, now)),
-    !answer.json.length && h("p.empty", "None is on record."),
-    pager(answer.json.length > limit),
+    incidents.slice(0, limit).map((incident) => incidentView(incident, now)),
+    !incidents.length && h("p.empty", "None in the last day."),
+    pager(incidents.length > limit),
   );
 }

@@ -2,25 +2,28 @@
 
 import { ask, refusal } from "./api.js";
 import { h, patch, path } from "./dom.js";
-import { clock, milliseconds } from "./format.js";
+import { milliseconds } from "./format.js";
 import { icon } from "./icons.js";
+import { incidentView } from "./incidents.js";
+import { moment, requestHash } from "./mentions.js";
 import { LEVELS, summary, waterfall } from "./waterfall.js";
 
 const POLL_MS = 2000;
 const SHOWN = 8;
 
 const section = document.querySelector("#requests");
-const [form, box] = ["form", ".list"].map((selector) => section.querySelector(selector));
+const [choice, box] = ["select", ".list"].map((selector) => section.querySelector(selector));
+const form = document.querySelector("#find");
 const dialog = document.querySelector("#request");
 let askedAt = -Infinity;
-
-const link = (id) => `#request=${encodeURIComponent(id)}`;
+// Closing a row gives it the focus again, which must not hold the rows still until the reader moves on.
+let isJustClosed = false;
 
 function row(request) {
   return h(
     "a.request-row",
-    { key: `${request.id} ${request.at}`, href: link(request.id) },
-    h("time.muted", clock(request.at)),
+    { key: `${request.id} ${request.at}`, href: requestHash(request.id) },
+    moment(request.at),
     icon(LEVELS[request.kind]),
     h("span", path(`${request.method} ${request.path}`)),
     h("span.muted", summary(request)),
@@ -28,15 +31,30 @@ function row(request) {
   );
 }
 
-/** Called after each overview, so it has the token. The rows hold still under the pointer and the focus. */
+/** All that is left of a request whose record has been pushed out. */
+function outline({ at, kind, route, status, reason }) {
+  const why = reason ? ` (${reason.replaceAll("_", " ")})` : "";
+  return [
+    h("h3", path(route ?? "No route")),
+    h("p", `It was ${kind === "failed" ? "a failure" : kind}, with status ${status}${why}, on `, moment(at), "."),
+    h("p.muted", "Its steps are not kept, since many newer requests have gone wrong."),
+  ];
+}
+
+function requestView(request) {
+  const incidents = request.incidents.map((incident) => incidentView(incident, Date.now() / 1000));
+  return [request.steps ? waterfall(request) : outline(request), incidents.length > 0 && h("h3", "Part of"), incidents];
+}
+
+/** Called after each overview, so it has the token. The rows hold still under the pointer and the keyboard. */
 export async function refreshRequests({ now = false } = {}) {
-  const isInUse = () => !now && box.matches(":hover, :focus-within") && box.querySelector("a");
+  const isInUse = () => !now && !isJustClosed && box.querySelector("a:hover, a:focus-visible");
   if (askedAt === -Infinity) openLinked();
   if (!now && (performance.now() - askedAt < POLL_MS || isInUse())) return;
   askedAt = performance.now();
-  const kind = form.elements.kind.value;
+  const kind = choice.value;
   const response = await ask(`requests?limit=${SHOWN}${kind && `&kind=${kind}`}`).catch(() => null);
-  if (!response?.ok || isInUse() || kind !== form.elements.kind.value) return;
+  if (!response?.ok || isInUse() || kind !== choice.value) return;
   const none = h("p.empty", `No ${kind || "failed, degraded or slow"} request has been recorded.`);
   patch(box, response.json.length ? response.json.map(row) : none);
 }
@@ -50,7 +68,7 @@ async function openLinked() {
   if (!dialog.open) dialog.showModal();
   const response = await ask(`requests/${encodeURIComponent(id)}`, { timeout: 8 }).catch(() => null);
   if (location.hash !== linked) return;
-  if (response?.ok && response.json?.id) show(waterfall(response.json));
+  if (response?.ok && response.json?.id) show(requestView(response.json));
   else show(h("p.empty", response ? refusal(response) : "The admin port does not answer."));
 }
 
@@ -59,9 +77,14 @@ form.onsubmit = (event) => {
   const id = form.elements.request.value.replace(/^\s*x-request-id:/i, "").trim();
   form.elements.request.value = "";
   form.querySelector("button").focus(); // the dialog gives the focus back, but not the caret
-  if (id) location.hash = link(id);
+  if (id) location.hash = requestHash(id);
 };
-form.elements.kind.onchange = () => refreshRequests({ now: true });
+choice.onchange = () => refreshRequests({ now: true });
+box.onpointerleave = box.onkeydown = () => (isJustClosed = false);
 dialog.querySelector("button").onclick = () => dialog.close();
-dialog.onclose = () => dialog.open || history.replaceState(null, "", location.pathname);
+dialog.onclose = () => {
+  if (dialog.open) return;
+  isJustClosed = true;
+  history.replaceState(null, "", location.pathname + location.search);
+};
 addEventListener("hashchange", openLinked);

@@ -1,10 +1,12 @@
 // The changes of state, newest first.
 
 import { h } from "./dom.js";
-import { clock, plural } from "./format.js";
+import { plural } from "./format.js";
 import { icon } from "./icons.js";
+import { moment, requestLink } from "./mentions.js";
 
 const TOGETHER = 2;
+const REQUEST_ID = /(?<=\brequest )([\w.:/=+@-]+)(?= on \S| failed)/;
 
 /** Each process logs its own copy of a change. Copies within TOGETHER seconds make one line. */
 function merged(events) {
@@ -30,23 +32,22 @@ function levelOf({ level, message }) {
   return /^breaker \S+ is closed: the probe| is (healthy|back)/.test(message) ? "ok" : "note";
 }
 
-export function timelineView({ events, processes, now }) {
+const linked = (message) => message.split(REQUEST_ID).map((part, at) => (at % 2 ? requestLink(part) : part));
+
+export function timelineView({ events, processes }) {
   if (!events.length) return h("li.empty", "Nothing has changed yet.");
   return merged(events).map((line) => {
-    const date = new Date(line.at * 1000);
-    const time =
-      now - line.at < 86400 ? clock(line.at) : date.toLocaleDateString("en-GB", { day: "numeric", month: "short" });
     const who = line.processes.length > 1 ? plural(line.processes.length, "process", "processes") : line.process;
     return h(
       "li",
       { key: `${line.at} ${line.process}` },
-      h("time", { datetime: date.toISOString(), title: date.toString() }, time),
+      moment(line.at),
       icon(levelOf(line)),
       h(
         "span",
-        line.message.replace(" is half_open:", " is half-open:"),
+        linked(line.message.replace(" is half_open:", " is half-open:")),
         line.repeats > line.processes.length &&
-          h("small.muted", `${line.repeats} times, last at ${clock(line.last_at)}`),
+          h("small.muted", `${line.repeats} times, last at `, moment(line.last_at, line.at)),
         processes.length > 1 && h("small.muted", who),
       ),
     );
