@@ -264,6 +264,7 @@ async def test_a_long_outage_keeps_its_start_on_the_timeline(serve, dead_url, mo
         await asyncio.sleep(0.003)
     events = (await gateway.admin("/overview")).json()["events"]
     assert [(event["message"].rpartition(": ")[2], event["repeats"]) for event in reversed(events)] == [
+        ("the gateway started", None),
         ("connection refused", None),
         ("1 calls failed in a row", None),
         ("the cooldown ended", 59),

@@ -40,12 +40,12 @@ async def test_a_pasted_request_id_opens_its_waterfall_and_stays_text(page, syst
     await system.get("/shelf", "GET", b"X-Request-Id: a/b+1")
     await page.open(system)
     await page.shows("#requests .request-row", "200, degraded: count")
-    page.find("#requests input").send_keys("X-Request-Id: a/b+1 ", Keys.ENTER)
+    page.find("#find input").send_keys("X-Request-Id: a/b+1 ", Keys.ENTER)
     await page.shows(".waterfall", "error status, so the fallback stood in")
     assert page.texts(".waterfall .attempt .words") == ["answered 200", "answered 500"]
     await page.press("#request", "Close")
     await page.until(lambda: not page.run("return location.hash"))
-    page.find("#requests input").send_keys("<b>", Keys.ENTER)
+    page.find("#find input").send_keys("<b>", Keys.ENTER)
     await page.shows("#request", "No recorded request has this id")
     assert page.texts("#request code") == ["<b>"]
 

@@ -78,14 +78,15 @@ async def test_the_page_answers_for_an_old_id_and_goes_on_after_a_row_is_closed(
     await page.shows("#request", "Its steps are not kept")
     await page.shows("#request .incident", "It could not be reached")
     await page.press("#request", "Close")
+    await page.until(lambda: not page.run("return location.hash"))
 
-    await asyncio.to_thread(Select(page.find("#chart-span")).select_by_value, "hour")
     await asyncio.to_thread(page.find(".request-row").send_keys, Keys.ENTER)
     await page.shows("#request", "new")
     await asyncio.to_thread(page.find("#request button").send_keys, Keys.ESCAPE)
     await fail(gateway, "newer")
     await page.until(lambda: page.run("return document.querySelector('.request-row').hash") == "#request=newer")
 
+    await asyncio.to_thread(Select(page.find("#chart-span")).select_by_value, "hour")
     logging.getLogger("gateway").error("request a/1 on /x is in doubt")
     await asyncio.to_thread(page.driver.refresh)
     await page.shows("#timeline a[href='#request=a%2F1']", "a/1")
