@@ -80,11 +80,11 @@ form.onsubmit = (event) => {
   if (id) location.hash = requestHash(id);
 };
 choice.onchange = () => refreshRequests({ now: true });
-box.onpointerleave = box.onkeydown = () => (isJustClosed = false);
+for (const name of ["pointerleave", "keydown"]) box.addEventListener(name, () => (isJustClosed = false));
 dialog.querySelector("button").onclick = () => dialog.close();
 dialog.onclose = () => {
   if (dialog.open) return;
-  isJustClosed = true;
+  isJustClosed = box.contains(document.activeElement);
   history.replaceState(null, "", location.pathname + location.search);
 };
 addEventListener("hashchange", openLinked);
