@@ -193,10 +193,28 @@ class RecordedAttempt(Span):
     status: int | None
 
 
+class RecordedUndo(Body):
+    step: str
+    upstream: str
+    method: str
+    start_ms: float
+    duration_ms: float
+    result: str
+    """Its status, or the reason why it got none. Empty while it runs."""
+    is_done: bool
+
+
 class RecordedRequest(RequestSummary):
     steps: list[RecordedStep]
     attempts: list[RecordedAttempt]
     attempts_left_out: int
+    stand_ins: list[DegradedPart]
+    """What stood in for its steps, even if it then failed."""
+    slow_after_ms: float
+    fates: dict[str, str]
+    """By step, what became of writes that it could not keep, as in `/writes`."""
+    undos: list[RecordedUndo]
+    """The first 40 attempts that its own process made."""
 
 
 class Point(Calls):

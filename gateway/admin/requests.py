@@ -1,7 +1,7 @@
 """Shares each process's recorded requests through the cluster's store, and reads them all back."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias, TypeVar
 
 import msgspec
 
@@ -18,7 +18,9 @@ KEEP_FOR = 24 * 3600
 MAX_BATCHES = 256
 
 _SAMPLES = "samples"
-_DETAILS = ("steps", "attempts", "attempts_left_out")
+_DETAILS = ("steps", "attempts", "attempts_left_out", "stand_ins", "slow_after_ms", "fates", "undos")
+_Version: TypeAlias = tuple[RecordedRequest, int]
+"""A request and its `revision`."""
 
 
 class _Head(msgspec.Struct, gc=False):
@@ -35,6 +37,10 @@ class _Batch(Record):
     requests: list[tuple[_Head, msgspec.Raw]]
 
 
+def _versions(requests: Iterable[RecordedRequest]) -> list[_Version]:
+    return [(each, each.revision) for each in requests]
+
+
 class SharedRequests:
     """The samples that incidents cite go to the `lasting` backends, and the rest only to the `shared` ones."""
 
@@ -48,11 +54,13 @@ class SharedRequests:
         self._shared = ClusterStore("requests", _Batch, shared)
         self._lasting = ClusterStore("requests", _Batch, lasting)
         self._prefix = key
-        self._published: dict[str, list[RecordedRequest]] = {}
-        self._encoded: dict[str, dict[RecordedRequest, msgspec.Raw]] = {}
+        self._published: dict[str, list[_Version]] = {}
+        self._encoded: dict[str, dict[_Version, msgspec.Raw]] = {}
 
     async def publish(self) -> None:
-        for kind, requests in self._lists().items() if self._is_shared else [(_SAMPLES, self._recent.samples)]:
+        for kind, requests in (
+            self._lists().items() if self._is_shared else [(_SAMPLES, _versions(self._recent.samples))]
+        ):
             if requests != self._published.get(kind, []):
                 await (self._lasting if kind == _SAMPLES else self._shared).write(await self._batch(kind, requests))
                 is_first, self._published[kind] = kind not in self._published, requests
@@ -81,20 +89,20 @@ class SharedRequests:
         variables = self._gateway.config.variables.compared
         return variables.hide(value) if variables.uses else value
 
-    def _lists(self) -> dict[str, list[RecordedRequest]]:
-        by_kind = {str(kind): list(each) for kind, each in self._recent.by_kind.items()}
-        return {_SAMPLES: self._recent.samples, **by_kind}
+    def _lists(self) -> dict[str, list[_Version]]:
+        by_kind = {str(kind): _versions(each) for kind, each in self._recent.by_kind.items()}
+        return {_SAMPLES: _versions(self._recent.samples), **by_kind}
 
     async def _others(self) -> list[_Batch]:
         kept = await self._lasting.trim(MAX_BATCHES, clock.now() - KEEP_FOR)
         return [batch for batch in kept if not batch.key.startswith(f"{self._prefix}/")]
 
-    async def _batch(self, kind: str, recorded: list[RecordedRequest]) -> _Batch:
+    async def _batch(self, kind: str, recorded: list[_Version]) -> _Batch:
         before = self._encoded.get(kind, {})
         self._encoded[kind] = encoded = {
-            each: before.get(each) or msgspec.Raw(msgspec.json.encode(self._hide(each.json)))
+            each: before.get(each) or msgspec.Raw(msgspec.json.encode(self._hide(each[0].json)))
             async for each in paced(recorded)
         }
-        routes = {route: self._hide(route) for route in {each.route for each in recorded}}
-        requests = [(_Head(each.id, each.at, each.kind, routes[each.route]), raw) for each, raw in encoded.items()]
+        routes = {route: self._hide(route) for route in {each.route for each, _ in recorded}}
+        requests = [(_Head(each.id, each.at, each.kind, routes[each.route]), raw) for (each, _), raw in encoded.items()]
         return _Batch(f"{self._prefix}/{kind}", clock.now(), self._process, requests)

@@ -248,8 +248,6 @@ async def overview(config: Config, reports: Sequence[Report], commands: Mapping[
             for r in reports
         ],
         "redis_up": all(r.gauges.get("gateway_redis_up", 1) for r in reports) if config.redis else None,
-        "undelivered_purges": sum(r.gauges.get("gateway_cache_undelivered_purges", 0) for r in reports),
-        "doubts": max(r.gauges.get("gateway_unresolved_doubts", 0) for r in reports),
         "needs_restart": needs_restart(reports),
         "refused_reload": _refused_reload(reports),
         "dropped": {name: mode for report in reports for name, mode in report.dropped.items()},

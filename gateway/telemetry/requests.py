@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from msgspec.structs import replace
 
-from gateway.http.context import AttemptTime, Context, StepTime, seconds_of
+from gateway.http.context import AttemptTime, Context, Degraded, StepTime, Undoing, UndoTime, seconds_of
 from gateway.http.messages import Request
 from gateway.http.reasons import OVERLOADED
 from gateway.resilience import clock
@@ -25,7 +25,7 @@ MAX_PATH = 200
 class RecordedRequest:
     """Most are pushed out before anyone looks, so `json` is made only when it is read."""
 
-    def __init__(self, kind: Kind, request: Request, status: int, began: float, now: float) -> None:
+    def __init__(self, kind: Kind, request: Request, status: int, began: float, now: float, slow_after: float) -> None:
         context = request.context
         self.kind = kind
         self.id = context.request_id.decode()
@@ -33,13 +33,19 @@ class RecordedRequest:
         self.route = context.route or None
         self._asked = (request.method, request.path[:MAX_PATH], status)
         self._outcome = replace(context.outcome, refusal=None, attempt_times=None)  # these may hold much memory
-        self._began, self._now = began, now
+        self._began, self._now, self._slow_after = began, now, slow_after
         self._attempt_count = len(attempts := context.outcome.attempt_times or ())
         self.attempts = _most_telling(attempts, now)
 
     @property
+    def revision(self) -> int:
+        """Changes when `json` does, since undos go on after the response."""
+        return undoing.revision if (undoing := self._outcome.undoing) else 0
+
+    @property
     def json(self) -> Json:
         (method, path, status), outcome = self._asked, self._outcome
+        undoing = outcome.undoing or Undoing()
         return {
             "id": self.id,
             "at": round(self.at, 3),
@@ -53,10 +59,14 @@ class RecordedRequest:
             "upstream": outcome.upstream if outcome.reason else None,
             "step": outcome.step,
             "trace_id": outcome.trace_id,
-            "degraded": [{"part": part, "reason": why, "source": source} for part, why, source in outcome.degraded],
+            "degraded": list(map(_mark, outcome.degraded)),
+            "stand_ins": list(map(_mark, sorted(outcome.stand_ins))),
+            "slow_after_ms": milliseconds(self._slow_after),
             "steps": list(map(self._step, outcome.steps or ())),
             "attempts": list(map(self._attempt, self.attempts)),
             "attempts_left_out": self._attempt_count - len(self.attempts),
+            "fates": undoing.fates,
+            "undos": list(map(self._undo, undoing.attempts)),
         }
 
     def _span(self, timed: StepTime | AttemptTime) -> Json:
@@ -67,6 +77,17 @@ class RecordedRequest:
 
     def _step(self, step: StepTime) -> Json:
         return {"name": step.name, **self._span(step), "outcome": step.failure or ("ok" if step.ended else "cancelled")}
+
+    def _undo(self, undo: UndoTime) -> Json:
+        return {
+            "step": undo.step,
+            "upstream": undo.upstream,
+            "method": undo.method,
+            "start_ms": milliseconds(undo.began - self._began),
+            "duration_ms": milliseconds(seconds_of(undo, time.perf_counter())),
+            "result": undo.result,
+            "is_done": undo.is_done,
+        }
 
     def _attempt(self, attempt: AttemptTime) -> Json:
         was_queued = attempt.outcome == "bulkhead_full"
@@ -84,6 +105,10 @@ class RecordedRequest:
 
 def milliseconds(seconds: float) -> float:
     return round(max(seconds, 0) * 1000, 1)
+
+
+def _mark(mark: Degraded) -> Json:
+    return {"part": mark.name, "reason": mark.reason, "source": mark.source}
 
 
 def _most_telling(attempts: Sequence[AttemptTime], now: float) -> Sequence[AttemptTime]:
@@ -109,7 +134,8 @@ class RecentRequests:
 
     def observe(self, request: Request, status: int, seconds: float) -> None:
         outcome = request.context.outcome
-        if status < 500 and seconds < self.slow_after and outcome.reason is None and not outcome.degraded:
+        is_amiss = outcome.reason is not None or outcome.degraded or (outcome.undoing and outcome.undoing.fates)
+        if status < 500 and seconds < self.slow_after and not is_amiss:
             return
         now = time.perf_counter()
         began = now - seconds
@@ -118,9 +144,11 @@ class RecentRequests:
             kind = "shed" if outcome.reason == OVERLOADED.name else "failed"
         elif outcome.degraded:
             kind = "degraded"
+        elif outcome.undoing and outcome.undoing.fates:
+            kind = "failed"
         elif (outcome.responded_at or now) - began >= self.slow_after:  # a long download or stream is not slow
             kind = "slow"
         else:
             return
-        self.by_kind[kind].append(recorded := RecordedRequest(kind, request, status, began, now))
+        self.by_kind[kind].append(recorded := RecordedRequest(kind, request, status, began, now, self.slow_after))
         self.on_record(recorded, request.context, status)

@@ -1,11 +1,13 @@
 """What an operator sees of `idempotency` and `undo`."""
 
+import asyncio
 from datetime import UTC, datetime
 
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from gateway.admin import bodies
 from gateway.features.writes.journal import Journal
 from gateway.features.writes.record import Record
 from tests.wire import eventually, reply
@@ -104,7 +106,15 @@ async def test_a_process_that_has_served_nothing_reports_the_doubt_that_it_finds
 
 
 @pytest.mark.parametrize(
-    ("method", "path"), [("GET", "/doubts"), ("GET", "/doubts/1"), ("POST", "/doubts/1/retry"), ("DELETE", "/doubts/1")]
+    ("method", "path"),
+    [
+        ("GET", "/writes"),
+        ("GET", "/writes/1"),
+        ("GET", "/doubts"),
+        ("GET", "/doubts/1"),
+        ("POST", "/doubts/1/retry"),
+        ("DELETE", "/doubts/1"),
+    ],
 )
 async def test_doubts_need_the_token_and_a_store_that_answers(start, redis, method, path):
     gateway = await start("token: sixteen-characters", f"    redis: {redis.url}")
@@ -161,3 +171,44 @@ async def test_a_write_in_doubt_is_not_sent_again_to_an_upstream_that_does_not_d
     (doubt,) = (await gateway.admin("/doubts")).json()
     assert (await gateway.admin(f"/doubts/{doubt['id']}/retry", "POST")).status_code == 409
     assert (await gateway.admin("/doubts")).json() == [doubt]
+
+
+async def test_writes_lists_the_oldest_doubts_with_what_can_be_done(start):
+    gateway = await start()
+    await check_out(gateway)
+    await eventually(lambda: journal_of(gateway).in_doubt_count)
+    (found,) = (await gateway.admin("/writes?limit=1")).json()
+    assert (found["state"], found["cause"], found["can_retry"]) == ("in_doubt", "unanswered", False)
+    assert [(each["path"], each["fate"]) for each in found["calls"]] == [
+        ("/orders", "undone"),
+        ("/charges", "in_doubt"),
+    ]
+    assert (await gateway.admin(f"/writes/{found['id']}")).json() == found
+    assert "4242" not in str(found)
+    assert (await gateway.admin("/writes?limit=1001")).status_code == 422
+
+
+async def test_a_request_whose_undo_is_on_its_way_is_listed_and_cannot_be_changed(serve, upstream):
+    may_answer = asyncio.Event()
+
+    async def slow_to_undo(request, peer):
+        if request.method == "DELETE":
+            await may_answer.wait()
+        return reply(200, {"id": 7})
+
+    orders = await upstream(slow_to_undo)
+    gateway = await serve(TEXT % ("", orders.url, (await upstream(reply(402))).url))
+    await check_out(gateway)
+    (found,) = (await gateway.admin("/writes")).json()
+    assert (found["state"], found["can_retry"], found["calls"][0]["fate"]) == ("held", False, "undoing")
+    assert (await gateway.admin(f"/doubts/{found['id']}", "DELETE")).status_code == 409
+    assert (await gateway.admin(f"/doubts/{found['id']}/retry", "POST")).status_code == 409
+    assert (await gateway.admin("/requests/r1")).json()["fates"] == {"order": "undoing"}
+
+    may_answer.set()
+    await eventually(lambda: not len(journal_of(gateway).sequences))
+    assert (await gateway.admin("/writes")).json() == []
+    recorded = (await gateway.admin("/requests/r1")).json()
+    assert (recorded["status"], recorded["kind"], recorded["fates"]) == (402, "failed", {"order": "undone"})
+    assert [(each["step"], each["result"], each["is_done"]) for each in recorded["undos"]] == [("order", "200", True)]
+    bodies.FullRequest.model_validate(recorded)

@@ -23,18 +23,15 @@ function figures({ recent, total, has_redis: hasRedis }, window) {
 }
 
 export function cacheConcerns({ cache }) {
+  if (!cache) return [];
   const concern = (brief, words) => ({ level: "warn", brief, section: "cache", name: "The cache", words });
+  const purges = plural(cache.undelivered, "undelivered purge");
+  const processes = plural(cache.uninformed, "process", "processes");
   return [
-    cache?.undelivered > 0 &&
-      concern(
-        "Purges undelivered",
-        ` has ${plural(cache.undelivered, "undelivered purge")}: other replicas may serve old data until Redis is told`,
-      ),
-    cache?.uninformed > 0 &&
-      concern(
-        "Cache cut off",
-        ` cannot learn of purges in ${plural(cache.uninformed, "process", "processes")}: what can be purged is not served from it`,
-      ),
+    cache.undelivered > 0 &&
+      concern("Purges undelivered", ` has ${purges}: other replicas may serve old data until Redis is told`),
+    cache.uninformed > 0 &&
+      concern("Cache cut off", ` cannot learn of purges in ${processes}: what can be purged is not served from it`),
   ];
 }
 
@@ -50,7 +47,8 @@ export function showCache(overview) {
     figures(cache, window),
   );
   form.hidden = !cache.tags.length;
-  patch(form.querySelector(".known"), "The file's tags: ", cache.tags.map((tag, at) => [at > 0 && ", ", h("code", tag)]));
+  const known = cache.tags.map((tag, at) => [at > 0 && ", ", h("code", tag)]);
+  patch(form.querySelector(".known"), "The file's tags: ", known);
 }
 
 const purged = ({ json }) =>
@@ -61,7 +59,7 @@ const purged = ({ json }) =>
 form.onsubmit = (event) => {
   event.preventDefault();
   const tag = form.elements.tag.value.trim();
-  const effect = h("p", "Every entry with the tag ", h("code", tag), " is dropped, and its next request goes upstream.");
+  const effect = h("p", "Every entry with the tag ", h("code", tag), " is dropped, and must be fetched again.");
   askFirst("Purge this tag?", effect, "Purge", () =>
     order(`Purge: ${tag}`, "POST", "cache/purge", { tags: [tag] }, { subject: `purge ${tag}`, read: purged }),
   );

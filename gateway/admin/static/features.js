@@ -13,7 +13,7 @@ export function showFeatures(overview) {
   for (const show of [showWrites, showCache, showLogin]) show(overview);
 }
 
-/** A feature's trouble takes the headline unless an upstream's or a route's is as bad, since that is the likely cause. */
+/** A feature's trouble takes the headline unless an upstream's or a route's, its likely cause, is as bad. */
 export function withConcerns(verdict, overview) {
   const concerns = [loginConcerns, writesConcerns, cacheConcerns].flatMap((find) => find(overview)).filter(Boolean);
   const [worst, ...others] = concerns.sort((a, b) => SEVERITY[b.level] - SEVERITY[a.level]);

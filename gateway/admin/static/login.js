@@ -19,7 +19,8 @@ const isProviderFailing = (login) => login.failed_at > login.answered_at;
 function providerLine(login, now) {
   const ago = (at) => `${seconds(Math.max(1, now - at))} ago`;
   const line = (level, words) => statusLine(level, [h("code", login.issuer), words]);
-  if (isProviderFailing(login)) return line("bad", ` failed its latest call, ${ago(login.failed_at)}. The timeline says why.`);
+  if (isProviderFailing(login))
+    return line("bad", ` failed its latest call, ${ago(login.failed_at)}. The timeline says why.`);
   if (login.answered_at) return line("ok", ` answered its latest call, ${ago(login.answered_at)}.`);
   return line("idle", " has not been called yet.");
 }
@@ -40,8 +41,10 @@ export function showLogin({ login, now, window }) {
 export function loginConcerns({ login, window }) {
   if (!login) return [];
   const concern = (level, brief, name, words) => [{ level, brief, section: "logins", name, words }];
-  if (isProviderFailing(login))
-    return concern("bad", "Login provider failing", "The login provider", " failed its latest call: users may be unable to log in or stay logged in");
+  if (isProviderFailing(login)) {
+    const words = " failed its latest call: users may be unable to log in or stay logged in";
+    return concern("bad", "Login provider failing", "The login provider", words);
+  }
   const failures = [
     [login.recent.logins.failure, "login", "logins"],
     [login.recent.refreshes.failure, "refresh", "refreshes"],

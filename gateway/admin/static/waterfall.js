@@ -17,7 +17,7 @@ const OUTCOMES = {
   circuit_open: ["bad", "breaker open"],
   connect_failed: ["bad", "could not connect"],
   bad_status: ["bad", "error status"],
-  bad_body: ["bad", "unreadable body"],
+  bad_body: ["bad", "bad body, or fail_when matched"],
 };
 export const FATES = {
   undone: ["idle", "undone"],
@@ -68,7 +68,8 @@ function attemptLine(attempt, request, total) {
   const [level, slowly] = usual === "ok" && isSlow(attempt, request) ? ["warn", ", slowly"] : [usual, ""];
   const wait = attempt.wait_ms >= 1 ? `, after ${milliseconds(attempt.wait_ms)} in the queue` : "";
   const name = [attempt.upstream, attempt.endpoint && h("small.muted", attempt.endpoint)];
-  return line("li.attempt", name, attempt, level, (attempt.status ? `answered ${attempt.status}` : outcome) + slowly + wait, total);
+  const words = attempt.status ? `answered ${attempt.status}` : outcome;
+  return line("li.attempt", name, attempt, level, words + slowly + wait, total);
 }
 
 function undoLine(undo, total) {
@@ -82,14 +83,14 @@ function stepResult(step, request) {
   const standIns = request.degraded.length ? request.degraded : (request.stand_ins ?? []);
   const marks = standIns.filter((mark) => mark.part === step.name).map((mark) => ["warn", stoodIn(mark)]);
   const fate = FATES[request.fates?.[step.name]];
-  const own = marks.length ? marks : step.outcome === "ok" ? doneResult(step, request, fate) : [described(step.outcome)];
-  const all = [...own, ...(fate ? [fate] : [])];
+  const all = [...(marks.length ? marks : [ownResult(step, request, fate)]), fate].filter(Boolean);
   return [WORST_FIRST.find((level) => all.some(([each]) => each === level)), all.map(([, words]) => words).join("; ")];
 }
 
-function doneResult(step, request, fate) {
-  if (isSlow(step, request)) return [["warn", "done, slowly"]];
-  return fate ? [] : [described("ok")];
+function ownResult(step, request, fate) {
+  if (step.outcome !== "ok") return described(step.outcome);
+  if (isSlow(step, request)) return ["warn", "done, slowly"];
+  return !fate && described("ok");
 }
 
 export function waterfall(request) {

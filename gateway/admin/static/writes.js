@@ -26,14 +26,17 @@ let shown = FIRST_SHOWN;
 let askedAt = -Infinity;
 let drawnFrom = -Infinity;
 let latest = null;
+let listed = [];
 
 const isInDoubt = (request) => request.state === "in_doubt";
+const openCalls = ({ calls }) => calls.filter((call) => call.fate && call.fate !== "undone");
+const lastResult = ({ fate, undo, resend }) => (fate === "in_doubt" ? resend : undo)?.result;
 const placeOf = (list, request) => `${list}/${encodeURIComponent(request.id)}`;
 const dated = (text) => new Date(text).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
 
 function laterCall(kind, { method, path: target, attempts, result }) {
   const outcome = attempts ? `${resultOf(result)}, at attempt ${attempts}` : result || "not sent";
-  return h("p.later", h("span.muted", `${kind} `), target && path(`${method} ${target}`), h("span.muted", ` ${outcome}`));
+  return h("p", h("span.muted", `${kind} `), target && path(`${method} ${target}`), h("span.muted", ` ${outcome}`));
 }
 
 function callView(call) {
@@ -46,7 +49,7 @@ function callView(call) {
     h(
       "div",
       h("p", path(`${call.method} ${call.path}`), h("span.muted", ` ${call.upstream} ${answer}`)),
-      call.key && h("p.later", h("span.muted", "Idempotency-Key "), h("code", call.key)),
+      call.key && h("p", h("span.muted", "Idempotency-Key "), h("code", call.key)),
       call.fate && call.resend && laterCall("Again", call.resend),
       call.fate && call.undo && laterCall("Undo", call.undo),
     ),
@@ -65,7 +68,8 @@ function stateOf(request, now) {
 }
 
 function requestView(request, now) {
-  const [level, label] = isInDoubt(request) ? ["bad", "In doubt"] : ["warn", "Being undone"];
+  const work = request.calls.some((call) => call.fate === "undoing") ? "Being undone" : "Being sent again";
+  const [level, label] = isInDoubt(request) ? ["bad", "In doubt"] : ["warn", work];
   const button = (words, isPossible, act) =>
     h("button", { type: "button", "aria-disabled": !isPossible, onclick: () => isPossible && act(request) }, words);
   return h(
@@ -77,7 +81,11 @@ function requestView(request, now) {
       h("h3", path(request.route)),
       h("time.muted", dated(request.started)),
       h("a", { href: `#request=${encodeURIComponent(request.request_id)}` }, h("code", request.request_id)),
-      h("div.actions", button("Retry…", request.can_retry, retry), button("Resolve…", request.state !== "held", resolve)),
+      h(
+        "div.actions",
+        button("Retry…", request.can_retry, retry),
+        button("Resolve…", request.state !== "held", resolve),
+      ),
     ),
     h("p.state", stateOf(request, now)),
     h("ol", request.calls.map(callView)),
@@ -87,14 +95,14 @@ function requestView(request, now) {
 
 function moreView(requests, { writes }) {
   const doubts = requests.filter(isInDoubt).length;
-  const unseen = (count, listed) => (listed < shown ? 0 : Math.max(0, count - listed));
+  const unseen = (count, rows) => (rows < shown ? 0 : Math.max(0, count - rows));
   const rest = unseen(writes.in_doubt, doubts) + unseen(writes.waiting, requests.length - doubts);
   const more = () => {
     shown = Math.min(shown * 4, MOST_SHOWN);
     load();
   };
   const button = shown < MOST_SHOWN && h("button", { type: "button", onclick: more }, "Show more");
-  return rest > 0 && h("p.more", { key: "more" }, `${plural(rest, "newer one is", "newer ones are")} not shown`, button);
+  return rest > 0 && h("p.more", { key: "more" }, `${plural(rest, "more is", "more are")} not shown`, button);
 }
 
 function listView(answer) {
@@ -109,6 +117,7 @@ async function load() {
   const answer = await ask(`writes?limit=${shown}`, { timeout: 8 }).catch(() => null);
   if (began < drawnFrom || !latest.writes) return; // a slow answer must not bring back a row that is gone
   drawnFrom = began;
+  listed = answer?.ok ? answer.json : [];
   const hadFocus = box.contains(document.activeElement);
   patch(box, listView(answer));
   if (hadFocus && !box.contains(document.activeElement)) section.focus({ preventScroll: true });
@@ -121,13 +130,12 @@ export function showWrites(overview) {
   if (overview.writes && performance.now() - askedAt >= POLL_MS) load();
 }
 
-function whatFailed({ calls }) {
-  const open = calls.filter((call) => call.fate && call.fate !== "undone");
-  const words = ({ step, upstream, fate, undo, resend }) => {
-    const result = (fate === "in_doubt" ? resend : undo)?.result;
-    return `${step ?? upstream}: ${FATES[fate][1]}${result ? ` (${resultOf(result)})` : ""}`;
+function whatFailed(request) {
+  const words = (call) => {
+    const result = lastResult(call) ? ` (${resultOf(lastResult(call))})` : "";
+    return `${call.step ?? call.upstream}: ${FATES[call.fate][1]}${result}`;
   };
-  return open.slice(0, 3).map(words).join("; ");
+  return openCalls(request).slice(0, 3).map(words).join("; ");
 }
 
 /** Any process may take the retry up, so its outcome is read from the store. */
@@ -149,7 +157,8 @@ const about = (request) => h("p", "Request ", h("code", request.request_id), " o
 
 function retry(request) {
   const effect = isInDoubt(request)
-    ? "Its failed undos are sent again, even one that may have arrived before. So are its writes in doubt, where the upstream deduplicates them."
+    ? "Its failed undos are sent again, even one that may have arrived before. " +
+      "So are its writes in doubt, where the upstream deduplicates them."
     : "Its next attempt is made now.";
   askFirst("Retry this request's writes?", [about(request), h("p", effect)], "Retry", () =>
     order(`Retry: ${request.request_id}`, "POST", `${placeOf("doubts", request)}/retry`, undefined, {
@@ -167,15 +176,24 @@ function resolve(request) {
   ];
   const read = () => load().then(() => ({ level: "ok", words: "It is resolved, and off the list." }));
   askFirst("Mark this request as resolved?", effects, "Resolve", () =>
-    order(`Resolve: ${request.request_id}`, "DELETE", placeOf("doubts", request), undefined, { subject: request.id, read }),
+    order(`Resolve: ${request.request_id}`, "DELETE", placeOf("doubts", request), undefined, {
+      subject: request.id,
+      read,
+    }),
   );
 }
 
 export function writesConcerns({ writes }) {
-  const concern = (level, brief, count, rest) =>
-    count > 0 && { level, brief, section: "writes", name: plural(count, "request"), words: ` ${count === 1 ? "is" : "are"} ${rest}` };
+  if (!writes) return [];
+  const concern = (level, brief, count, rest) => {
+    const words = ` ${count === 1 ? "is" : "are"} ${rest}`;
+    return count > 0 && { level, brief, section: "writes", name: plural(count, "request"), words };
+  };
+  // The overview counts only those that wait in the store, and a process may keep one for as long as it fails.
+  const failing = listed.filter((request) => !isInDoubt(request) && openCalls(request).some(lastResult));
+  const undoing = Math.max(writes.waiting, failing.length);
   return [
-    concern("bad", "Writes in doubt", writes?.in_doubt, "in doubt: a write may have been left behind"),
-    concern("warn", "Writes being undone", writes?.waiting, "still being undone, after several failed attempts"),
+    concern("bad", "Writes in doubt", writes.in_doubt, "in doubt: a write may have been left behind"),
+    concern("warn", "Writes being undone", undoing, "still being undone or sent again, after a failed attempt"),
   ];
 }
