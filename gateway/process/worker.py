@@ -118,6 +118,8 @@ class Worker:
             else:
                 log.info("reloaded %s", self._file)
                 self.tasks.run("freeing the old configuration", _free(old))
+            if self._node is not None:
+                self._node.start_from(self._reading.at, self._reading.problems)
             self.after_reload(self._reading, loaded)
             return list(self._reading.problems)
 

@@ -58,10 +58,8 @@ async def test_an_incident_shows_as_it_happens_and_fits_a_narrow_window(page, sy
     await system.admin("/upstreams/stock/fault", "PUT", json={"status": 500})
     async with traffic(system, "/shelf", "/shelf", "/count", "/prices"):
         await page.shows(f"{STOCK} .breaker", "Breaker openprobe in")
-        await page.shows(
-            ".headline", "stock is failing and its breaker is open: 100% of answers are degraded on /shelf"
-        )
-        await page.shows(".verdict li", "/count: 100% of answers fail")
+        await page.shows(".headline", "stock is failing and its breaker is open: 100% of answers fail on /count")
+        await page.shows(".verdict li", "/shelf: 100% of answers are degraded")
         await page.shows("[data-name=prices] .condition", "Healthy")
     await page.shows("[data-name='/shelf'] .step", "100% degraded")
     await page.shows("#timeline li", "breaker stock is open")

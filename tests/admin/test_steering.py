@@ -95,3 +95,11 @@ async def test_a_success_in_one_replica_ends_the_run_of_failures_in_another(serv
     for replica, count in zip(replicas, (1, 0), strict=True):
         await replica.get()
         assert len((await overview(replica))["upstreams"]["up"]["since_success"]) == count
+
+
+async def test_a_reload_that_was_refused_is_told_of_until_one_is_applied_however_it_is_asked_for(serve, dead_url):
+    gateway = await serve(TEXT % dead_url)
+    problems = await gateway.reload(TEXT % dead_url + "nonsense: 1")
+    assert (await overview(gateway))["refused_reload"] == {"processes": 1, "problems": problems}
+    await gateway.reload(TEXT % dead_url)
+    assert (await overview(gateway))["refused_reload"] is None

@@ -107,7 +107,7 @@ async def test_a_breaker_is_described_by_what_is_known(page, serve, upstream, de
     await page.shows(card("dead"), "FailuresNo call has ended lately")
 
 
-async def test_two_replicas_with_a_token_keep_the_order_under_the_pointer(page, serve, upstream, redis, monkeypatch):
+async def test_two_replicas_with_a_token_keep_the_order_under_a_pointer_that_aims(page, serve, upstream, redis, monkeypatch):
     monkeypatch.setattr("gateway.store.redis.TIMEOUT", 1.5)
     urls = f"urls: {(await upstream()).url}"
     one, other = [await serve(f"{GUARDED}redis: '{redis.url}'\n{proxies(first=urls, second=urls)}") for _ in range(2)]
@@ -116,7 +116,7 @@ async def test_two_replicas_with_a_token_keep_the_order_under_the_pointer(page, 
     page.find("[name=token]").send_keys(TOKEN, Keys.ENTER)
     await page.shows("#fleet", "2 processes")
     ActionChains(page.driver, duration=0).move_to_element(await page.button(card("first"), "Force open")).perform()
-    page.run("const now = performance.now.bind(performance); performance.now = () => now() + 60000")  # a long rest
+    page.run("const now = performance.now(); performance.now = () => now")  # it has only just moved
     authorized = {"authorization": f"Bearer {TOKEN}"}
     await other.admin("/upstreams/second/breaker", "PUT", json={"mode": "open"}, headers=authorized)
     await page.shows(f"{card('second')} .condition", "Cut off")
@@ -178,7 +178,7 @@ async def test_a_rolled_back_canary_and_a_mirrors_results_show_on_a_phone(page, 
     for _ in range(100):
         await gateway.get("/orders")
     await page.open(gateway, width=380)
-    await page.shows(".headline", "v2 has given away its share of orders, since its breaker opened")
+    await page.shows(".headline", "v2 has given its share of orders to v1, since its breaker opened")
     await page.shows("[data-split=orders] [data-side=v2]", "Rolled back0% (gave away 25%, ")
     await page.shows("[data-split=orders] [data-side=v1]", "Healthy100% (configured 75%)")
     await page.shows("[data-name='/orders'] .target", "orders (v1 100%, v2 rolled back)")

@@ -2,6 +2,7 @@
 
 import { ask, refusal } from "./api.js";
 import { h, patch } from "./dom.js";
+import { effects } from "./effects.js";
 import { plural } from "./format.js";
 import { icon } from "./icons.js";
 
@@ -10,15 +11,11 @@ const TIMEOUT = 15;
 const SHOWN_MS = 8000;
 const MOST_RECEIPTS = 3;
 const MODES = { open: "Force open", closed: "Force closed", auto: "Hand back" };
-const EFFECTS = {
-  open: "Every call to it is refused until you hand the breaker back.",
-  closed: "Every call goes to it, even while it fails, until you hand the breaker back.",
-  auto: "The breaker closes now, so calls go to it, and opens again if they fail.",
-};
 
 const dialog = document.querySelector("#fault");
 const form = dialog.querySelector("form");
 const fields = form.elements;
+const tray = document.querySelector("#receipts");
 let receipts = [];
 let serial = 0;
 
@@ -36,11 +33,14 @@ function drawReceipts() {
       ),
       h("button", { type: "button", onclick: () => dismiss(receipt) }, "Dismiss"),
     );
-  patch(document.querySelector("#receipts"), receipts.map(view));
+  patch(tray, receipts.map(view));
+  // The page leaves room for the receipts at its foot, so that they do not cover what has the focus.
+  document.documentElement.style.setProperty("--receipts", `${tray.offsetHeight + 24}px`);
 }
 
 function dismiss(receipt) {
   receipts = receipts.filter((each) => each !== receipt);
+  if (tray.contains(document.activeElement)) receipt.opener.focus({ preventScroll: true });
   drawReceipts();
 }
 
@@ -49,6 +49,7 @@ function post(receipt) {
   if (receipts.some((each) => each.path === receipt.path && each.serial > receipt.serial)) return;
   receipts = [...receipts.filter((each) => each.path !== receipt.path), receipt].slice(-MOST_RECEIPTS);
   drawReceipts();
+  document.querySelector("main :focus-visible")?.scrollIntoView({ block: "nearest" });
 }
 
 function result(answer) {
@@ -73,7 +74,8 @@ function result(answer) {
 
 /** A receipt that tells of trouble stays until it is dismissed or replaced. `read` words an accepted order's outcome. */
 export async function order(title, method, path, body, { subject = path, read } = {}) {
-  const receipt = { serial: serial++, path: subject, title, level: "idle", words: "Waiting for the processes…" };
+  const [opener, words] = [document.activeElement, "Waiting for the processes…"];
+  const receipt = { serial: serial++, path: subject, title, opener, level: "idle", words };
   post(receipt);
   const unknown = { level: "bad", words: "No answer came. The order may or may not have been carried out." };
   const outcome = (answer) => (read && answer.ok ? read(answer) : result(answer));
@@ -94,25 +96,24 @@ function lasting(mode, redis) {
     : "There is no Redis, so a restart forgets this, and the breaker starts closed and automatic.";
 }
 
+/** Whether an upstream's breaker has opened by itself. */
+export const isTripped = ({ breaker }) => breaker?.mode === "auto" && breaker.state !== "closed";
+
+function wording(name, mode, { upstreams }) {
+  const upstream = upstreams.find((each) => each.name === name);
+  if (mode === "auto" && isTripped(upstream)) return ["Try again", `Try ${name} again?`, `Try ${name} again`];
+  return [MODES[mode], `${MODES[mode]} the breaker of ${name}?`, `${MODES[mode]} ${name}`];
+}
+
 /** Asks first, and names the upstream. */
-export function forceBreaker(name, mode, { redis_up: redis }) {
-  const question = document.querySelector("#confirm");
-  const act = () => {
-    question.close();
-    order(`${MODES[mode]}: ${name}`, "PUT", pathOf(name, "breaker"), { mode });
-  };
-  patch(
-    question,
-    h("h2", { id: "confirm-title" }, `${MODES[mode]} the breaker of ${name}?`),
-    h("p", EFFECTS[mode]),
+export function forceBreaker(name, mode, overview) {
+  const redis = overview.redis_up;
+  const [verb, title, label] = wording(name, mode, overview);
+  const body = [
+    h("p", effects(name, mode, overview)),
     h("p", { class: redis ? "muted" : "toned warn" }, lasting(mode, redis)),
-    h(
-      "div.buttons",
-      h("button", { type: "button", onclick: () => question.close() }, "Cancel"),
-      h("button.primary", { type: "button", onclick: act }, `${MODES[mode]} ${name}`),
-    ),
-  );
-  question.showModal();
+  ];
+  askFirst(title, body, label, () => order(`${verb}: ${name}`, "PUT", pathOf(name, "breaker"), { mode }));
 }
 
 /** Calls `act` if the operator presses the button named `label`. */
@@ -164,3 +165,6 @@ export function openFaultForm(name) {
 
 fields.effect.onchange = () => (fields.status.disabled = fields.effect.value !== "status");
 fields.cancel.onclick = () => dialog.close();
+addEventListener("keydown", ({ key }) => {
+  if (key === "Escape" && receipts.length && !document.querySelector("dialog[open]")) dismiss(receipts.at(-1));
+});

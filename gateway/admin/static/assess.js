@@ -1,9 +1,9 @@
 // What the figures mean: which upstreams hurt, and which routes pay for it.
 
-import { GROUPS, MANY, MOST, NOTABLE, condition } from "./condition.js";
+import { GROUPS, MANY, MOST, NOTABLE, callShares, condition, isMostlyRefused } from "./condition.js";
 import { sum } from "./format.js";
-
-const SEVERITY = { bad: 2, warn: 1, ok: 0, idle: 0 };
+import { byGravity, ranked } from "./ranking.js";
+import { admitting, sidesOf } from "./splits.js";
 
 /** What a route calls: its proxy's upstream, or its steps'. */
 const callsOf = (route) => (route.upstream ? [route] : route.steps.filter((step) => step.upstream));
@@ -14,20 +14,6 @@ export const upstreamsOf = (route) => [...new Set(callsOf(route).map((call) => c
 /** The upstreams that get the calls to `name`: a split's sides, or itself. */
 const behind = (name, { splits }) =>
   Object.hasOwn(splits, name) ? Object.keys(splits[name]).filter((side) => splits[name][side]) : [name];
-
-/** Each side's configured `share`, and its share `now` that the sides with open breakers have given theirs away. */
-function sidesOf(shares, upstreams) {
-  const admitting = (name) => {
-    const states = upstreams[name].breaker?.processes;
-    return states ? (states.closed ?? 0) / sum(Object.values(states)) : 1;
-  };
-  const left = sum(Object.entries(shares).map(([name, share]) => share * admitting(name)));
-  return Object.entries(shares).map(([name, share]) => ({
-    name,
-    share,
-    now: left ? (share * admitting(name)) / left : share,
-  }));
-}
 
 // A route counts its failures by reason, not by upstream. So a composition's are put down to the upstreams that it
 // cannot do without and that failed for that reason. When there are several, the share is only a bound.
@@ -42,8 +28,9 @@ function failures(route, name, overview) {
   const found = { count: 0, exact: true };
   for (const [outcome, count] of Object.entries(route.outcomes)) {
     const [status, reason] = outcome.split(" ");
-    const explains = ({ failed_answers: failed, outcomes, throttled }) =>
-      failed && (outcomes[reason] || reason === "deadline" || (reason === "bad_status" && throttled));
+    const isAboveCalls = ["deadline", "bad_body"].includes(reason);
+    const explains = ({ failed_answers: failed, outcomes }) =>
+      failed && (isAboveCalls || outcomes[reason] || (reason === "bad_status" && outcomes.client_error));
     const suspects = [...needed].filter((each) => explains(upstreams[each]));
     if (status !== "5xx" || !suspects.includes(name)) continue;
     found.count += count;
@@ -52,9 +39,9 @@ function failures(route, name, overview) {
   return found;
 }
 
-/** The shares of a route's requests that are degraded, failed, throttled and given up because of one upstream. */
-function harm(route, name, overview) {
-  const upstream = overview.upstreams[name];
+/** The shares of a route's requests that one upstream has harmed, in each way. */
+function harm(route, upstream, overview) {
+  const { name } = upstream;
   const calls = callsOf(route).filter((call) => behind(call.upstream, overview).includes(name));
   const isBlamed = upstream.degraded_answers > 0 || calls.some((call) => call.upstream === name);
   const degraded = isBlamed ? Math.min(route.degraded_share, Math.max(...calls.map((call) => call.degraded_share))) : 0;
@@ -62,34 +49,43 @@ function harm(route, name, overview) {
   const failed = count / (route.rate * overview.window);
   const throttled = upstream.throttled ? Math.max(0, route.throttled_share - route.limited_share) : 0;
   const left = upstream.outcomes.cancelled > upstream.hedges ? route.left_share : 0;
-  return { route, degraded, failed, throttled, left, exact, rate: route.rate * (degraded + failed + throttled + left) };
+  const isRefusing = isMostlyRefused(upstream.refused_share, upstream.ran);
+  const refused = isRefusing ? Math.min(route.refused_share, upstream.rate / route.rate) : 0;
+  const harmed = route.rate * (degraded + failed + throttled + refused + left);
+  const rank = { name: route.name, rate: route.rate, harmed, failsClients: failed >= NOTABLE };
+  return { route, degraded, failed, throttled, refused, left, exact, ...rank };
 }
 
-function routeLevel(route) {
+/** A route's 4xx by outcome, the commonest first, but for its rate limit, clients that left and a fixed answer. */
+function refusalsOf({ kind, outcomes }) {
+  const apart = ["4xx client_left", "4xx rate_limited", kind === "respond" && "4xx answered"];
+  return Object.entries(outcomes)
+    .filter(([outcome]) => outcome.startsWith("4xx") && !apart.includes(outcome))
+    .sort((a, b) => b[1] - a[1]);
+}
+
+function routeLevel(route, isRefused) {
   const unserved = Math.max(route.throttled_share, route.left_share);
   if (route.failed_share >= NOTABLE || unserved >= MOST) return "bad";
-  if (route.degraded_share >= NOTABLE || unserved >= MANY) return "warn";
+  if (route.degraded_share >= NOTABLE || unserved >= MANY || isRefused) return "warn";
   return route.rate ? "ok" : "idle";
 }
 
-// Rates count by their order of magnitude, so that neighbours do not swap places at every update.
-const magnitude = (rate) => (rate ? Math.floor(Math.log(rate * 100) / Math.log(4)) : 0);
-const worstFirst = (a, b) =>
-  SEVERITY[b.level] - SEVERITY[a.level] ||
-  b.failsClients - a.failsClients ||
-  magnitude(b.harmed) - magnitude(a.harmed) ||
-  magnitude(b.rate) - magnitude(a.rate);
-
-export const isTroubled = ({ level }) => SEVERITY[level] > 0;
-
 function assessRoute(route, overview) {
   const { rate, degraded_share: degraded, failed_share: failed, throttled_share: throttled, left_share: left } = route;
+  const [all, refusals] = [rate * overview.window, refusalsOf(route)];
+  const limited = rate && (route.outcomes["4xx rate_limited"] ?? 0) / all;
+  const relayed429 = Math.max(0, throttled - limited) * all;
+  const refused = rate && Math.max(0, Math.round(sum(refusals.map(([, count]) => count)) - relayed429)) / all;
+  const isRefused = isMostlyRefused(refused, all);
   return {
     ...route,
-    level: routeLevel(route),
-    harmed: rate * (degraded + failed + throttled + left),
+    level: routeLevel(route, isRefused),
+    harmed: rate * (degraded + failed + throttled + left + (isRefused ? refused : 0)),
     failsClients: failed >= NOTABLE,
-    limited_share: rate && (route.outcomes["4xx rate_limited"] ?? 0) / (rate * overview.window),
+    limited_share: limited,
+    refused_share: refused,
+    refusal: isRefused && refusals[0][0].slice("4xx ".length),
     reaches: upstreamsOf(route).flatMap((name) => behind(name, overview)),
   };
 }
@@ -102,38 +98,55 @@ function timeoutOf(name, callers, overview) {
   return Number.isFinite(longest) ? longest : own;
 }
 
-function assessUpstream(name, busy, splits, overview) {
-  const callers = busy.filter((route) => route.reaches.includes(name));
+/** For each split whose share `name` has given away: who has it, and whether `name` is the split's main side. */
+function givenAway(name, splits) {
+  return splits.flatMap(({ name: split, sides }) => {
+    const own = sides.find((side) => side.name === name);
+    if (!own || own.now > own.share - 1e-9) return [];
+    const others = sides.filter((side) => side !== own);
+    const takers = others.filter((side) => side.now).map((side) => side.name);
+    return [{ split, takers, isLargest: others.every((side) => side.share < own.share) }];
+  });
+}
+
+function assessUpstream(name, { routes, splits, before }, overview) {
+  const reaching = routes.filter((route) => route.reaches.includes(name));
+  const callers = reaching.filter((route) => route.rate);
+  const figures = overview.upstreams[name];
   const upstream = {
-    ...overview.upstreams[name],
+    ...figures,
+    ...callShares(figures),
     name,
     timeout: timeoutOf(name, callers, overview),
     givenUp: callers.some((route) => route.left_share || route.outcomes["5xx deadline"]),
-    gaveAway: splits
-      .filter(({ sides }) => sides.some((side) => side.name === name && side.now < side.share))
-      .map((split) => split.name),
+    hasUnusableAnswers: callers.some((route) => route.outcomes["5xx bad_body"]),
+    gaveAway: givenAway(name, splits),
+    getsOnlyCopies:
+      overview.mirrors.some(({ target }) => behind(target, overview).includes(name)) &&
+      !(reaching.length || figures.failed_answers || figures.degraded_answers),
   };
-  const [level, label, phrase] = condition(upstream, overview);
-  const harms = callers
-    .filter((route) => route.harmed)
-    .map((route) => harm(route, name, overview))
-    .filter((each) => each.rate)
-    .sort((a, b) => b.rate - a.rate);
-  const harmed = sum(harms.map((each) => each.rate));
-  const failsClients = harms.some((each) => each.failed >= NOTABLE);
-  return { ...upstream, level, label, phrase, harms, harmed, failsClients };
+  const [found, label, phrase] = condition(upstream, overview);
+  const level = found === "bad" && upstream.getsOnlyCopies ? "warn" : found;
+  const suffered = callers
+    .filter((route) => route.harmed || route.refused_share)
+    .map((route) => harm(route, upstream, overview))
+    .filter((each) => each.harmed);
+  const harms = ranked(suffered, before?.upstreams.find((each) => each.name === name)?.harms, overview.window);
+  const harmed = sum(harms.map((each) => each.harmed));
+  return { ...upstream, level, label, phrase, harms, harmed, failsClients: harms.some((each) => each.failsClients) };
 }
 
-/** The overview, with its upstreams, splits and routes as lists. Trouble and traffic come first. */
-export function assess(overview) {
-  const routes = overview.routes.map((route) => assessRoute(route, overview)).sort(worstFirst);
-  const busy = routes.filter((route) => route.rate);
+/** The overview, with its upstreams, splits and routes as lists, the worst first. `before` is the last result. */
+export function assess(overview, before) {
+  const assessed = overview.routes.map((route) => assessRoute(route, overview));
+  const routes = ranked(assessed, before?.routes, overview.window);
   const splits = Object.entries(overview.splits).map(([name, shares]) => ({
     name,
-    sides: sidesOf(shares, overview.upstreams),
+    sides: sidesOf(shares, (side) => admitting(overview.upstreams[side])),
   }));
-  const upstreams = Object.keys(overview.upstreams).map((name) => assessUpstream(name, busy, splits, overview));
-  return { ...overview, upstreams: upstreams.sort(worstFirst), routes, splits };
+  const names = Object.keys(overview.upstreams);
+  const upstreams = names.map((name) => assessUpstream(name, { routes, splits, before }, overview));
+  return { ...overview, upstreams: ranked(upstreams, before?.upstreams, overview.window), routes, splits };
 }
 
 /** The upstreams by name. A split is there too, in the state of its worst side. */
@@ -141,7 +154,7 @@ export function byName({ upstreams, splits }) {
   const found = new Map(upstreams.map((upstream) => [upstream.name, upstream]));
   for (const { name, sides } of splits) {
     const used = sides.filter((side) => side.share).map((side) => ({ ...found.get(side.name), share: side.now }));
-    const { level, label } = used.toSorted(worstFirst)[0];
+    const { level, label } = used.toSorted(byGravity)[0];
     found.set(name, { name, level, label, sides: used });
   }
   return found;

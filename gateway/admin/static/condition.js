@@ -7,6 +7,11 @@ export const NOTABLE = 0.01;
 /** Some clients always leave early or meet a limit, so it takes this share of them to be trouble. */
 export const MANY = 0.1;
 export const MOST = 0.5;
+/** A 4xx is often the right answer, so it takes nearly all of several to be trouble. */
+const NEARLY_ALL = 0.9;
+const SEVERAL = 5;
+/** The gateway keeps this many of the calls since the last success. */
+const KEPT = 20;
 const NEAR_TIMEOUT = 0.75;
 const SLOW_MS = 1000;
 const SILENT_SECONDS = 5;
@@ -17,8 +22,22 @@ const FAILING_STREAK = 3;
 export const GROUPS = {
   ok: ["success", "client_error"],
   failed: ["timeout", "deadline", "connect_failed", "connection_lost", "bad_status", "bad_body"],
-  rejected: ["circuit_open", "bulkhead_full", "no_endpoint", "rate_limited"],
+  rejected: ["circuit_open", "bulkhead_full", "no_endpoint", "rate_limited", "rejected"],
   cancelled: ["cancelled"],
+};
+
+export const REASONS = {
+  timeout: "timed out",
+  deadline: "past the deadline",
+  connect_failed: "could not connect",
+  connection_lost: "lost the connection",
+  bad_status: "answered an error",
+  bad_body: "gave an unusable answer",
+  circuit_open: "short-circuited",
+  bulkhead_full: "met a full bulkhead",
+  no_endpoint: "had no endpoint",
+  rate_limited: "rate-limited",
+  rejected: "rejected by a policy",
 };
 
 export const counted = (outcomes, group) => sum(GROUPS[group].map((name) => outcomes[name] ?? 0));
@@ -26,25 +45,55 @@ export const counted = (outcomes, group) => sum(GROUPS[group].map((name) => outc
 const total = (span, group) => sum(span.map(({ outcomes }) => counted(outcomes, group)));
 
 function failedShare(span) {
-  const failed = total(span, "failed") + total(span, "rejected");
+  const failed = total(span, "failed");
   return failed / (failed + total(span, "ok"));
 }
+
+/** A call that a policy rejected never ran, so it says nothing of the upstream, and has a share of its own. */
+export function callShares({ outcomes, client_errors: statuses }) {
+  const [ok, failed, rejected] = ["ok", "failed", "rejected"].map((group) => counted(outcomes, group));
+  return {
+    ran: ok + failed,
+    failed_share: failed && failed / (ok + failed),
+    refused_share: ok && sum(Object.values(statuses)) / (ok + failed),
+    rejected_share: rejected && rejected / (ok + failed + rejected),
+  };
+}
+
+export const isMostlyRefused = (share, all) => share >= NEARLY_ALL && Math.round(share * all) >= SEVERAL;
+
+export const refusals = ({ client_errors: statuses, refused_share: share }) =>
+  `answers ${Object.keys(statuses).join(" or ")} to ${percent(share)} of its calls`;
 
 /** The latency, in ms, from which an upstream is close to its timeout or to opening its breaker. */
 export const warnsFrom = ({ timeout, opens }) =>
   1000 * Math.min(NEAR_TIMEOUT * (timeout ?? Infinity), opens?.slow_call ?? Infinity);
 
-function breakerCondition({ breaker, outcomes, rate, gaveAway }) {
-  if (!breaker || breaker.state === "closed") return null;
+function openBreaker({ breaker, outcomes, rate, gaveAway }) {
   if (gaveAway.length && !outcomes.circuit_open) {
     const why = breaker.mode === "open" ? "its breaker is forced open" : "its breaker opened";
-    return ["warn", "Rolled back", `has given away its share of ${gaveAway.join(" and ")}, since ${why}`];
+    const shares = gaveAway.map(({ split, takers }) => `${split} to ${takers.join(" and ")}`).join(", and of ");
+    const label = gaveAway.some((each) => each.isLargest) ? "Diverted" : "Rolled back";
+    return ["warn", label, `has given its share of ${shares}, since ${why}`];
   }
   if (breaker.mode === "open") return ["bad", "Cut off", "is cut off by its forced breaker"];
   if (breaker.state === "half_open") return ["bad", "Probing", "is being probed by its breaker"];
   if (counted(outcomes, "failed")) return ["bad", "Failing", "is failing and its breaker is open"];
   if (rate) return ["bad", "Cut off", "is cut off by its open breaker"];
   return ["warn", "Untested", "has its breaker open from earlier"];
+}
+
+/** Each process has a breaker of its own. */
+function breakerCondition(upstream) {
+  const { state, processes } = upstream.breaker ?? {};
+  if (!state || state === "closed") return null;
+  const [level, label, phrase] = openBreaker(upstream);
+  if (!processes.closed) return [level, label, phrase];
+  const all = sum(Object.values(processes));
+  const count = `${all - processes.closed} of ${all}`;
+  // The processes that still call it may be failing clients, which is worse than a rollback.
+  const isFailing = failedShare(upstream.history.slice(-LATEST_SECONDS)) >= MOST;
+  return [isFailing ? "bad" : level, `${label} in ${count}`, `${phrase} in ${count} processes`];
 }
 
 // A call is also cancelled when a hedge wins or another step fails, so it counts only if requests were given up too.
@@ -65,18 +114,52 @@ function hanging({ history, outcomes, hedges, givenUp, timeout, silent_for: sile
 }
 
 // The window's average is slow to show a sudden change, so the last seconds and the breaker's closing are read too.
-function failing({ name, history, outcomes, failed_share: failed }, { events, now, window }) {
+function failing({ name, history, failed_share: failed }, { events, now, window }) {
   const latest = failedShare(history.slice(-LATEST_SECONDS));
   const wasFailing = history.slice(-window).some((second) => failedShare([second]) >= MOST);
   const closed = `breaker ${name} is closed: the probe succeeded`;
   const justClosed = events.some(({ at, message }) => now - at < 2 * LATEST_SECONDS + 1 && message === closed);
   if (wasFailing && (latest === 0 || justClosed)) return ["warn", "Recovering", "is recovering"];
-  const lastBusy = history.findLast((second) => second.rate)?.outcomes ?? {};
-  if (outcomes.circuit_open && lastBusy.circuit_open && !counted(lastBusy, "ok"))
-    return ["warn", "Untested", "has not answered since its breaker closed"];
   if (failed >= MOST) return ["bad", "Failing", `fails ${percent(failed)} of its calls`];
   if (latest >= MOST) return ["bad", "Failing", "has begun to fail"];
   return failed >= NOTABLE ? ["warn", "Some failures", `fails ${percent(failed)} of its calls`] : null;
+}
+
+function turnedAway({ outcomes, failed_share: failed, rejected_share: rejected }) {
+  const reason = GROUPS.rejected.toSorted((a, b) => (outcomes[b] ?? 0) - (outcomes[a] ?? 0))[0];
+  if (reason === "circuit_open" || rejected < Math.max(NOTABLE, failed) || failed >= MOST) return null;
+  const phrase = `is not sent ${percent(rejected)} of its calls (${REASONS[reason]})`;
+  return [rejected >= MOST ? "bad" : "warn", "Calls rejected", phrase];
+}
+
+function reopened({ history, outcomes: { circuit_open: rejected } }) {
+  if (!rejected) return null;
+  const lastBusy = history.findLast((second) => second.rate)?.outcomes ?? {};
+  if (!counted(lastBusy, "ok")) return ["warn", "Untested", "has not answered since its breaker closed"];
+  return ["warn", "Back in use", `answers again, after its breaker rejected ${plural(rejected, "call")}`];
+}
+
+const refusing = (upstream) =>
+  isMostlyRefused(upstream.refused_share, upstream.ran) ? ["warn", "Refusing", refusals(upstream)] : null;
+
+// `fail_when` and a body that does not parse fail the step, after the call has counted as a success.
+const unusable = ({ hasUnusableAnswers, failed_answers: failed, ran }) =>
+  hasUnusableAnswers && failed && failed >= NOTABLE * ran
+    ? ["warn", "Bad answers", "gives answers that report a failure or cannot be read"]
+    : null;
+
+/** An upstream that is seldom called has nothing in the window, so its last calls speak for it. */
+function lastCalls({ outcomes, since_success: calls }, { now }) {
+  if (outcomes.success || !calls.length) return null;
+  const isStatus = ({ cause }) => /^\d/.test(cause);
+  const other = calls.findIndex((call) => isStatus(call) !== isStatus(calls[0]));
+  const count = other < 0 ? calls.length : other;
+  const which = `its last ${count > 1 ? `${count}${count < KEPT ? "" : " or more"} calls` : "call"}`;
+  const [{ at, cause }] = calls;
+  const ago = `${seconds(Math.max(1, now - at))} ago`;
+  if (!isStatus(calls[0])) return ["warn", "Last call failed", `failed ${which} (${REASONS[cause] ?? cause}), ${ago}`];
+  const statuses = [...new Set(calls.slice(0, count).map((call) => call.cause))].sort().join(" or ");
+  return count >= SEVERAL ? ["warn", "Refusing", `answered ${statuses} to ${which}, ${ago}`] : null;
 }
 
 function throttling({ throttled, rate }, { window }) {
@@ -113,9 +196,24 @@ function weakened({ endpoints, rate, fault, breaker }) {
 const down = ({ endpoints }) =>
   outOfRotation(endpoints) === endpoints.length ? ["bad", "Down", "has no healthy endpoint"] : null;
 
+const CHECKS = [
+  breakerCondition,
+  down,
+  hanging,
+  turnedAway,
+  failing,
+  throttling,
+  refusing,
+  reopened,
+  unusable,
+  slow,
+  lastCalls,
+  weakened,
+];
+
 /** A level, a label, and words that follow the upstream's name in a sentence. The first finding wins. */
 export function condition(upstream, overview) {
-  for (const check of [breakerCondition, down, hanging, failing, throttling, slow, weakened]) {
+  for (const check of CHECKS) {
     const found = check(upstream, overview);
     if (found) return found;
   }

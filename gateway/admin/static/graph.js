@@ -1,10 +1,10 @@
 // A route's steps as a graph: each stands one column to the right of the last step that it waits for.
 // A narrow window has no room for it, and gets a list in the same order.
 
-import { isTroubled } from "./assess.js";
 import { NOTABLE } from "./condition.js";
 import { h } from "./dom.js";
 import { percent } from "./format.js";
+import { isTroubled } from "./ranking.js";
 
 const NODE = { width: 216, height: 46 };
 const END = { width: 68, height: 26 };

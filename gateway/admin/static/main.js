@@ -2,19 +2,21 @@
 
 import { reload } from "./actions.js";
 import { ask, hasToken, refusal, setToken } from "./api.js";
-import { assess, byName, isTroubled, upstreamsOf } from "./assess.js";
+import { assess, byName, upstreamsOf } from "./assess.js";
 import { h, patch } from "./dom.js";
 import { showFeatures, withConcerns } from "./features.js";
 import { clock, milliseconds, plural } from "./format.js";
 import { icon } from "./icons.js";
 import { refreshIncidents } from "./incidents.js";
 import { list } from "./list.js";
+import { noticesView } from "./notices.js";
+import { isTroubled } from "./ranking.js";
 import { refreshRequests } from "./requests.js";
 import { releasesView } from "./releases.js";
 import { routeView } from "./routes.js";
 import { timelineView } from "./timeline.js";
 import { upstreamView } from "./upstreams.js";
-import { judge, verdictView } from "./verdict.js";
+import { judge, pinnedView, verdictView } from "./verdict.js";
 
 const POLL_MS = 500;
 const HIDDEN_POLL_MS = 5000;
@@ -24,12 +26,14 @@ const LAGGING_MS = 100;
 const $ = (selector) => document.querySelector(selector);
 let pressedUntil = 0;
 let heardAt = null;
+let assessed = null;
 let wake = () => {};
 
 const showUpstreams = list($("#upstreams"), {
   noun: "upstreams",
   page: 8,
   words: (upstream) => upstream.name,
+  names: (upstream) => [upstream.name],
   opens: (upstream, index) => index < (isTroubled(upstream) ? 3 : 2),
   view: upstreamView,
 });
@@ -37,6 +41,7 @@ const showRoutes = list($("#routes"), {
   noun: "routes",
   page: 12,
   words: (route) => [route.name, ...upstreamsOf(route), ...route.reaches].join(" "),
+  names: (route) => [...upstreamsOf(route), ...route.reaches],
   opens: (route, index) => index < 3 && (route.kind === "compose" || isTroubled(route)),
   view: routeView,
 });
@@ -61,7 +66,9 @@ function show(overview) {
   $("main").hidden = false;
   patch($("#lost"));
   patch($("#fleet"), fleetView(overview));
+  patch($("#notices"), noticesView(overview));
   patch($("#verdict"), verdictView(verdict, overview));
+  patch($("#pinned"), pinnedView(verdict));
   patch($("#announcement"), verdict.brief);
   patch($("#span"), `Figures cover the last ${overview.window} s`);
   const upstreams = byName(overview);
@@ -107,11 +114,8 @@ async function refresh() {
   if (!answer?.ok || !answer.json) return showLost(answer ? refusal(answer) : "The admin port does not answer.");
   heardAt = answer.json.now;
   refreshIncidents(heardAt);
-  // What is above the row under the pointer may grow or shrink, so the page scrolls by as much.
-  const row = $("[data-name]:hover");
-  const top = row?.getBoundingClientRect().top;
-  show(assess(answer.json));
-  if (row?.isConnected) scrollBy(0, row.getBoundingClientRect().top - top);
+  assessed = assess(answer.json, assessed);
+  show(assessed);
   refreshRequests();
 }
 
@@ -131,6 +135,9 @@ $("#metrics").onclick = openMetrics;
 $("#login").addEventListener("submit", (event) => event.preventDefault());
 addEventListener("pointerdown", () => (pressedUntil = performance.now() + LONGEST_PRESS_MS));
 for (const name of ["pointerup", "pointercancel"]) addEventListener(name, () => (pressedUntil = 0));
+new IntersectionObserver((seen) => ($("#pinned").hidden = seen.at(-1).boundingClientRect.top >= 0), {
+  threshold: [0, 1],
+}).observe($("#verdict"));
 document.addEventListener("visibilitychange", () => wake());
 
 for (;;) {

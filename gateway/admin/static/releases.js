@@ -1,5 +1,6 @@
 // The sides of each split together, and how each mirror's responses compare.
 
+import { forceBreaker, isTripped } from "./actions.js";
 import { h } from "./dom.js";
 import { milliseconds, percent, plural, rate, sum } from "./format.js";
 import { icon } from "./icons.js";
@@ -15,10 +16,15 @@ const RESULTS = {
 
 const meter = (share) => h("span.meter", h("span", { css: { width: `${100 * share}%` } }));
 
-const figures = ({ rate: calls, failed_share: failed, latency_ms: latency }) =>
-  `${rate(calls)} calls/s, ${percent(failed)} failed, p99 ${milliseconds(latency.p99)}`;
+function figures({ rate: calls, failed_share: failed, refused_share: refused, latency_ms: latency }) {
+  const shares = `${percent(failed)} failed${refused ? `, ${percent(refused)} got 4xx` : ""}`;
+  return `${rate(calls)} calls/s, ${shares}, p99 ${milliseconds(latency.p99)}`;
+}
 
-function sideView({ name, share, now }, upstream) {
+const tryAgain = (name, overview) =>
+  h("button", { type: "button", onclick: () => forceBreaker(name, "auto", overview) }, "Try again");
+
+function sideView({ name, share, now }, upstream, overview) {
   const diverted = upstream.diverted ? `, ${plural(upstream.diverted, "call")} diverted` : "";
   const before = ` (${now ? "configured" : "gave away"} ${percent(share)}${diverted})`;
   return h(
@@ -32,18 +38,18 @@ function sideView({ name, share, now }, upstream) {
       h("b", percent(now)),
       Math.abs(now - share) > 1e-9 && h("span.muted", before),
     ),
-    h("span.muted", upstream.rate ? figures(upstream) : "no calls"),
+    h("span.muted", upstream.ran ? figures(upstream) : "no calls", isTripped(upstream) && tryAgain(name, overview)),
   );
 }
 
-function splitView({ name, sides }, upstreams) {
+function splitView({ name, sides }, upstreams, overview) {
   return h(
     "article.card.release",
     { key: `split ${name}`, "data-split": name },
     h("h3", name, h("span.muted", " is split")),
     h(
       "ul",
-      sides.map((side) => sideView(side, upstreams.get(side.name))),
+      sides.map((side) => sideView(side, upstreams.get(side.name), overview)),
     ),
   );
 }
@@ -67,7 +73,7 @@ function mirrorView({ source, target, rate: share, recent, totals }, window) {
   );
 }
 
-export const releasesView = ({ splits, mirrors, window }, upstreams) => [
-  ...splits.map((split) => splitView(split, upstreams)),
-  ...mirrors.map((mirror) => mirrorView(mirror, window)),
+export const releasesView = (overview, upstreams) => [
+  ...overview.splits.map((split) => splitView(split, upstreams, overview)),
+  ...overview.mirrors.map((mirror) => mirrorView(mirror, overview.window)),
 ];

@@ -1,11 +1,12 @@
 // A route's row, and its graph.
 
-import { isTroubled, upstreamsOf } from "./assess.js";
+import { upstreamsOf } from "./assess.js";
 import { NOTABLE } from "./condition.js";
 import { h, path } from "./dom.js";
 import { NONE, milliseconds, percent, rate } from "./format.js";
 import { graph } from "./graph.js";
 import { icon } from "./icons.js";
+import { isTroubled } from "./ranking.js";
 
 function outcomes(route) {
   const words = (name) => name.replace(" answered", "").replaceAll("_", " ");
@@ -25,6 +26,9 @@ function targetOf({ name, sides }) {
   const words = (side) => `${side.name} ${isTroubled(side) ? side.label.toLowerCase() : percent(side.share)}`;
   return sides ? `${name} (${sides.map(words).join(", ")})` : name;
 }
+
+const refusedView = ({ refused_share: share, refusal }) =>
+  share >= NOTABLE && h("span.refused", { class: refusal ? "toned warn" : "muted" }, `${percent(share)} got 4xx`);
 
 export function routeView(route, { open, toggle }, upstreams) {
   const cell = (label, value, tone) =>
@@ -47,6 +51,7 @@ export function routeView(route, { open, toggle }, upstreams) {
         ),
         route.shed_share > 0 && h("span.shed.toned.bad", `${percent(route.shed_share)} shed`),
         route.throttled_share > 0 && h("span.throttled.toned.warn", `${percent(route.throttled_share)} got 429`),
+        refusedView(route),
         route.left_share > 0 && h("span.left.toned.warn", `${percent(route.left_share)} gave up`),
         route.priority !== "normal" && h("span.priority.muted", `${route.priority} priority`),
         (!open || called.some((each) => each.sides)) && h("span.target.muted", target),

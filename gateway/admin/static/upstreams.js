@@ -1,8 +1,8 @@
 // An upstream's card.
 
-import { clearFault, forceBreaker, openFaultForm } from "./actions.js";
+import { clearFault, forceBreaker, isTripped, openFaultForm } from "./actions.js";
 import { charts } from "./charts.js";
-import { GROUPS, NOTABLE, counted, warnsFrom } from "./condition.js";
+import { GROUPS, NOTABLE, REASONS, counted, warnsFrom } from "./condition.js";
 import { h } from "./dom.js";
 import { NONE, milliseconds, percent, plural, rate, seconds } from "./format.js";
 import { icon } from "./icons.js";
@@ -10,18 +10,6 @@ import { icon } from "./icons.js";
 const ENDPOINTS = 4;
 const STATES = { closed: ["ok", "closed"], half_open: ["warn", "half-open"], open: ["bad", "open"] };
 const ENDPOINT_LEVELS = { ejected: "warn", unhealthy: "bad" };
-const REASONS = {
-  timeout: "timed out",
-  deadline: "past the deadline",
-  connect_failed: "could not connect",
-  connection_lost: "lost the connection",
-  bad_status: "answered an error",
-  bad_body: "unreadable",
-  circuit_open: "short-circuited",
-  bulkhead_full: "met a full bulkhead",
-  no_endpoint: "had no endpoint",
-  rate_limited: "rate-limited",
-};
 
 let pointed = {};
 
@@ -44,15 +32,14 @@ function breakerView(breaker) {
 }
 
 function summary(upstream) {
+  const { failed_share: failed, rejected_share: rejected, refused_share: refused } = upstream;
   const figure = (value, label, tone) => h("span", h("b", { class: tone }, value), ` ${label}`);
   return h(
     "span.summary",
     figure(rate(upstream.rate), "calls/s"),
-    figure(
-      upstream.rate ? percent(upstream.failed_share) : NONE,
-      "failed",
-      upstream.failed_share >= NOTABLE && "toned bad",
-    ),
+    figure(upstream.ran ? percent(failed) : NONE, "failed", failed >= NOTABLE && "toned bad"),
+    rejected >= NOTABLE && figure(percent(rejected), "rejected", "toned warn"),
+    refused >= NOTABLE && figure(percent(refused), "got 4xx", upstream.label === "Refusing" && "toned warn"),
     figure(milliseconds(upstream.latency_ms.p99), "p99"),
   );
 }
@@ -129,6 +116,7 @@ function facts(upstream) {
     [upstream.throttled, "answered 429"],
     [upstream.label === "Hanging" && upstream.outcomes.cancelled, "given up"],
   ];
+  const statuses = Object.entries(upstream.client_errors).map(([status, count]) => [count, `answered ${status}`]);
   const answers = listed([
     [upstream.degraded_answers, "degraded"],
     [upstream.failed_answers, "failed"],
@@ -141,6 +129,7 @@ function facts(upstream) {
   return h(
     "dl.facts",
     fact("Failures", listed(failures) || (upstream.rate ? "None" : "No call has ended lately")),
+    upstream.refused_share > 0 && fact("Got 4xx", `${percent(upstream.refused_share)}: ${listed(statuses)}`),
     (answers || !upstream.harmed) &&
       fact("Clients got", answers ? `${answers} ${noun}` : "No degraded or failed answer"),
     extra.length > 0 && fact("Extra calls", extra.map((each) => plural(...each)).join(", ")),
@@ -156,7 +145,8 @@ function facts(upstream) {
 function buttons({ name, breaker, fault }, overview) {
   const button = (label, applies, act) =>
     h("button", { type: "button", "aria-disabled": !applies, onclick: applies ? act : null }, label);
-  const force = (label, mode) => button(label, breaker && breaker.mode !== mode, () => forceBreaker(name, mode, overview));
+  const applies = (mode) => Boolean(breaker) && (breaker.mode !== mode || isTripped({ breaker }));
+  const force = (label, mode) => button(label, applies(mode), () => forceBreaker(name, mode, overview));
   return h(
     "div.actions",
     h(
@@ -164,7 +154,7 @@ function buttons({ name, breaker, fault }, overview) {
       { role: "group", "aria-label": `Breaker of ${name}` },
       force("Force open", "open"),
       force("Force closed", "closed"),
-      force("Hand back", "auto"),
+      force(isTripped({ breaker }) ? "Try again" : "Hand back", "auto"),
     ),
     h(
       "div.joined",
