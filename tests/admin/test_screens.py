@@ -132,6 +132,18 @@ async def test_a_write_that_is_still_being_undone_is_listed_and_can_be_hurried(p
     assert page.texts(".waterfall .undo .words") == ["answered 200"]
 
 
+async def test_every_doubt_can_be_reached_from_the_verdict(page, serve, shop):
+    gateway = await serve(shop.text)
+    for id in "abcdefg":
+        await check_out(gateway, id)
+    await page.open(gateway)
+    await page.shows("#writes .more", "2 more are not shown")
+    page.find(".verdict a[href='#writes']").send_keys(Keys.ENTER)
+    await page.until(lambda: page.run("return document.activeElement.id") == "writes")
+    await page.press("#writes", "Show more")
+    await page.until(lambda: page.texts(".unsettled header a") == list("abcdefg"))
+
+
 async def test_the_cache_shows_its_tiers_and_a_purge_from_the_page_reaches_the_other_replica(page, launch, shop, redis):
     one, other = await asyncio.gather(*(launch(f"{shop.text}redis: {redis.url}") for _ in range(2)))
     await page.open(other, width=380)
@@ -161,7 +173,7 @@ async def test_the_cache_shows_its_tiers_and_a_purge_from_the_page_reaches_the_o
 
 async def test_a_failing_login_provider_is_the_headline_until_it_answers(page, serve, provider, monkeypatch):  # noqa: F811
     monkeypatch.setattr("gateway.features.login.discovery.RETRY_AFTER", 0)
-    gateway = await serve(ADMIN + login_text() + "routes: [{path: /, respond: {status: 204}}]")
+    gateway = await serve(ADMIN + login_text() + "routes: [{path: /, auth: {login: true}, respond: {status: 204}}]")
     await page.open(gateway)
     await page.shows("#logins", "has not been called yet")
     assert page.texts("#writes, #cache") == []
@@ -178,10 +190,15 @@ async def test_a_failing_login_provider_is_the_headline_until_it_answers(page, s
     assert (await gateway.get(provider.authorize(begun["location"]), "GET", cookie)).status == 503
     await page.shows("#logins", "failed its latest call")
     await page.shows("#logins tbody tr", "Logins failed11")
-    provider.failure = None
-    assert (await gateway.get(provider.authorize(begun["location"]), "GET", cookie)).status == 302
+    provider.failure, provider.answer = None, {"expires_in": 0.001}
+    completed = await gateway.get(provider.authorize(begun["location"]), "GET", cookie)
     await page.shows("#logins tbody tr", "Logins completed11")
     await page.shows(".verdict", "Login is failing: 1 login failed")
+
+    provider.is_down = True
+    await gateway.get("/", "GET", b"Cookie: " + completed["set-cookie"].partition(";")[0].encode())
+    await page.shows("#logins tbody tr", "Refreshes failed11")
+    await page.shows(".verdict", "The login provider failed its latest call")
     assert page.errors() == []
 
 

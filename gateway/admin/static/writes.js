@@ -5,6 +5,7 @@ import { ask, refusal } from "./api.js";
 import { h, patch, path } from "./dom.js";
 import { plural, seconds } from "./format.js";
 import { icon } from "./icons.js";
+import { requestHash } from "./mentions.js";
 import { FATES, resultOf } from "./waterfall.js";
 
 const POLL_MS = 2000;
@@ -80,7 +81,7 @@ function requestView(request, now) {
       h("span.pill", { class: level }, icon(level), label),
       h("h3", path(request.route)),
       h("time.muted", dated(request.started)),
-      h("a", { href: `#request=${encodeURIComponent(request.request_id)}` }, h("code", request.request_id)),
+      h("a", { href: requestHash(request.request_id) }, h("code", request.request_id)),
       h(
         "div.actions",
         button("Retry…", request.can_retry, retry),
