@@ -5,7 +5,7 @@ import { ask, refusal } from "./api.js";
 import { h, patch, path } from "./dom.js";
 import { plural, seconds } from "./format.js";
 import { icon } from "./icons.js";
-import { requestHash } from "./mentions.js";
+import { moment, requestHash } from "./mentions.js";
 import { FATES, resultOf } from "./waterfall.js";
 
 const POLL_MS = 2000;
@@ -33,7 +33,7 @@ const isInDoubt = (request) => request.state === "in_doubt";
 const openCalls = ({ calls }) => calls.filter((call) => call.fate && call.fate !== "undone");
 const lastResult = ({ fate, undo, resend }) => (fate === "in_doubt" ? resend : undo)?.result;
 const placeOf = (list, request) => `${list}/${encodeURIComponent(request.id)}`;
-const dated = (text) => new Date(text).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
+const secondsOf = (text) => Date.parse(text) / 1000;
 
 function laterCall(kind, { method, path: target, attempts, result }) {
   const outcome = attempts ? `${resultOf(result)}, at attempt ${attempts}` : result || "not sent";
@@ -64,7 +64,7 @@ function stateOf(request, now) {
     return (CAUSES[request.cause] ?? request.cause) + remedy;
   }
   if (request.state === "held") return "A process is working on it, so it cannot be changed now.";
-  const wait = Date.parse(request.next_attempt) / 1000 - now;
+  const wait = secondsOf(request.next_attempt) - now;
   return wait > 0 ? `The next attempt is in ${seconds(wait)}.` : "The next attempt is due.";
 }
 
@@ -80,7 +80,7 @@ function requestView(request, now) {
       "header",
       h("span.pill", { class: level }, icon(level), label),
       h("h3", path(request.route)),
-      h("time.muted", dated(request.started)),
+      h("span.muted", moment(secondsOf(request.started))),
       h("a", { href: requestHash(request.request_id) }, h("code", request.request_id)),
       h(
         "div.actions",
@@ -148,7 +148,7 @@ async function followRetry(request) {
     if (!answer?.ok) continue;
     const now = answer.json;
     if (isInDoubt(now)) return { level: "bad", words: `It is in doubt after the retry. ${whatFailed(now)}.` };
-    if (now.state === "waiting" && Date.parse(now.next_attempt) / 1000 > latest.now + DUE_WITHIN)
+    if (now.state === "waiting" && secondsOf(now.next_attempt) > latest.now + DUE_WITHIN)
       return { level: "warn", words: `It failed again, and the gateway goes on trying. ${whatFailed(now)}.` };
   }
   return { level: "warn", words: "It is not over yet. The gateway goes on trying, and lists it under Writes." };
