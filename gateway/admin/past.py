@@ -18,6 +18,7 @@ from gateway.resilience import clock
 from gateway.runtime.gateway import Gateway
 from gateway.store.file_backend import FileBackend
 from gateway.store.replicated import Backend
+from gateway.store.retrying import Retrying
 from gateway.telemetry.requests import Json, RecordedRequest
 
 INTERVAL = 1
@@ -30,7 +31,8 @@ class Past:
         path = store.with_name(f"{store.stem}.incidents{store.suffix}")
         self._files = [] if gateway.redis else [FileBackend(path, "incidents")]
         self._is_shared = bool(shared)
-        lasting = [*shared, *self._files]
+        self._lasting = lasting = [Retrying(each) for each in (*shared, *self._files)]
+        shared = lasting[: len(shared)]
         # A replacement worker has the name of the one that it replaces, and must not overwrite its records.
         key = f"{reporter.key}/{clock.now():.3f}"
         self.incidents = Incidents(gateway, key, shared, lasting)
@@ -60,6 +62,8 @@ class Past:
                     await file.close()
 
     async def _publish(self, *, has_stopped: bool) -> None:
+        for backend in self._lasting:
+            await backend.catch_up()
         await self.timeline.publish(has_stopped=has_stopped)
         await self.requests.publish()
         await self.incidents.publish(has_stopped=has_stopped)

@@ -22,11 +22,18 @@ class FileBackend:
         self._holds = holds
         self._opening = asyncio.Lock()
         self._is_usable: bool | None = None
+        self._has_warned = False
 
     async def put(self, table: str, key: str, value: bytes | None) -> None:
         if not await self._open():
             return
-        key = f"{table} {key}"
+        try:
+            await self._put(table, f"{table} {key}", value)
+        except OSError as error:
+            self._warn(error)
+            raise
+
+    async def _put(self, table: str, key: str, value: bytes | None) -> None:
         if value is None:
             await self._store.remove([key])
             return
@@ -46,8 +53,13 @@ class FileBackend:
                 try:
                     await self._store.open()
                 except OSError as error:
-                    log.warning("%s will not outlive a restart, since %s", self._holds, error)
+                    self._warn(error)
                     self._is_usable = False
                 else:
                     self._is_usable = True
             return self._is_usable
+
+    def _warn(self, error: OSError) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("%s may not outlive a restart: %s", self._holds, str(error) or "the store is too slow")

@@ -69,7 +69,7 @@ async def test_a_store_that_cannot_be_used_costs_one_warning(tmp_path, caplog, o
     worker.stock.status = 500
     await worker.traffic(2, "/count")
     assert [each.failures for each in await worker.incidents()] == [4]
-    assert len([line for line in caplog.messages if "will not outlive a restart" in line]) == 1
+    assert len([line for line in caplog.messages if "may not outlive a restart" in line]) == 1
 
 
 @virtual

@@ -10,6 +10,7 @@ from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
 
 from gateway.telemetry import requests
+from tests.wire import eventually
 
 TEXT = """
     admin: {listen: "127.0.0.1:0"}
@@ -46,6 +47,20 @@ async def test_with_redis_the_past_is_there_and_in_no_file(serve, text, redis, t
     await overview_with(after, "the gateway restarted")
     assert [each["failures"] for each in (await after.admin("/requests/b")).json()["incidents"]] == [3]
     assert not (tmp_path / "state").exists()
+
+
+async def test_what_happened_while_redis_was_down_is_stored_once_it_is_back(serve, text, redis):
+    before = await serve(f"{text}    redis: {redis.url}")
+    redis.kill()
+    await fail(before, "a", "b", "c")
+    await eventually(lambda: before.worker.gateway.requests.samples)
+    await before.worker._node.past.publish_and_wait()
+    await redis.start()
+    await eventually(lambda: not before.worker.gateway.redis.is_down, 30)
+    await before.stop()
+    after = await serve(f"{text}    redis: {redis.url}")
+    assert (await after.admin("/requests/a")).json()["attempts"]
+    assert (await after.admin("/requests/c")).json()["status"] == 502
 
 
 async def test_the_file_holds_no_secret_and_is_made_only_for_an_admin_port(serve, text, tmp_path):

@@ -37,7 +37,7 @@ function outline({ at, kind, route, status, reason }) {
   return [
     h("h3", path(route ?? "No route")),
     h("p", `It was ${kind === "failed" ? "a failure" : kind}, with status ${status}${why}, on `, moment(at), "."),
-    h("p.muted", "Its steps are not kept, since many newer requests have gone wrong."),
+    h("p.muted", "Its steps are not kept this long."),
   ];
 }
 
