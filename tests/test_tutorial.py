@@ -34,13 +34,15 @@ def edit(file, diff):
 
 
 class Terminal:
-    """Runs commands in a folder. The page's two ports are replaced with free ones."""
+    """Runs commands in a folder. The page's ports are replaced with free ones."""
 
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
-        self.ports = {port: stack.enter_context(reserved_port()) for port in (":9999", ":9990")}
+        self.ports = {port: stack.enter_context(reserved_port()) for port in (":9999", ":9990", ":9000")}
+        self.servers = {}
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self.options = {"cwd": folder, "env": os.environ | {"PATH": path}, "shell": True, "stderr": subprocess.STDOUT}
+        env = os.environ | {"PATH": path, "CLONE": str(ROOT)}
+        self.options = {"cwd": folder, "env": env, "shell": True, "stderr": subprocess.STDOUT}
 
     def on_free_ports(self, text):
         return re.sub("|".join(self.ports), lambda port: f":{self.ports[port[0]]}", text)
@@ -51,11 +53,17 @@ class Terminal:
         assert done.returncode == STATUSES.get(line, 0), line
 
     async def serve(self, line, shown):
-        file, log = self.folder / "gateway.yaml", self.folder / "log"
+        """Starts a server, in place of any that the same program started earlier."""
+        program = line.split()[0]
+        if earlier := self.servers.get(program):
+            earlier.terminate()
+            await asyncio.to_thread(earlier.wait)
+        file, log = self.folder / "gateway.yaml", self.folder / f"{program}.log"
         file.write_text(self.on_free_ports(file.read_text()))
         output = self.stack.enter_context(log.open("wb"))
         process = self.stack.enter_context(subprocess.Popen(f"exec {line}", stdout=output, **self.options))
         self.stack.callback(process.terminate)
+        self.servers[program] = process
         await eventually(lambda: shows(shown, log.read_text()) or process.poll() is not None, 60)
         assert process.poll() is None, log.read_text()
 
@@ -69,13 +77,13 @@ async def test_every_command_of_the_tutorial_prints_what_the_page_shows(tmp_path
         for language, name, text in re.findall(r"```(\w+) ?(.*?)\n(.*?)```", page, re.DOTALL):
             if language == "console":
                 for line, shown in COMMAND.findall(terminal.on_free_ports(text)):
-                    start = terminal.serve if line.startswith("gateway run") else terminal.run
+                    start = terminal.serve if line.startswith(("gateway run", "python ")) else terminal.run
                     await start(line, shown)
             elif language == "diff":
                 edit(tmp_path / "gateway.yaml", text)
             else:
                 (tmp_path / name).write_text(text)
-    assert (tmp_path / "log").exists(), "the page never started the gateway"
+    assert "gateway" in terminal.servers, "the page never started the gateway"
 
 
 def test_the_readme_quotes_the_tutorials_output():

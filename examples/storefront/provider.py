@@ -1,13 +1,18 @@
-"""A stand-in OpenID provider for the web page. It asks for no password, so it is only for trying things on loopback."""
+"""A stand-in OpenID provider. It asks for no password, so it is only for trying things on loopback.
 
+To run it alone: python provider.py ITS_URL CALLBACK_URL
+"""
+
+import sys
 import time
 from base64 import urlsafe_b64encode
 from hashlib import sha256
 from secrets import token_urlsafe
 from typing import Annotated
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import jwt
+import uvicorn
 from cryptography.hazmat.primitives.asymmetric import ec
 from fastapi import Depends, FastAPI, Request
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
@@ -60,3 +65,7 @@ def provider(issuer: str, callback: str) -> FastAPI:
         return {"access_token": token_urlsafe(), "token_type": "Bearer", "expires_in": LIFETIME, "id_token": id_token}
 
     return app
+
+
+if __name__ == "__main__":
+    uvicorn.run(provider(sys.argv[1], sys.argv[2]), port=urlsplit(sys.argv[1]).port or 80)
