@@ -9,6 +9,7 @@ import math
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable
+from io import BytesIO
 from typing import NamedTuple, Protocol
 
 from gateway.resilience.timeout import Countdown
@@ -90,25 +91,31 @@ async def buffer(
     """
     if isinstance(body, bytes) or (body.length is not None and body.length > limit):
         return body
-    chunks, size = [], 0
+    held = BytesIO()  # it hands over its bytes without a copy, where joining chunks would hold the body twice
     try:
         if reserve is not None and body.length is not None:
             reserve(body.length)
+            held = BytesIO(bytes(body.length))  # growing by steps would leave holes in the heap
         with Countdown(timeout, _BufferTimeout):
             while chunk := await body.read():
                 if reserve is not None and body.length is None:
                     reserve(len(chunk))
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > limit:
-                    return PrefixedStream(b"".join(chunks), body)
+                held.write(chunk)
+                if held.tell() > limit:
+                    return PrefixedStream(_written(held), body)
     except _BufferTimeout:
-        return PrefixedStream(b"".join(chunks), body)
+        return PrefixedStream(_written(held), body)
     except BaseException:
         body.close()
-        chunks.clear()  # the error's traceback keeps this frame alive
+        held.close()  # the error's traceback keeps this frame alive
         raise
     body.close()
-    return b"".join(chunks)
+    return _written(held)
+
+
+def _written(held: BytesIO) -> bytes:
+    held.truncate()
+    return held.getvalue()
 
 
 class Source(Protocol):

@@ -5,6 +5,7 @@ at all is skipped. Both are still checked to be JSON.
 """
 
 import re
+from codecs import utf_8_decode
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict, Union
@@ -17,6 +18,7 @@ from gateway.values.needs import KEPT, UNUSED, Needs
 
 Finish: TypeAlias = Callable[[Sequence[Any]], None]
 
+_SLICE = 64 * 1024
 _HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
 
@@ -47,8 +49,16 @@ class PartialDecoder:
     def decode(self, data: bytes) -> Any:
         """Raises ValueError for what is not JSON in UTF-8, or is nested too deep."""
         if not data.isascii():
-            data.decode()  # msgspec does not check the text that it skips
+            _check_utf8(data)  # msgspec does not check the text that it skips
         return decode_checked(data, self._decode)
+
+
+def _check_utf8(data: bytes) -> None:
+    """In slices, since the whole text could take four times the memory of its bytes."""
+    start = 0
+    while len(data) - start > _SLICE:
+        start += utf_8_decode(data[start : start + _SLICE])[1]  # which stops before a character that is cut
+    data[start:].decode()
 
 
 partial_decoder = lru_cache(maxsize=1024)(PartialDecoder)
