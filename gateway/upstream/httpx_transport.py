@@ -6,8 +6,10 @@ that task.
 """
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -44,7 +46,7 @@ class HttpxTransport:
         now = asyncio.get_running_loop().time()
         if self._pool is None or now >= self._pool.expires:
             self._retire_pool()
-            self._pool = _Pool(self._address, self._options, now + self._options.max_age)
+            self._pool = _Pool(self._address, self._options, now + self._options.max_age, self._closing)
         exchange = _HttpxExchange(self._address, self._options, request)
         task = self._pool.start(exchange)
         if self._closed:
@@ -69,11 +71,21 @@ class HttpxTransport:
 
 
 class _Pool:
-    def __init__(self, address: Address, options: ConnectionOptions, expires: float) -> None:
+    """Has one of httpx's pools for each HTTP/1.1 connection, and one for all that HTTP/2 may share.
+
+    httpx's pool gives the same idle connection to every waiting request, and all but one then start again. Each time it
+    looks through all its connections for each of them, so a burst would hold up the loop until its calls timed out.
+    """
+
+    def __init__(self, address: Address, options: ConnectionOptions, expires: float, closing: Tasks) -> None:
         self.expires = expires
+        self._keep_idle = options.keep_idle
+        self._closing = closing
         self._tasks: set[asyncio.Task[None]] = set()
-        self._transport = httpx.AsyncHTTPTransport(
-            verify=options.tls or address.secure,  # loading the default certificates is slow, and plain HTTP needs none
+        self._new = partial(
+            httpx.AsyncHTTPTransport,
+            # Loading the default certificates is slow, and plain HTTP needs none.
+            verify=httpx.create_ssl_context(options.tls or address.secure, trust_env=False),
             trust_env=False,
             http1=address.secure or not options.http2,  # without TLS, HTTP/2 is by prior knowledge
             http2=options.http2,
@@ -82,17 +94,34 @@ class _Pool:
                 max_connections=None, max_keepalive_connections=None, keepalive_expiry=options.keep_idle
             ),
         )
+        self._shared = self._new() if options.http2 else None
+        self._idle: deque[tuple[float, httpx.AsyncHTTPTransport]] = deque()  # with their expiry times, soonest first
 
     def start(self, exchange: "_HttpxExchange") -> asyncio.Task[None]:
-        task = asyncio.create_task(exchange.run(self._transport))
+        task = asyncio.create_task(exchange.run(self))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
+    def take(self) -> httpx.AsyncHTTPTransport:
+        now = asyncio.get_running_loop().time()
+        while self._idle and self._idle[0][0] <= now:
+            self._closing.run("closing connections", self._idle.popleft()[1].aclose())
+        return self._shared or (self._idle.pop()[1] if self._idle else self._new())
+
+    def give_back(self, transport: httpx.AsyncHTTPTransport, is_reusable: bool) -> None:
+        if transport is self._shared:
+            return
+        if is_reusable:
+            self._idle.append((asyncio.get_running_loop().time() + self._keep_idle, transport))
+        else:
+            self._closing.run("closing connections", transport.aclose())
+
     async def close(self) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks)
-        await self._transport.aclose()
+        for transport in [self._shared] if self._shared else [transport for _, transport in self._idle]:
+            await transport.aclose()
 
 
 class _Body(httpx.AsyncByteStream):
@@ -126,8 +155,9 @@ class _HttpxExchange:
             self._ending = True
             task.cancel()
 
-    async def run(self, transport: httpx.AsyncHTTPTransport) -> None:
+    async def run(self, pool: _Pool) -> None:
         pipe: Pipe | None = None
+        transport, is_reusable = pool.take(), False
         try:
             with self._connecting:
                 self._connecting.pause()  # until `_trace` sees a connection begin
@@ -147,12 +177,15 @@ class _HttpxExchange:
                 self._ending = True
                 if response.http_version != "HTTP/2" and not _is_reusable(response, self._request.method, bodiless):
                     await response.extensions["network_stream"].aclose()
+            is_reusable = True
             pipe.end()
         except Exception as error:
             if pipe is not None:
                 pipe.end(_translate_error(error))
             elif not self.response.done():
                 self.response.set_exception(_translate_error(error))
+        finally:
+            pool.give_back(transport, is_reusable)
 
     async def _send_request(self, transport: httpx.AsyncHTTPTransport) -> httpx.Response:
         address, request = self._address, self._request

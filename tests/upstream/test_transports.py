@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 
+import httpcore
 import pytest
 
 from gateway.http.errors import BadBody, ConnectFailed, ConnectionLost, UpstreamTimeout
@@ -279,3 +280,20 @@ async def test_tls_verifies_the_chain_and_the_name(transport, upstream, authorit
         async with opened(transport, server.url, link) as carrier:
             with pytest.raises(ConnectFailed):
                 await fetch(carrier)
+
+
+async def test_a_burst_takes_each_idle_connection_once(transport, upstream, monkeypatch):
+    """httpx's own pool offers one idle connection to all, at a cost that grows with the square of the burst."""
+    tries, together = [], asyncio.Barrier(10)
+    send = httpcore.AsyncHTTPConnection.handle_async_request
+    monkeypatch.setattr(httpcore.AsyncHTTPConnection, "handle_async_request", lambda *a: tries.append(1) or send(*a))
+
+    async def answer(message, peer):
+        await together.wait()
+        return OK
+
+    server = await upstream(answer)
+    async with opened(transport, server.url) as carrier:
+        for _ in range(2):
+            await asyncio.gather(*(fetch(carrier, call()) for _ in range(10)))
+    assert (server.connections, len(tries)) == (10, 20 if transport == "httpx" else 0)
