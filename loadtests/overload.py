@@ -128,7 +128,7 @@ async def overload_2x(rig: Rig) -> AsyncIterator[Check]:
     after, _ = await load.offer(capacity / 2, 1)
     opened = gateway.log.read_text().count("breaker up is open")
     others = sum(reply.status not in (200, 503) for reply in replies)
-    yield _served(2, rate, capacity, 0.7)
+    yield _served(2, rate, capacity, 0.8)
     yield Check("Their p99", f"{p99_ms(replies):.0f} ms", "under 1 s", p99_ms(replies) < 1000)
     yield Check(
         "Breakers opened, and responses other than 200 and 503", f"{opened} and {others}", "none", not opened + others
