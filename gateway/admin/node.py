@@ -131,14 +131,17 @@ class ClusterNode:
         while True:
             reports = await self.reports()
             done = [report for report in reports if report.obeyed.get(key, 0) >= at]
-            # A worker that is starting or frozen has no report, and still counts. In a drain it may have ended.
-            expected = () if self.draining else self._workers
-            processes = len({WorkerId(report.replica, report.worker) for report in reports}.union(expected))
+            processes = len(reports) + self.silent_workers(reports)
             if len(done) == processes or time.monotonic() > deadline:
                 failed = [report for report in done if key == "reload" and report.problems]
                 problems = dict.fromkeys(problem for report in failed for problem in report.problems)
                 return Receipt(processes, len(done) - len(failed), list(problems))
             await asyncio.sleep(POLL_INTERVAL / 2)
+
+    def silent_workers(self, reports: Sequence[Report]) -> int:
+        """How many of this replica's workers are starting or frozen. In a drain, one with no report may have ended."""
+        heard = {WorkerId(report.replica, report.worker) for report in reports}
+        return 0 if self.draining else sum(worker not in heard for worker in self._workers)
 
     async def reports(self, *, fleet: bool = True) -> list[Report]:
         """Return the reports of all live processes, or without `fleet` of this replica's, which reads none from Redis.

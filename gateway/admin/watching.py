@@ -43,8 +43,8 @@ async def _reports(node: ClusterNode, scope: str) -> list[Report]:
 async def overview(node: Node) -> Response:
     config, reports = node.gateway.config, await node.reports()
     features = {name: view(config, reports) for name, view in _FEATURES.items()}
-    events = await node.past.timeline.events(reports)
-    return _json(await views.overview(config, reports, node.commands) | features | {"events": events})
+    own = {"events": await node.past.timeline.events(reports), "silent_workers": node.silent_workers(reports)}
+    return _json(await views.overview(config, reports, node.commands) | features | own)
 
 
 @router.get("/upstreams", tags=["see"], response_model=dict[str, bodies.Upstream])

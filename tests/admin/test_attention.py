@@ -114,3 +114,24 @@ async def test_a_click_does_not_land_on_a_row_that_came_under_a_resting_pointer(
     assert page.texts("#confirm") == []
     ActionChains(page.driver, duration=0).click().perform()
     await page.shows("#confirm", "Force open the breaker of second?")
+
+
+async def test_a_canary_that_one_of_two_replicas_rolled_back_says_so(page, serve, upstream, dead_url, redis):
+    text = f"""
+        {ADMIN}
+        redis: {redis.url}
+        upstreams:
+          stable: {{urls: {(await upstream()).url}}}
+          canary: {{urls: {dead_url}, breaker: {{consecutive_failures: 1, cooldown: 30m}}}}
+          orders: {{split: {{stable: 50, canary: 50}}}}
+        routes: [{{path: /, proxy: {{upstream: orders}}}}]
+    """
+    one, other = [await serve(text) for _ in range(2)]
+    for _ in range(40):
+        await one.get()
+    await page.open(other)
+    await page.shows("[data-side=canary]", "Rolled back in 1 of 225%")
+    await page.press("#releases", "Try again")
+    await page.press("#confirm", "Try canary again")
+    await page.shows(".receipt", "Applied in 2 of 2 processes.")
+    assert one.upstream("canary").breaker.snapshot()["state"] == "closed"

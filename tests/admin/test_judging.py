@@ -184,6 +184,7 @@ async def test_a_failing_mirror_is_only_a_warning(figures):
 
 async def test_all_is_not_well_while_the_gateway_itself_needs_attention(figures):
     changes = {
+        "1 worker is not reporting": {"silent_workers": 1},
         "Redis is down": {"redis_up": False},
         "the last reload was refused": {"refused_reload": {"processes": 1, "problems": ["no"]}},
         "a restart dropped a forced breaker": {"dropped": {"plain": "open"}},

@@ -3,9 +3,8 @@
 import { cacheConcerns, showCache } from "./cache.js";
 import { h } from "./dom.js";
 import { loginConcerns, showLogin } from "./login.js";
+import { SEVERITY } from "./ranking.js";
 import { showWrites, writesConcerns } from "./writes.js";
-
-const SEVERITY = { bad: 2, warn: 1, ok: 0, idle: 0 };
 
 const sentence = ({ section, name, words }) => [h("a.concern", { href: `#${section}` }, h("strong", name)), words];
 

@@ -1,6 +1,6 @@
 // The worst first, in an order that holds still while the figures only waver.
 
-const SEVERITY = { bad: 2, warn: 1, ok: 0, idle: 0 };
+export const SEVERITY = { bad: 2, warn: 1, ok: 0, idle: 0 };
 const MARGIN = 1.25;
 const DEVIATIONS = 3;
 

@@ -120,8 +120,9 @@ function trouble({ upstreams, routes, window }) {
 }
 
 /** What is wrong with the gateway itself. */
-const concerns = ({ refused_reload: refused, dropped, redis_up: redis, needs_restart: keys }) =>
+const concerns = ({ refused_reload: refused, dropped, redis_up: redis, needs_restart: keys, silent_workers: silent }) =>
   [
+    silent > 0 && `${plural(silent, "worker is", "workers are")} not reporting`,
     redis === false && "Redis is down",
     refused && "the last reload was refused",
     Object.keys(dropped).length > 0 && "a restart dropped a forced breaker",
