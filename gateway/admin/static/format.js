@@ -22,6 +22,7 @@ export function milliseconds(value) {
 
 export function seconds(value) {
   const whole = Math.ceil(value);
+  if (whole >= 7200) return `${Math.round(whole / 3600)} h`;
   return whole < 120 ? `${whole} s` : `${Math.round(whole / 60)} min`;
 }
 

@@ -21,11 +21,10 @@ let [limit, dueAt] = [FIRST_PAGE, 0];
 order.onchange = () => (dueAt = 0);
 
 const count = (number) => number.toLocaleString("en");
-const lasting = (value) => (value < 7200 ? seconds(value) : `${Math.round(value / 3600)} h`);
 
 function when({ state, start, end }, now) {
-  if (state === "ongoing") return ["Since ", moment(start), `, ${lasting(end - start)} so far`];
-  return [moment(start), " to ", moment(end, start), ` (${lasting(end - start)}), ${lasting(now - end)} ago`];
+  if (state === "ongoing") return ["Since ", moment(start), `, ${seconds(end - start)} so far`];
+  return [moment(start), " to ", moment(end, start), ` (${seconds(end - start)}), ${seconds(now - end)} ago`];
 }
 
 function size({ calls, failures, reasons }) {
