@@ -3,6 +3,7 @@
 from typing import Any
 
 from gateway.openapi.normal import CHOICES, NULL, Json, certain_parts, tags_of, with_subschemas
+from gateway.openapi.subtypes import other_tags
 
 
 def without_branch_errors(whole: Any) -> Any:
@@ -39,12 +40,14 @@ def without_branch_errors(whole: Any) -> Any:
 
 
 def _tags(branches: list[Any], named: Json) -> tuple[str, list[list[Any]]] | None:
-    """A field that tells the branches apart, and the values that each has for it."""
+    """A field that tells the branches apart, and the values that each has for it. The last may take all the others."""
     for field in (
         name for part in certain_parts(branches and branches[0], named) for name in part.get("properties", ())
     ):
         tags: list[list[Any]] = []
         for branch in branches:
+            if branch is branches[-1] and branch == other_tags(field, [tag for own in tags for tag in own]):
+                continue
             if not (own := tags_of(branch, field, named)) or any(tag in other for other in tags for tag in own):
                 break
             tags.append(own)
@@ -60,6 +63,6 @@ def _by_tag(key: str, branches: list[Json], may_be_null: bool, field: str, tags:
     has_any = has([tag for own in tags for tag in own])
     return {
         "if": has_any,
-        "then": {"allOf": [{"if": has(own), "then": branch} for own, branch in zip(tags, branches, strict=True)]},
+        "then": {"allOf": [{"if": has(own), "then": branch} for own, branch in zip(tags, branches, strict=False)]},
         "else": {"if": {key: branches + [NULL] * may_be_null}, "else": has_any},
     }

@@ -14,6 +14,7 @@ from gateway.openapi.normal import (
     Definitions,
     Json,
     certain,
+    certain_parts,
     closure,
     name_in,
     tested,
@@ -118,12 +119,13 @@ def _include_bases(circle: dict[str, None], definitions: Definitions) -> None:
         name for name in circle if len(_referring(named[name], circle)) > len(_referring(named[name], circle, certain))
     }
     bases: dict[str, str] = {}
+    tagged = {name for name in choosing if any("discriminator" in part for part in certain_parts(named[name], {}))}
     for name in circle:
-        if _says_something(_own(named[name], circle)):
-            for part in _referring(named[name], choosing, certain):
-                if (base := name_in(part) or "") not in bases:
-                    bases[base] = _derived(base, "Base", definitions)
-                part["$ref"] = PREFIX + bases[base]
+        is_more = _says_something(_own(named[name], circle))  # or else only its tag can tell it from its base
+        for part in _referring(named[name], choosing if is_more else tagged, certain):
+            if (base := name_in(part) or "") not in bases:
+                bases[base] = _derived(base, "Base", definitions)
+            part["$ref"] = PREFIX + bases[base]
     for base, name in bases.items():
         named[name] = _own(named[base], circle, as_base=True)
 

@@ -1,7 +1,8 @@
 """The one form in which the rest of the gateway sees a schema, and the ways through it.
 
 It is well-formed JSON Schema 2020-12 with no identifiers. Each `$ref` is `#/$defs/NAME`, and no schema combines itself.
-`nullable` is an `anyOf` with null, and a discriminator's options each say what their tag is. `reading` makes it.
+`nullable` is an `anyOf` with null, a discriminator's options each say what their tag is, and a base's subtypes are
+its options. `reading` makes it.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping

@@ -1,13 +1,14 @@
 """Reads schemas into the normal form. What is not understood is listed with its place."""
 
 import re
+from collections.abc import Mapping
+from itertools import product
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias
 
 from gateway.openapi.circles import untangle
 from gateway.openapi.dialects import WELL_FORMED, modern, with_null
 from gateway.openapi.normal import (
-    CHOICES,
     LISTS_OF_SCHEMAS,
     NULL,
     ONE_SCHEMA,
@@ -18,10 +19,12 @@ from gateway.openapi.normal import (
     Json,
     Located,
     NotUnderstood,
+    closure,
     name_in,
     tags_of,
 )
 from gateway.openapi.references import Home, References, Source, draft_of
+from gateway.openapi.subtypes import Family, Subtype, own_tag, write_options
 
 _Scope: TypeAlias = tuple[tuple[str, Home], ...]
 """For each dynamic anchor, the outermost schema that has it on the way here."""
@@ -46,6 +49,8 @@ class Reader:
         self._scopes: set[_Scope] = set()
         self._pending: list[tuple[str, Source, _Scope]] = []
         self._tagged: list[tuple[Json, dict[str, list[str]]]] = []
+        self._family = Family(self.references)
+        self._bases: list[tuple[Json, list[Subtype], list[Any] | None]] = []
 
     def inline(self, value: Any, folder: Path) -> Located:
         """A schema that is in no file. Raises NotUnderstood if it is too deep."""
@@ -63,8 +68,11 @@ class Reader:
             name, source, scope = self._pending.pop()
             self.definitions.schemas[name] = self._schema(source, source.home.draft, scope)
             names.append(name)
-        while self._tagged:
-            _write_tags(*self._tagged.pop(), self.definitions.schemas)
+        while self._bases:
+            write_options(*self._bases.pop(), self.definitions.schemas)
+        for of_choices, (schema, tags) in product((False, True), self._tagged):
+            _write_tags(schema, tags, self.definitions.schemas, of_choices=of_choices)
+        self._tagged.clear()
         for name, problem in untangle(names, self.definitions):
             self.definitions.schemas[name] = self.unread(self.definitions.places[name], problem)
 
@@ -139,24 +147,45 @@ class Reader:
     def _discriminator(self, schema: Json, source: Source, scope: _Scope) -> None:
         mapping = source.at("discriminator", schema["discriminator"]).child("mapping").members()
         schema["discriminator"] = {"propertyName": schema["discriminator"]["propertyName"]}
-        if not schema.keys() & CHOICES:
-            return
+        targets: dict[str, Source] = {}
         tags: dict[str, list[str]] = {}
+        schemas = "#/definitions" if "swagger" in (source.home.outer or source.home).root else "#/components/schemas"
         for tag, each in mapping.items():
             is_name = re.fullmatch(r"[\w.-]+(?<!\.json)(?<!\.yaml)(?<!\.yml)", str(each.value))
             try:
-                target = self.references.lookup(
-                    f"#/components/schemas/{each.value}" if is_name else each.value, each.home
-                )
-                tags.setdefault(self._name(target, scope), []).append(tag)
+                targets[tag] = self.references.lookup(f"{schemas}/{each.value}" if is_name else each.value, each.home)
+                tags.setdefault(self._name(targets[tag], scope), []).append(tag)
             except NotUnderstood as error:
                 self.unread(each.place, error, "broken_reference")
                 return
-        for option in schema.get("oneOf") or schema["anyOf"]:
+        if not _options(schema):
+            listing = (part for part in schema.get("allOf", ()) if any(map(_is_reference, _options(part))))
+            if (part := next(listing, None)) is None:
+                self._base(schema, source, targets, scope)
+                return
+            part["discriminator"], schema = schema.pop("discriminator"), part
+        for option in _options(schema):
             name = name_in(option) if isinstance(option, dict) else None
             if name and name not in tags and "/schemas/" in (place := self.definitions.places[name]):
                 tags[name] = [place.rpartition("/")[2]]
         self._tagged.append((schema, tags))
+
+    def _base(self, schema: Json, source: Source, mapping: dict[str, Source], scope: _Scope) -> None:
+        itself, found = self._family.of(source, list(mapping.values()))
+        mapped: dict[int, list[str]] = {}
+        for tag, target in mapping.items():
+            mapped.setdefault(id(target.value), []).append(tag)
+        subtypes = []
+        for each in found:
+            tags = mapped.pop(id(each.value), None)
+            is_exact = bool(tags) and not self._family.has_subtypes(each)
+            try:
+                subtypes.append(Subtype(self._name(each, scope), tags or [own_tag(each)], is_exact))
+            except NotUnderstood as error:
+                self.unread(each.place, error, "broken_reference")
+                return
+        own = mapped.pop(id(itself.value), [own_tag(itself)])
+        self._bases.append((schema, subtypes, own if mapping and not mapped else None))
 
 
 def _title(target: Source) -> str:
@@ -164,14 +193,35 @@ def _title(target: Source) -> str:
     return fragment.rpartition("/")[2] or PurePath(label).stem
 
 
-def _write_tags(schema: Json, tags: dict[str, list[str]], named: Json) -> None:
-    """An option that does not say which tag is its own is given that from the mapping, or else from its name."""
-    field, options = schema["discriminator"]["propertyName"], schema.get("oneOf") or schema["anyOf"]
+def _write_tags(schema: Json, tags: dict[str, list[str]], named: Json, *, of_choices: bool) -> None:
+    """An option that does not say which tag is its own is given that from the mapping, or else from its name.
+
+    One that is itself a choice has the tags of its own options, so those are written first.
+    """
+    field, options = schema["discriminator"]["propertyName"], _options(schema)
     for at, option in enumerate(options):
-        if isinstance(option, dict) and option != NULL and (own := tags.get(name_in(option) or "")):
-            listed = tags_of(option, field, named)
-            if listed is None or (all(tag in listed for tag in own) and len(listed) > len(own)):
-                options[at] = {"allOf": [option, {"properties": {field: {"enum": own}}}]}
+        name = name_in(option) if isinstance(option, dict) else None
+        if not name or name not in tags or bool(_options(named[name])) != of_choices:
+            continue
+        ends = (each for each in closure([option], named, _inner_options).values() if not _inner_options(each, named))
+        inner = [tags_of(each, field, named) for each in ends if each != NULL] if of_choices else []
+        inherited = [tag for each in inner for tag in each or ()] if all(inner) else []
+        own = inherited if inherited and not any(tag in inherited for tag in tags[name]) else tags[name]
+        listed = tags_of(option, field, named)
+        if listed is None or (all(tag in listed for tag in own) and len(listed) > len(own)):
+            options[at] = {"allOf": [option, {"properties": {field: {"enum": own}}}]}
+
+
+def _options(schema: Any) -> list[Any]:
+    return schema.get("oneOf") or schema.get("anyOf", []) if isinstance(schema, dict) else []
+
+
+def _is_reference(schema: Any) -> bool:
+    return isinstance(schema, dict) and "$ref" in schema
+
+
+def _inner_options(schema: Json, named: Mapping[str, Any]) -> list[Any]:
+    return _options(schema) or _options(named.get(name_in(schema) or ""))
 
 
 def inline(value: Any, folder: Path) -> Located:
