@@ -4,10 +4,13 @@ A validator of the library holds a copy of all that its schema refers to, which 
 each definition is compiled once, when a value first reaches it, and a reference calls that validator.
 """
 
+from collections import ChainMap
+from collections.abc import Callable
 from typing import Any
 
 from gateway.openapi.directions import Directed
-from gateway.openapi.normal import Definitions, Json, combined, name_in, with_subschemas
+from gateway.openapi.implied import with_implied_types
+from gateway.openapi.normal import UNREAD, Definitions, Json, combined, name_in, with_subschemas
 from gateway.openapi.validation import compile_schema
 
 _REFERENCE = "x-gateway-reference"
@@ -17,7 +20,9 @@ _NOTES = ("description", "example", "examples", "default")
 class Fits:
     """For responses."""
 
-    def __init__(self, definitions: Definitions) -> None:
+    def __init__(self, definitions: Definitions, *, strict: bool = False) -> None:
+        """A `strict` one has a `Validator`'s implied types, and nothing fits a part that it cannot check."""
+        self._strict = strict
         self._named = definitions.schemas
         self._directed = Directed(self._named, "response")
         self._validators: dict[str, Any] = {}
@@ -33,10 +38,21 @@ class Fits:
                     raise ValueError(self.name)
 
         self._keywords = {_REFERENCE: Reference}
-        self._anything = compile_schema(True)
+        self._unchecked = compile_schema(not strict)
 
     def compiled(self, schema: Any) -> Any:
-        return self._compiled(self._directed.copy(schema))
+        return self._compiled(self._typed(self._directed.copy(schema), is_definition=False))
+
+    def checker(self, schema: Any) -> Callable[[Any], bool]:
+        validator = self.compiled(schema)
+
+        def fits(value: Any) -> bool:
+            try:
+                return bool(validator.is_valid(value))
+            finally:
+                self.forget()
+
+        return fits
 
     def forget(self) -> None:
         """Lets go of the values that were checked."""
@@ -46,15 +62,23 @@ class Fits:
         try:
             return compile_schema(self._linked(schema), keywords=self._keywords)
         except ValueError:  # one bad pattern in a document should not stop its mock
-            return self._anything
+            return self._unchecked
 
     def _definition(self, name: str) -> Any:
-        return self._directed.copy(self._named[name]) if name in self._named else self._directed.variants[name]
+        schema = self._directed.copy(self._named[name]) if name in self._named else self._directed.variants[name]
+        return self._typed(schema, is_definition=True)
+
+    def _typed(self, schema: Any, is_definition: bool) -> Any:
+        if not self._strict:
+            return schema
+        return with_implied_types(schema, ChainMap(self._named, self._directed.variants), is_definition=is_definition)
 
     def _linked(self, schema: Any, in_place: bool = False) -> Any:
         """`unevaluatedProperties` must see what its references evaluate, so those are written in place."""
         if not isinstance(schema, dict):
             return schema
+        if self._strict and UNREAD in schema:
+            return False
         in_place = in_place or "unevaluatedProperties" in schema or "unevaluatedItems" in schema
         same_value = set(map(id, combined(schema, {}))) if in_place else ()
         copy = with_subschemas(schema, lambda each: self._linked(each, id(each) in same_value))

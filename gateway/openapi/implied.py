@@ -1,6 +1,6 @@
 """The types that a schema's keywords imply. In JSON Schema `required` alone accepts a list, and `maximum` any text."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from gateway.openapi.normal import Json, closure, combined, name_in, with_subschemas
@@ -21,9 +21,10 @@ def implied_kinds(parts: Collection[Json]) -> set[str]:
     return {kind for kind, keywords in _KEYWORDS.items() if any(part.keys() & keywords for part in parts)}
 
 
-def with_implied_types(root: Any) -> Any:
+def with_implied_types(root: Any, named: Mapping[str, Any] | None = None, *, is_definition: bool = False) -> Any:
     """A copy in which each value has a type. Inside the whole, another schema may allow null, so that stays allowed."""
-    named = root.get("$defs", {}) if isinstance(root, dict) else {}
+    if named is None:
+        named = root.get("$defs", {}) if isinstance(root, dict) else {}
     tested = _tested(root, named)
 
     def typed(schema: Any, is_root: bool = False) -> Any:
@@ -44,10 +45,10 @@ def with_implied_types(root: Any) -> Any:
         same_value |= set(map(id, schema.get("$defs", {}).values()))
         return with_subschemas(schema, lambda each: inside(each) if id(each) in same_value else typed(each))
 
-    return typed(root, is_root=True)
+    return inside(root) if is_definition else typed(root, is_root=True)
 
 
-def _tested(root: Any, named: Json) -> set[int]:
+def _tested(root: Any, named: Mapping[str, Any]) -> set[int]:
     """The schemas below an `if` or a `not`, where a narrower schema could let more through."""
     tested: set[int] = set()
     pending = [(root, False)]

@@ -42,15 +42,7 @@ class Sampler:
             self._fits.forget()
 
     def checker(self, schema: Any) -> Callable[[Any], bool]:
-        validator = self._fits.compiled(schema)
-
-        def fits(value: Any) -> bool:
-            try:
-                return bool(validator.is_valid(value))
-            finally:
-                self._fits.forget()
-
-        return fits
+        return self._fits.checker(schema)
 
     def _value(self, schema: Any, inside: tuple[str, ...], depth: int, skip: int = 0, given: Sequence[Any] = ()) -> Any:
         """The first candidate that fits, or else the first. `inside` has the references that led here."""
@@ -163,10 +155,11 @@ def _written(schema: Json) -> list[Any]:
 
 
 def _readings(example: Any) -> list[Any]:
-    """Many documents give an object's example as the text of its JSON."""
-    if isinstance(example, str) and example.lstrip().startswith(("{", "[")):
+    """Many documents give an example as the text of its JSON."""
+    if isinstance(example, str):
         with suppress(ValueError):
-            return [decode_checked(example.encode(), msgspec.json.decode), example]
+            value = decode_checked(example.encode(), msgspec.json.decode)
+            return [value, example] if isinstance(value, dict | list) else [example, value]
     return [example]
 
 

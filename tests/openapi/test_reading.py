@@ -114,6 +114,8 @@ def subtypes(base):
     [
         ({"Pet": pets(), **subtypes(OBJECT)}, "Cat"),
         ({"Pet": pets(mapping={"c": "Cat", "d": "#/components/schemas/Dog"}), **subtypes(OBJECT)}, "c"),
+        ({"Pet": pets() | {"oneOf": [ref("Furry")]}, "Furry": pets(), **subtypes(OBJECT)}, "Cat"),
+        ({"Pet": {"allOf": [{"oneOf": pets()["oneOf"]}], "discriminator": "kind"}, **subtypes(OBJECT)}, "Cat"),
         ({"Pet": pets() | {"required": ["kind"]}, **subtypes(ref("Pet"))}, "Cat"),
     ],
 )
@@ -128,6 +130,9 @@ def test_the_tag_chooses_the_option_and_the_error_names_the_field(named, cat):
     ("schema", "examples", "value"),
     [
         (OBJECT, ['{"name": "Rex"}'], {"name": "Rex"}),
+        (NUMBER, ["5"], 5),
+        ({"type": "boolean", "example": "false"}, [], False),
+        ({}, ["5"], "5"),
         (OBJECT | {"example": '{"name": "Rex"}'}, [], {"name": "Rex"}),
         ({"type": "string"}, ['{"name": "Rex"}'], '{"name": "Rex"}'),
         (NUMBER, ["a", 2], 2),

@@ -62,6 +62,7 @@ def route(number, operation):
     parameters = operation.parameters()
     for place, key in (("query", "query"), ("header", "headers")):
         step[key] = {each.value["name"]: value_for(each) for each in parameters if each.value["in"] == place}
+    step["headers"] = {name: each for name, each in step["headers"].items() if name.lower() != "content-length"}
     step |= body_for(operation.request_body())
     contents = filter(None, map(json_content, operation.successes().values()))
     paths = [path for content in contents for path in field_paths(content.child("schema"))]

@@ -10,6 +10,8 @@ from gateway.model.plan import Plan
 from gateway.model.upstream import UpstreamConfig
 from gateway.openapi.bundle import standalone
 from gateway.openapi.document import Operation, json_content
+from gateway.openapi.fits import Fits
+from gateway.openapi.normal import Definitions
 from gateway.openapi.validation import Validator
 from gateway.tools.test.format import Stub
 from gateway.tools.test.matching import Difference
@@ -49,22 +51,26 @@ def _misfits(upstream: UpstreamConfig, stub: Stub) -> Iterator[Difference]:
 
 def _body_misfits(operation: Operation, code: str, stub: Stub) -> Iterator[Difference]:
     headers, content = response_of(stub)
-    validator = _validator(operation, code)
+    media = json_content(operation.responses()[code])
+    schema = media and media.child("schema")
     kinds = operation.responses()[code].child("content").members()
     kind = (header(headers, b"content-type") or b"").decode().partition(";")[0]
-    if validator is None or (kind in kinds and "json" not in kind) or (not content and stub.status >= 400):
+    if not (schema and schema.value):
+        return
+    if (kind in kinds and "json" not in kind) or (not content and stub.status >= 400):
         return
     try:
         value: Any = json.loads(content)
     except ValueError:
         yield ("body",), "the body must be JSON"
         return
-    for violation in validator.violations(value, len(content)):
+    if _fits(schema.definitions).checker(schema.value)(value):
+        return
+    # Only to say why: a validator copies all that its schema refers to, which may be most of a large document.
+    for violation in Validator(standalone(schema), "response").violations(value, len(content)):
         yield ("body", *violation.path), violation.detail
 
 
-@lru_cache(maxsize=8)  # each holds all that its schema refers to, which may be most of a large document
-def _validator(operation: Operation, code: str) -> Validator | None:
-    content = json_content(operation.responses()[code])
-    schema = content and content.child("schema")
-    return Validator(standalone(schema), "response") if schema and schema.value else None
+@lru_cache(maxsize=8)
+def _fits(definitions: Definitions) -> Fits:
+    return Fits(definitions, strict=True)

@@ -137,6 +137,24 @@ def test_a_stub_must_fit_its_upstreams_document(run, tmp_path, stub, said):
     assert (said or "1 passed") in result.output
 
 
+@pytest.mark.parametrize(
+    ("owner", "said"),
+    [("{id: 1}", ""), ("text", 'is not of types "null", "object"'), ("{id: 1, odd: 1}", "cannot check this stub")],
+)
+def test_a_stub_is_checked_against_the_schemas_that_it_reaches(run, tmp_path, owner, said):
+    user = {"$ref": "#/components/schemas/User"}
+    schemas = {"User": {"properties": {"owner": {"properties": {"id": {}, "odd": {"$ref": "#/lost"}}}}}}
+    if "odd" not in owner and said:
+        del schemas["User"]["properties"]["owner"]["properties"]["odd"]
+    paths = {"/users/{id}": {"get": {"responses": {"200": {"content": {"application/json": {"schema": user}}}}}}}
+    document = {"openapi": "3.1.0", "paths": paths, "components": {"schemas": schemas}}
+    (tmp_path / "api.json").write_text(json.dumps(document))
+    stubs = f"[{{path: /users/1, body: {{owner: {owner}}}}}]"
+    result = run(PROXY.replace("urls:", "openapi: api.json, urls:"), one("{status: 200}", stubs, "{path: /users/1}"))
+    assert result.exit_code == bool(said)
+    assert (said or "1 passed") in result.output
+
+
 def test_the_junit_report_has_each_test_and_no_secret(fails, tmp_path, monkeypatch):
     monkeypatch.setenv("KEY", "a-real-secret-value")
     config = PROXY.replace("urls:", "headers: {X-Key: '${KEY}', X-Token: written-in-the-file}, urls:")
