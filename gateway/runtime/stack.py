@@ -67,9 +67,9 @@ EDGE: list[type[AnyLayer]] = [
 
 ROUTE: list[type[AnyLayer]] = [
     MatchLayer,
-    errors.ErrorsLayer,  # outside all that stores, counts or traces an error
+    telemetry.RequestSpanLayer,  # it has the status that the client gets
+    errors.ErrorsLayer,  # outside all that stores or counts an error
     BodyLimitLayer,
-    telemetry.RequestSpanLayer,
     telemetry.ServerTimingLayer,
     timeout.StartDeadlineLayer,
     AuthLayer,

@@ -15,6 +15,8 @@ TEXT = """
       - {path: /keyed, methods: POST, idempotency: true, proxy: {upstream: up}}
       - {path: /step, compose: {a: {upstream: up, path: "/bot${BOT}/a"}}}
       - {path: /proxied, proxy: {upstream: up}}
+      - {path: /409, proxy: {upstream: up}, errors: [{status: 409}]}
+      - {path: /502, proxy: {upstream: up}, errors: [{status: 502}]}
 """
 
 
@@ -62,3 +64,10 @@ async def test_an_unknown_method_is_other(traced):
     _, request, _ = await traced(200, "/proxied", "PURGE")
     assert (request.name, request.attributes["http.request.method"]) == ("HTTP /proxied", "_OTHER")
     assert request.attributes["http.request.method_original"] == "PURGE"
+
+
+@pytest.mark.parametrize(("status", "sent"), [(503, 409), (404, 502)])
+async def test_a_requests_span_has_the_status_that_an_errors_rule_gives(traced, status, sent):
+    _, request, attempts = await traced(status, f"/{sent}")
+    assert [each.attributes["http.response.status_code"] for each in (attempts[0], request)] == [status, sent]
+    assert (request.status.status_code is StatusCode.ERROR) == (sent >= 500)
