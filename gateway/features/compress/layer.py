@@ -33,6 +33,7 @@ _COMPRESSIBLE = re.compile(
     re.IGNORECASE,
 )
 _OF_THE_ORIGINAL = frozenset(b"content-length accept-ranges content-md5 content-digest repr-digest digest".split())
+_THE_REST = re.compile(rb"bytes=\s*0*[1-9]\d*-", re.IGNORECASE)
 _CONDITIONS = frozenset({b"if-match", b"if-none-match"})
 
 
@@ -125,8 +126,11 @@ def _may_resume_compressed(request: Request, partial: Response) -> bool:
     """Whether the client may hold the start of a body that we compressed. A date, unlike a tag, fits every coding."""
     conditions = (header(request.headers, name) for name in (b"if-range", b"if-match", b"if-unmodified-since"))
     given = [each for each in conditions if each and each != b"*"]
-    has_only_dates = bool(given) and not any(each.endswith(b'"') for each in given)
-    if request.method != "GET" or not has_only_dates or _keeps_its_coding(request, partial):
+    if given:
+        may_resume = not any(each.endswith(b'"') for each in given)
+    else:  # a range with an end is a reader's, who wants those bytes of the original
+        may_resume = _THE_REST.fullmatch(header(request.headers, b"range") or b"") is not None
+    if request.method != "GET" or not may_resume or _keeps_its_coding(request, partial):
         return False
     content_type = header(partial.headers, b"content-type")
     is_type_unknown = not content_type or content_type.lower().startswith(b"multipart/byteranges")

@@ -226,3 +226,15 @@ async def test_no_condition_joins_plain_bytes_to_compressed_ones(condition, codi
     validator = first.headers["last-modified" if "since" in condition else "etag"]
     resumed = await fetch(f"{gateway.url}/a.json", coding, range="bytes=100-", **{condition: validator})
     assert (resumed.status_code, resumed.content) == ((206, BODY[100:]) if coding == "identity" else (200, BODY))
+
+
+@pytest.mark.parametrize(
+    ("coding", "asked", "content"),
+    [("gzip", "100-", BODY), ("identity", "100-", BODY[100:]), ("gzip", "100-199", BODY[100:200])],
+    ids=["resumed", "plain", "read"],
+)
+async def test_a_download_resumed_with_no_condition_starts_again(coding, asked, content, asgi, proxy, tmp_path):
+    (tmp_path / "a.json").write_bytes(BODY)
+    gateway = await proxy(await asgi(StaticFiles(directory=tmp_path)), top=ON)
+    got = await fetch(f"{gateway.url}/a.json", coding, range=f"bytes={asked}")
+    assert (got.status_code, got.content) == (200 if content == BODY else 206, content)
