@@ -139,6 +139,7 @@ async def test_a_service_is_found_by_its_vip_address_or_its_application(proxy, u
     registry = await upstream(registry_of(applications))
     gateway = await proxy(registry, upstream=f"discovery: {{type: eureka, service: {service}}}")
     assert addresses(gateway) == [(None, server.port)]
+    assert {each["user-agent"] for each in registry.requests} == {"resilient-gateway"}
 
 
 async def test_prefer_ip_dials_the_address_and_sends_the_name(proxy, upstream):

@@ -112,7 +112,7 @@ async def test_a_key_set_is_followed_as_it_rotates_and_outlives_an_outage(serve,
     issuer, rest = await upstream(reply(500)), "issuer: us, algorithms: ES256, audience: api"
     gateway = await serve(f"routes: [{{path: /, respond: {{}}, auth: {{jwks_url: '{issuer.url}', {rest}}}}}]")
     assert await asyncio.gather(*map(ask, "abcabc")) == [503] * 6
-    assert len(issuer.requests) == 1
+    assert [each["user-agent"] for each in issuer.requests] == ["resilient-gateway"]
     monkeypatch.setattr("gateway.features.auth.keys.MIN_FETCH_INTERVAL", -1)
     publish("a")
     assert [await ask(name) for name in "ab"] == [200, 401]

@@ -64,6 +64,8 @@ class Provider:
         return self.sign({"events": LOGOUT, "jti": f"jti-{next(self._numbers)}"} | claims, typ=typ)
 
     async def __call__(self, request):
+        if request.headers["user-agent"] != "resilient-gateway":  # as a firewall in front of a provider does
+            return httpx.Response(403)
         assert request.url.host == "id.test"
         if self.is_down:
             raise httpx.ConnectError("down")
