@@ -13,7 +13,8 @@ METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
 _OF_PATH = frozenset({*METHODS, "$ref", "summary", "description", "servers", "parameters"})
 _OF_OPERATION = ("summary", "description", "tags", "deprecated", "security")
 _PLAIN = frozenset(
-    ["name", "in", "summary", "description", "required", "deprecated", "style", "explode", "example", "value"]
+    {"name", "in", "summary", "description", "required", "deprecated", "example", "value"}
+    | {"style", "explode", "contentType"}
 )
 _PARTS_BY_NAME = frozenset({"content", "headers", "examples", "encoding"})
 _DEEPEST = 4

@@ -1,9 +1,9 @@
 """A multipart form that a step sends, with the client's files in it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeAlias
 
 from gateway.http.charsets import wire_bytes
 from gateway.http.errors import BadBody, ClientError
@@ -21,21 +21,28 @@ from gateway.values.needs import DECODED
 UPLOADS = "uploads()"
 """The name under which it is given the request's `forms.UPLOADS`."""
 
+_Uploads: TypeAlias = Mapping[int, tuple[Any, Part]]
 _UNQUOTABLE = re.compile(rb'["\\\x00-\x1f\x7f]')
 
 
-def multipart_body(source: Mapping[str, Any]) -> BodyTemplate:
+def multipart_body(source: Mapping[str, Any], json_parts: Collection[str] = ()) -> BodyTemplate:
+    """A list or an object in one of `json_parts` is sent as JSON, and in any other as nested fields."""
     template = Template(source)
     as_json = {name for name, value in source.items() if _is_json(value)}
 
+    def parts_of(name: str, value: Any, uploads: _Uploads) -> Iterator[tuple[bytes, bytes | Extent]]:
+        items = value if isinstance(value, list) else [value]
+        if name in json_parts and isinstance(value, dict | list) and not any(id(each) in uploads for each in items):
+            yield _part(name, value, uploads, is_json=True)
+            return
+        for field, each in fields_of(name, value, lambda each: id(each) in uploads):
+            if each is not None:
+                yield _part(field, each, uploads, is_json=name in as_json)
+
     def render(scope: Scope) -> bytes | Spooled:
-        uploads = scope[UPLOADS]
         try:
             parts = [
-                _part(field, each, uploads, is_json=name in as_json)
-                for name, value in template.render(scope).items()
-                for field, each in fields_of(name, value, lambda each: id(each) in uploads)
-                if each is not None
+                part for name, value in template.render(scope).items() for part in parts_of(name, value, scope[UPLOADS])
             ]
         except UnusableName:
             problem = "A key that is empty or holds a bracket cannot name a form's field."
@@ -65,9 +72,7 @@ def _is_json(source: Any) -> bool:
     return tree is not None and tree.kind == "call" and tree.value.name == "to_json"
 
 
-def _part(
-    name: str, value: Any, uploads: Mapping[int, tuple[Any, Part]], is_json: bool
-) -> tuple[bytes, bytes | Extent]:
+def _part(name: str, value: Any, uploads: _Uploads, is_json: bool) -> tuple[bytes, bytes | Extent]:
     head = b"\r\nContent-Disposition: form-data; name=" + _quoted(name)
     if id(value) in uploads:
         kind = re.sub(rb"[\x00-\x1f\x7f]", b"", wire_bytes(value["content_type"]))

@@ -37,6 +37,7 @@ def call(tmp_path):
         ({}, "list", "v=1&v=2"),
         ({"explode": False}, "list", "v=1,2"),
         ({"explode": False}, "one", "v=5"),
+        ({"explode": False, "schema": {}}, "list", "v=1,2"),
         ({"explode": False}, "none", ""),
         ({"explode": False}, "object", "v=a,1,b,2"),
         ({}, "object", "a=1&b=2"),
@@ -147,3 +148,34 @@ def test_the_style_is_published_on_the_parameter():
 def test_an_unknown_style_is_refused():
     with pytest.raises(ConfigError, match="`style` is one of"):
         load("routes: [{path: /, request: {query: {properties: {a: {style: csv}}}}, respond: {}}]")
+
+
+@pytest.mark.parametrize(("encoding", "sent"), [({"explode": False}, "t=1,2"), ({"contentType": "x/json"}, "t=[1,2]")])
+@virtual
+async def test_a_forms_encoding_counts_under_any_spelling_of_its_type(call, encoding, sent):
+    body = {"content": {"application/x-www-form-urlencoded; charset=utf-8": {"encoding": {"t": encoding}}}}
+    (request,) = await call({"in": "query"}, "path: /x, form: {t: [1, 2]}", body=body)
+    assert unquote(request.body) == sent
+
+
+def two_documents(folder, step, other=True):
+    for name, style in (("a", {"explode": False}), ("b", {"style": "pipeDelimited"})):
+        operation = {"parameters": [{"name": "v", "in": "query", "schema": LIST} | style]}
+        (folder / f"{name}.json").write_text(json.dumps({"openapi": "3.0.3", "paths": {"/x": {"get": operation}}}))
+    return f"""
+        upstreams:
+          a: {{urls: 'http://a', openapi: {folder}/a.json}}
+          b: {{urls: 'http://b', {f"openapi: {folder}/b.json" if other else ""}}}
+          both: {{split: {{a: 1, b: 1}}}}
+        routes: [{{path: /, compose: {{s: {{into: s, path: /x, {step}}}}}}}]
+    """
+
+
+@pytest.mark.parametrize(("has_document", "sent"), [(True, "v=1|2"), (False, "v=1,2")])
+@pytest.mark.parametrize("more", ["", "pages: {next: page, param: p}"])
+@virtual
+async def test_a_secondary_follows_its_own_document_or_else_the_primarys(tmp_path, has_document, sent, more):
+    a, b = Service([], status=lambda request: 500), Service([])
+    text = two_documents(tmp_path, f"upstream: a, secondary: b, query: {{v: [1, 2]}}, {more}", has_document)
+    assert (await Simulated(text, a=a, b=b).get("/")).status == 200
+    assert [unquote(each.requests[0].query).removeprefix("p=1&") for each in (a, b)] == ["v=1,2", sent]

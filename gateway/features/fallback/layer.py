@@ -17,7 +17,7 @@ from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.types import duration_text
 from gateway.core.worst_case import Case, WorstCase
-from gateway.features.compose.call_layer import request_template
+from gateway.features.compose.call_layer import CallLayer, request_template
 from gateway.features.compose.step import Recovery
 from gateway.features.fallback.changes import fallback_changes
 from gateway.features.fallback.config import FallbackConfig
@@ -28,6 +28,7 @@ from gateway.http.errors import FAILURES, UpstreamError, UpstreamTimeout, may_re
 from gateway.http.messages import SAFE, Handler, Request, Response
 from gateway.http.reasons import Reason
 from gateway.model.plan import Place, RouteLayer, Stack, StepLayer
+from gateway.model.styles import styles_of
 from gateway.resilience import Fallback, Rejected, discard
 from gateway.resilience.deadline import ignore_deadline
 from gateway.resilience.timeout import Countdown
@@ -149,12 +150,15 @@ class SecondaryLayer(StepLayer[str]):
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         secondary, template = self._secondary.build(build), request_template(self)
+        call_layer = next(each for each in self._secondary.layers if isinstance(each, CallLayer))
+        target = self.step.method, self.step.path or "/"
+        is_written_alike = styles_of(self, *target) == styles_of(call_layer, *target)
 
         def covers(error: Exception, call: StepCall) -> bool:
             return not isinstance(error, Slow) and may_repeat(error, template.request_of(call))
 
         async def fail_over(error: Exception, call: StepCall) -> Any:
-            request = replace(template.request_of(call), tried=[])
+            request = replace(template.request_of(call), tried=[]) if is_written_alike else None
             again = StepCall(call.state, call.scope, call.step, request, keys=call.keys)
             try:
                 value = await secondary(again)
