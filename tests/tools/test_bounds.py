@@ -134,7 +134,11 @@ async def test_no_upstream_can_make_a_request_cost_more_than_its_bound(seed):
 async def test_a_hostile_upstream_comes_close_to_the_bound():
     chance, shares = random.Random(99), []
     for _ in range(100):
-        config = load_config(configuration(chance))
+        data = configuration(chance)
+        for each in data["routes"][0].get("compose", {}).values():
+            if each["method"] == "POST":
+                each["undo"] = False  # or the bound allows for a slow store, which no upstream can cause
+        config = load_config(data)
         limit = plan_for(config).worst_case(config.routes[0])
         tactics = (refusing("hang"), refusing("refuse"), lambda *_: "quick")
         seconds, calls = map(max, zip(*[await attack(config, tactic) for tactic in tactics], strict=True))
