@@ -215,7 +215,8 @@ class Config(Section):
     store: Annotated[Path, AfterValidator(lambda path, info: (folder_of(info) / path.expanduser()).absolute())] = (
         default("state/gateway.sqlite3")
     )
-    """The SQLite file that records writes, made when a route needs it. With `redis`, its records move there."""
+    """The SQLite file that records writes, made when a route needs it. Logins and incidents have files beside it. With
+    `redis`, all are kept there."""
     store_key: Many[Annotated[SecretStr, Field(min_length=16)]] = ()
     """A random secret that seals the calls and responses in the store. In a list, the first seals and any opens."""
     tracing: Annotated[bool, checked(_tracing)] | None = None

@@ -1,8 +1,9 @@
 // One request: its steps, with each one's attempts below it, on one time axis.
 
 import { h, path } from "./dom.js";
-import { clock, milliseconds, plural } from "./format.js";
+import { milliseconds, plural } from "./format.js";
 import { icon } from "./icons.js";
+import { moment } from "./mentions.js";
 
 export const LEVELS = { failed: "bad", shed: "bad", degraded: "warn", slow: "warn" };
 
@@ -111,10 +112,11 @@ export function waterfall(request) {
     ...Object.keys(fates).filter((name) => !isStep(name)).map((name) => FATES[fates[name]][1]),
   ];
   const whole = { start_ms: 0, duration_ms: request.duration_ms };
-  const facts = [clock(request.at), request.route && `route ${request.route}`, `process ${request.process}`];
+  const facts = [request.route && `route ${request.route}`, `process ${request.process}`];
+  if (request.trace_id) facts.push(`trace ${request.trace_id}`);
   return [
     h("h3", path(`${request.method} ${request.path}`)),
-    h("p.muted", [...facts, request.trace_id && `trace ${request.trace_id}`].filter(Boolean).join(" · ")),
+    h("p.muted", moment(request.at), facts.filter(Boolean).map((fact) => ` · ${fact}`)),
     h(
       "ol.waterfall",
       line("li.step", "Request", whole, LEVELS[request.kind], [summary(request), ...marks].join("; "), total),
