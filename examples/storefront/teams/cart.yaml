@@ -30,7 +30,7 @@ routes:
         path: /rates.xml
         headers: {X-Forwarded-For: null}
         format: xml
-        pick: {rate: "to_number(rates.rate[?\"@currency\" == 'EUR'] | [0].\"#text\")"}
+        pick: {rate: "to_number(to_array(rates.rate)[?\"@currency\" == 'EUR'] | [0].\"#text\")"}
         cache: {ttl: 10m}
         stale: 24h
         fallback: {rate: null}
