@@ -231,11 +231,19 @@ def error_response(error: Exception, context: Context) -> Response:
         log.error("request %s failed", context.request_id.decode(), exc_info=error)
     elif isinstance(error, GatewayError) and error.note and kind is not reasons.BAD_REQUEST:
         log.warning("%s failed: %s", f"step {outcome.step}" if outcome.step else context.route, error.note)
+    drop_tracebacks(error)
     if isinstance(error, BadStatus):
         if error.relayed:
             return error.response
         error.close()
     return problem_response(error, context)
+
+
+def drop_tracebacks(error: BaseException | None) -> None:
+    """Call this where an error ends. A frame that keeps an error which it raised makes a cycle with its traceback."""
+    while error is not None and error.__traceback__ is not None:
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__
 
 
 def problem_response(error: Exception, context: Context) -> Response:

@@ -182,8 +182,15 @@ class Pipe(Stream):
                 self._source.resume_reading()
             return data
         if self._error is not None:
-            raise self._error
+            try:
+                raise self._error
+            finally:
+                self._error = self._stalled()  # for a further read; the one that was raised refers back to this pipe
         return b""
+
+    def close(self) -> None:
+        self._source = None
+        super().close()
 
     def _wait_for_data(self) -> asyncio.Future[None]:
         self._reader = asyncio.get_running_loop().create_future()

@@ -60,6 +60,9 @@ class Hedge(Policy):
                     if attempt is not chosen:
                         attempt.cancel()
                         attempt.add_done_callback(_discard)
+                # An attempt keeps its error, whose traceback keeps this frame.
+                attempts, running, ended, chosen = [], [], set(), None
+                del attempt
 
         return hedged
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import httpx
 
-from gateway.http.errors import ConnectFailed, ConnectionLost, UpstreamTimeout
+from gateway.http.errors import ConnectFailed, ConnectionLost, UpstreamError, UpstreamTimeout, drop_tracebacks
 from gateway.http.messages import Request, Response
 from gateway.http.resources import require_free_file
 from gateway.http.streams import Pipe, Stream
@@ -55,8 +55,9 @@ class HttpxTransport:
             response = await exchange.response
         except BaseException:
             exchange.abandon(task)
+            del exchange  # it keeps the error, whose traceback keeps this frame
             raise
-        response.when_closed(lambda: exchange.abandon(task))
+        response.when_closed(partial(exchange.abandon, task))
         return response
 
     def close(self) -> None:
@@ -167,6 +168,8 @@ class _HttpxExchange:
                 bodiless = self._request.method == "HEAD" or response.status_code in (204, 304)
                 if "transfer-encoding" in response.headers and "content-length" in response.headers:
                     raise malformed()
+                if self.response.cancelled():  # and its task has yet to cancel this one
+                    return
                 length = 0 if bodiless else declared_length(headers)
                 pipe = Pipe(length, self, self._options.idle_timeout, UpstreamTimeout)
                 self.response.set_result(Response(response.status_code, headers, pipe))
@@ -186,6 +189,8 @@ class _HttpxExchange:
                 self.response.set_exception(_translate_error(error))
         finally:
             pool.give_back(transport, is_reusable)
+            if pipe is not None and not is_reusable:
+                pipe.end(ConnectionLost())  # if this was cancelled
 
     async def _send_request(self, transport: httpx.AsyncHTTPTransport) -> httpx.Response:
         address, request = self._address, self._request
@@ -250,7 +255,11 @@ def _translate_error(error: Exception) -> Exception:
         failure = ConnectionLost() if hung_up else malformed()
     elif isinstance(error, httpx.TransportError | OSError):
         failure = ConnectionLost()
+    elif isinstance(error, UpstreamError):
+        drop_tracebacks(error)
+        return error
     else:
         return error
+    drop_tracebacks(error)
     failure.__cause__ = error
     return failure

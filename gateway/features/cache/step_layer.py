@@ -32,7 +32,7 @@ from gateway.http.messages import TRANSIENT, Request
 from gateway.model.plan import Plan, StepLayer
 from gateway.model.root import Config
 from gateway.model.step import SELECTOR_KEYS
-from gateway.resilience import Fallback
+from gateway.resilience import discard
 from gateway.resilience.cache import Entry, Lookup, Store
 from gateway.telemetry.counters import Counter
 from gateway.templates.expression import expression
@@ -207,6 +207,9 @@ async def _fetch_missing(
     return records
 
 
+_NOT_STORED = object()
+
+
 class StaleLayer(_StoringLayer[float]):
     key = "stale"
 
@@ -215,24 +218,32 @@ class StaleLayer(_StoringLayer[float]):
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
         results = self.stored_results(build, "stale", self.settings)
+        remembering = _remembering(inner, results)
 
-        def give_stale(error: Exception, call: StepCall) -> Any:
+        def stale_value(reason: str, call: StepCall) -> Any:
             if call.keys is not None:
                 if results.restore_records(results.wanted_records(call), call):
-                    call.degrade(reason_of(error), "stale")
-                if call.keys:  # the other stages are for these
-                    raise error
-                return {}
+                    call.degrade(reason, "stale")
+                return _NOT_STORED if call.keys else {}  # the other stages are for the keys that are left
             if (entry := results.find(results.wanted(call))) is None:
-                raise error
+                return _NOT_STORED
             try:
                 value = results.restore(entry, call)
             except UpstreamError:
-                raise error from None
-            call.degrade(reason_of(error), "stale")
+                return _NOT_STORED
+            call.degrade(reason, "stale")
             return value
 
-        return Fallback(give_stale, on=FAILURES).wrap(_remembering(inner, results))
+        async def or_stale(call: StepCall) -> Any:
+            try:
+                return await remembering(call)
+            except FAILURES as error:
+                discard(error)
+                if (value := stale_value(reason_of(error), call)) is _NOT_STORED:
+                    raise
+                return value
+
+        return or_stale
 
     def describe(self, parent: Node, request: Request) -> None:
         parent.add("stale", {"for": duration_text(self.settings)})

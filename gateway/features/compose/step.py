@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from gateway.core.steps import CompositionState, StepCall, StepHandler
 from gateway.features.compose.call import Answered, NotNow, Tolerated
 from gateway.features.compose.parts import NOTHING
-from gateway.http.errors import ClientError, GatewayError, reason_of
+from gateway.http.errors import ClientError, GatewayError, drop_tracebacks, reason_of
 from gateway.templates.expression import Scope
 from gateway.templates.template import Template
 
@@ -46,6 +46,7 @@ class Recovery:
         if self.fallback is None:
             if isinstance(error, NotNow):  # unlike after a 404, there is a value, and it is missing
                 call.incomplete(error.reason)
+            drop_tracebacks(error)
             return NOTHING
         return await self.fallback(call.state, call.scope, self._mark_degraded(error, call))
 
@@ -64,6 +65,7 @@ class Recovery:
             log.error("step %s failed", call.step, exc_info=error)
         elif isinstance(error, GatewayError) and error.note:
             log.warning("step %s failed: %s", call.step, error.note)
+        drop_tracebacks(error)
         call.degrade(reason, "fallback")
         return reason
 

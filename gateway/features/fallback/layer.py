@@ -24,7 +24,7 @@ from gateway.features.fallback.config import FallbackConfig
 from gateway.features.python.config import PythonConfig
 from gateway.features.python.layer import builder_for, builder_needs, written_as
 from gateway.http.context import Degraded
-from gateway.http.errors import FAILURES, UpstreamError, UpstreamTimeout, may_repeat, reason_of
+from gateway.http.errors import FAILURES, UpstreamError, UpstreamTimeout, drop_tracebacks, may_repeat, reason_of
 from gateway.http.messages import SAFE, Handler, Request, Response
 from gateway.http.reasons import Reason
 from gateway.model.plan import Place, RouteLayer, Stack, StepLayer
@@ -63,6 +63,7 @@ class RouteFallbackLayer(RouteLayer[FallbackConfig]):
             context = request.context
             mark = Degraded(context.outcome.step or part, reason_of(error), "secondary" if is_secondary else "fallback")
             context.outcome.step, context.outcome.covered = None, (context.outcome.upstream,)
+            drop_tracebacks(error)
             response = await substitute(request)
             context.outcome.degraded = (mark,)
             return response
@@ -166,8 +167,9 @@ class SecondaryLayer(StepLayer[str]):
                 discard(second)
                 raise error from None
             finally:
-                call.response = again.response
-            call.degrade(reason_of(error), "secondary")
+                call.response, reason = again.response, reason_of(error)
+                del error  # its traceback may keep this frame
+            call.degrade(reason, "secondary")
             return value
 
         return Fallback(fail_over, on=FAILURES, when=covers).wrap(inner)
@@ -237,14 +239,14 @@ class _Waiting:
             task.cancel()
             raise
         except Slow:
-            if task.done():
-                return task.result()
-            if call.on_give_up is not None:
-                call.on_give_up()
-            if responses == self._responses:
-                self._overdue.add(task)
-            call.state.request.context.outlived_by(task)
-            raise
+            if not task.done():
+                if call.on_give_up is not None:
+                    call.on_give_up()
+                if responses == self._responses:
+                    self._overdue.add(task)
+                call.state.request.context.outlived_by(task)
+                raise
+        return task.result()
 
     def _time_left(self, call: StepCall) -> float:
         """All the calls of a step with `each` or `secondary` share one wait."""
