@@ -12,6 +12,7 @@ from typing import Any
 
 EXIT_TIME = 3
 """Seconds that a process has to exit, once its time to drain is over."""
+_THRESHOLD, _POSTPONED = 20_000, 1_000_000
 
 
 def run_loop(main: Coroutine[Any, Any, None]) -> None:
@@ -57,7 +58,7 @@ def exit_after(drain_time: float) -> None:
 def gc_postponed() -> Iterator[None]:
     """Loading a configuration creates many objects and little garbage, so collecting meanwhile only slows it."""
     before = gc.get_threshold()
-    gc.set_threshold(1_000_000)
+    gc.set_threshold(_POSTPONED)
     try:
         yield
     finally:
@@ -72,12 +73,16 @@ def freeze_imports() -> None:
 def tune_gc(connections: Sized) -> None:
     """Make the garbage collector run rarely. Call once, after startup.
 
-    A successful request creates no reference cycles. Objects of in-flight requests count towards the collection
-    threshold but are not garbage, so the threshold grows with the number of connections.
+    A request leaves no reference cycles. Objects of in-flight requests count towards the collection threshold but are
+    not garbage, so the threshold follows the number of connections. Requests that pile up behind a hung upstream would
+    otherwise start a collection that frees nothing, and holds up all the others.
     """
 
-    def update_threshold(*_: object) -> None:
-        gc.set_threshold(20_000 + 100 * min(len(connections), 2000), 10, 10)
+    def follow_connections() -> None:
+        if gc.get_threshold()[0] != _POSTPONED:  # for a reload
+            gc.set_threshold(_THRESHOLD + 100 * min(len(connections), 2000))
+        asyncio.get_running_loop().call_later(0.1, follow_connections)
 
-    gc.callbacks.append(update_threshold)
+    gc.set_threshold(_THRESHOLD, 10, 10)
+    follow_connections()
     gc.collect()  # so that the configuration is in the oldest generation before a client can wait for that
