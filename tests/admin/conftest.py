@@ -27,6 +27,7 @@ def firefox(program):
     options.binary_location = program("firefox")
     options.add_argument("-headless")
     options.enable_bidi = True
+    options.set_preference("devtools.jsonview.enabled", False)  # in its viewer, a test's script can import no module
     for name, value in OFFLINE.items():
         options.set_preference(name, value)
     return FirefoxPage(webdriver.Firefox(options, webdriver.FirefoxService(program("geckodriver"))))
