@@ -11,21 +11,22 @@ from gateway.upstream.connection import Connection, UpstreamExchange
 from gateway.upstream.transport import Address, ConnectionOptions, dial, framed_headers, may_resend, resending
 
 MAX_IDLE = 1024
+_field_line = b": ".join
 
 
 class NativeTransport:
     def __init__(self, address: Address, options: ConnectionOptions) -> None:
         self._address = address
         self._origin = address.origin
+        self._prefix = address.origin.prefix
         self._options = options
         self._idle: dict[Connection, float] = {}  # each idle connection's expiry time, soonest first
         self._expiry_timer: asyncio.TimerHandle | None = None
         self._closed = False
 
     async def send(self, request: Request) -> Response:
-        lines = b"\r\n".join(map(b": ".join, framed_headers(request, self._origin)))
-        target = request.target_below(self._origin.prefix)
-        head = b"".join((request.method.encode(), b" ", target, b" HTTP/1.1\r\n", lines, b"\r\n\r\n"))
+        line = request.method.encode() + b" " + request.target_below(self._prefix) + b" HTTP/1.1"
+        head = b"\r\n".join([line, *map(_field_line, framed_headers(request, self._origin)), b"\r\n"])
         reused = self._take_idle()
         connection = reused or await self._connect()
         while True:

@@ -86,12 +86,11 @@ class Pool:
             endpoint.transport.close()
 
     async def attempt(self, request: Request) -> Response:
-        endpoint = self._choose(request, ())
-        if endpoint is None:
+        if (endpoint := self._choose(request, ())) is None:
             raise NoEndpoint
         request.context.outcome.attempts += 1
-        clock = asyncio.get_running_loop().time
-        began, sent = clock(), request
+        loop = asyncio.get_running_loop()
+        began, sent = loop.time(), request
         unreachable: tuple[Endpoint, ...] = ()
         while True:
             try:
@@ -112,12 +111,15 @@ class Pool:
                 if error.time_left < math.inf:
                     sent = replace(request, timeout=max(error.time_left, 1e-9))
         response.origin = endpoint.origin
-        response.when_closed(endpoint.end)
+        if isinstance(response.body, bytes):
+            endpoint.end()
+        else:
+            response.when_closed(endpoint.end)
         if response.status >= 500:
             failure = BadStatus(response)
             self._blame(endpoint, failure)
             raise failure
-        endpoint.succeeded(clock())
+        endpoint.succeeded(loop.time())
         return response
 
     def _timeout_of(self, request: Request) -> float:
