@@ -46,13 +46,17 @@ _MARKS = {
     **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf_16"),
 }
 _WIDE_XML = {"<?".encode(codec)[:4]: codec for codec in ("utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be")}
+_JSON_OR_EMPTY = (b"{", b"[", b"")
+_UTF8_JSON = frozenset(
+    b"application/json" + rest for rest in (b"", b";charset=UTF-8", b"; charset=utf-8", b"; charset=UTF-8")
+)
 _EBCDIC_XML = "<?xm".encode("cp037")
 _XML_ENCODING = re.compile(rb"""<\?xml\s[^>]{0,200}?encoding\s*=\s*["']([\w.:-]+)""")
 
 
 def client_text(raw: bytes) -> str:
     """A client's bytes that are not UTF-8 pass unchanged into a URL or a header, and are an error only in JSON."""
-    return raw.decode(errors="surrogateescape")
+    return raw.decode("utf-8", "surrogateescape")
 
 
 def wire_bytes(text: str) -> bytes:
@@ -100,13 +104,21 @@ def _xml_charset(start: bytes) -> str | None:
     return "utf-8" if (codec := _codec(found[1])).startswith(("utf_16", "utf_32")) else codec
 
 
+def is_plain_json(body: bytes, headers: Headers) -> bool:
+    """A quick look for the usual body, which needs neither decompressing nor `as_utf8`. It misses some such bodies."""
+    for name, value in headers:
+        if name == b"content-encoding" or (name == b"content-type" and value not in _UTF8_JSON):
+            return False
+    return body[:1] in _JSON_OR_EMPTY
+
+
 def as_utf8(body: bytes, headers: Headers) -> bytes:
     """A byte order mark decides, then Content-Type, then XML's declaration (RFC 7303, section 3.2).
 
     Raises ValueError if the body is not in that charset.
     """
     charset = charset_of(headers)
-    if body[:1] not in b"{[":
+    if body[:1] not in _JSON_OR_EMPTY:
         marked = (codec for mark, codec in _MARKS.items() if body.startswith(mark))
         if charset in ("utf_16", "utf_32"):
             charset += "_be" if body[0] == 0 else "_le"

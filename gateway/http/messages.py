@@ -65,8 +65,17 @@ USER_AGENT = "resilient-gateway"
 
 def header(headers: Headers, name: bytes) -> bytes | None:
     """The field's value, with repeated lines joined as RFC 9110, section 5.3 allows."""
-    values = [value for key, value in headers if key == name]
-    return b", ".join(values) if values else None
+    found = None
+    for key, value in headers:
+        if key == name:
+            if found is not None:
+                return _joined(headers, name)
+            found = value
+    return found
+
+
+def _joined(headers: Headers, name: bytes) -> bytes:
+    return b", ".join([value for key, value in headers if key == name])
 
 
 def tokens(value: bytes | None) -> list[bytes]:

@@ -18,7 +18,7 @@ from gateway.http.reasons import BAD_REQUEST, METHOD_NOT_ALLOWED, NO_ROUTE
 from gateway.http.streams import Stream
 
 _PARAM = re.compile(r"([^{}*]*)\{([A-Za-z_]\w*)(:int)?\}([^{}*]*)", re.ASCII)
-_UNUSUAL = re.compile(rb"[%;\\]|/[/.]")
+_ESCAPE, _SEMICOLON, _BACKSLASH, _DOT = b"%;\\."  # as numbers, which are much quicker to look for than a pattern
 _MAX_DIGITS = 100
 _FEW = 4
 """So many routes, or parameters, in one place are quicker to try in turn than to look up."""
@@ -171,6 +171,9 @@ class _Node:
     many_wildcards: Choices[Route] | None = None
     cuts: set[tuple[int, int]] | None = None
     """With many parameters, the lengths of the text before and after them."""
+    forks: bool = False
+    """Whether one path can match in several ways from here. Other nodes are passed without recursion."""
+    only_param: tuple[Param, "_Node"] | None = None
 
     def child(self, segment: bytes | Param) -> "_Node":
         if isinstance(segment, Param):
@@ -182,6 +185,8 @@ class _Node:
         self.params = {param: self.params[param] for param in sorted(self.params, key=_specificity, reverse=True)}
         if len(self.params) > _FEW:
             self.cuts = {(len(param.before), len(param.after)) for param in self.params}
+        self.forks = len(self.params) + bool(self.literals) + bool(self.wildcards) > 1
+        self.only_param = None if self.forks else next(iter(self.params.items()), None)
         self.many_exact = Choices(self.exact) if len(self.exact) > _FEW else None
         self.many_wildcards = Choices(self.wildcards) if len(self.wildcards) > _FEW else None
         for child in (*self.literals.values(), *self.params.values()):
@@ -191,17 +196,28 @@ class _Node:
         self, segments: list[bytes], at: int, request: Request, method: str | None, found: list[Route]
     ) -> list[Route]:
         """Add the routes whose path matches, the most specific first. Of many, only those that may take the request."""
-        if at == len(segments):
-            found += self.many_exact.find(request, method) if self.many_exact else self.exact
-        else:
-            segment = segments[at]
-            if segment in self.literals:
-                self.literals[segment].collect(segments, at + 1, request, method, found)
-            if self.params:
-                for param in self._around(segment, self.cuts) if self.cuts else self.params:
+        node = self
+        for segment in segments[at:]:
+            at += 1
+            if node.forks:
+                if segment in node.literals:
+                    node.literals[segment].collect(segments, at, request, method, found)
+                for param in node._around(segment, node.cuts) if node.cuts else node.params:
                     if param.matches(segment):
-                        self.params[param].collect(segments, at + 1, request, method, found)
-        found += self.many_wildcards.find(request, method) if self.many_wildcards else self.wildcards
+                        node.params[param].collect(segments, at, request, method, found)
+                break
+            if node.only_param is None:
+                child = node.literals.get(segment)
+            else:
+                param, child = node.only_param
+                child = child if param.matches(segment) else None
+            if child is None:
+                break
+            node = child
+        else:
+            found += node.many_exact.find(request, method) if node.many_exact else node.exact
+        if node.wildcards:
+            found += node.many_wildcards.find(request, method) if node.many_wildcards else node.wildcards
         return found
 
     def _around(self, segment: bytes, cuts: set[tuple[int, int]]) -> list[Param]:
@@ -246,7 +262,13 @@ class Router:
         if path[:1] != b"/":
             raise ClientError(BAD_REQUEST, "The request's target is not a path.")
         raw = segments = path[1:].split(b"/")
-        unusual = _UNUSUAL.search(path)
+        unusual = (
+            _ESCAPE in path
+            or _SEMICOLON in path
+            or _BACKSLASH in path
+            or path.find(b"//") >= 0
+            or (_DOT in path and path.find(b"/.") >= 0)
+        )
         if unusual:
             segments = [unquote_to_bytes(segment) for segment in raw]
         route = self._best_match(request, segments)
@@ -254,14 +276,13 @@ class Router:
             self._reject_ambiguous_path(request, route)
         if route is None:
             raise self._no_match_error(request, segments)
-        request.context.route = route.name
-        if route.pattern.params:
-            params = request.context.params
-            for at, param in route.pattern.params:
-                value = param.value_in(segments[at])
-                params[param.name] = int(value) if param.integer else client_text(value)
-        if route.pattern.wildcard:
-            request.context.tail = raw[len(route.pattern.segments) :]
+        context, matched = request.context, route.pattern
+        context.route = route.name
+        for at, param in matched.params:
+            value = param.value_in(segments[at]) if matched.text_around_params else segments[at]
+            context.params[param.name] = int(value) if param.integer else client_text(value)
+        if matched.wildcard:
+            context.tail = raw[len(matched.segments) :]
         return route
 
     def _best_match(self, request: Request, segments: list[bytes]) -> Route | None:

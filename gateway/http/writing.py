@@ -12,10 +12,10 @@ def write_soon(loop: asyncio.AbstractEventLoop, write: Callable[[bytes], None], 
 
     Each system call evicts CPU caches, so consecutive calls cost far less than the same calls spread through Python.
     """
-    if loop not in _pending:
-        _pending[loop] = []
+    if (batch := _pending.get(loop)) is None:
+        batch = _pending[loop] = []
         loop.call_soon(_write_all, loop)
-    _pending[loop].append((write, data))
+    batch.append((write, data))
 
 
 def _write_all(loop: asyncio.AbstractEventLoop) -> None:

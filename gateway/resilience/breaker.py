@@ -182,15 +182,15 @@ class Breaker(Policy):
         self._circuit.add_listener(_Listener(on_change))
 
     def wrap(self, call: Call[P, T]) -> Call[P, T]:
-        circuit, paced = self._circuit, self._paced
+        circuit, rule, paced = self._circuit, self._circuit.rule, self._paced
 
         async def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
             loop = asyncio.get_running_loop()
             epoch, is_closed, stopwatch = circuit.epoch, circuit.is_closed, None
-            if not is_closed or circuit.rule.slow_call is not None:
+            if not is_closed or rule.slow_call is not None:
                 is_paced = paced is not None and paced(*args, **kwargs)
                 epoch = epoch if is_closed else circuit.admit(loop.time(), is_paced)
-                stopwatch = None if is_paced or circuit.rule.slow_call is None else Stopwatch()
+                stopwatch = None if is_paced or rule.slow_call is None else Stopwatch()
             try:
                 result = await call(*args, **kwargs)
             except BaseException as raised:
@@ -203,7 +203,10 @@ class Breaker(Policy):
                     circuit.abandon(epoch)
                 raise
             now = loop.time()
-            circuit.record(epoch, None, now - stopwatch.began - stopwatch.stop() if stopwatch else 0, now)
+            if is_closed and stopwatch is None and rule.is_calm and epoch == circuit.epoch and circuit.mode == "auto":
+                rule.window.add("calls", now)  # all that `record` would do
+            else:
+                circuit.record(epoch, None, now - stopwatch.began - stopwatch.stop() if stopwatch else 0, now)
             return result
 
         return guarded

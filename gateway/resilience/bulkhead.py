@@ -4,7 +4,7 @@ import asyncio
 from typing import TypedDict
 
 from gateway.resilience.adaptive import AdaptiveLimit
-from gateway.resilience.policy import Call, P, Policy, Rejected, T, after, require
+from gateway.resilience.policy import Call, Closeable, P, Policy, Rejected, T, after, require
 from gateway.resilience.timeout import Countdown
 from gateway.resilience.timers import Stopwatch
 
@@ -46,6 +46,7 @@ class Bulkhead(Policy):
     def wrap(self, call: Call[P, T]) -> Call[P, T]:
         if self._adaptive is not None:
             call = self._sampled(call, self._adaptive)
+        release = self._release
 
         async def admitted(*args: P.args, **kwargs: P.kwargs) -> T:
             if self._in_flight < self._limit:
@@ -55,9 +56,12 @@ class Bulkhead(Policy):
             try:
                 result = await call(*args, **kwargs)
             except BaseException as error:
-                after(error, self._release)
+                after(error, release)
                 raise
-            after(result, self._release)
+            if isinstance(result, Closeable):  # this is `after`, without the cost of a call
+                result.when_closed(release)
+            else:
+                release()
             return result
 
         return admitted

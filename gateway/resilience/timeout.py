@@ -22,15 +22,21 @@ class Countdown(Timer):
 
     __slots__ = ("_cancelling", "_task", "error")
 
-    def __init__(self, seconds: float | None, error: Callable[[], Exception] = TimedOut) -> None:
+    def __init__(
+        self,
+        seconds: float | None,
+        error: Callable[[], Exception] = TimedOut,
+        loop: asyncio.AbstractEventLoop | None = None,
+    ) -> None:
+        """A caller that has the running `loop` passes it, since Python 3.11 makes a system call to find it."""
+        self._loop = loop or asyncio.get_running_loop()
         self._seconds = seconds
         self.error = error
         self.expired = False
         self._queue = None
 
     def __enter__(self) -> Self:
-        self._loop = loop = asyncio.get_running_loop()
-        task = asyncio.current_task(loop)
+        task = asyncio.current_task(self._loop)
         assert task is not None
         self._task = task
         self._cancelling = task.cancelling()

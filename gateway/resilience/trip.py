@@ -20,7 +20,7 @@ class TripRule:
     streak: int = 0
     # A success can bring the calls up to `min_calls`, so rates are checked after it too. While the window holds
     # nothing bad they cannot be exceeded, and a healthy call skips the sums.
-    _suspect: bool = False
+    is_calm: bool = True
 
     def is_slow(self, elapsed: float) -> bool:
         return self.slow_call is not None and elapsed >= self.slow_call
@@ -32,12 +32,12 @@ class TripRule:
         self.window.add("calls", now)
         if self.slow_call is not None and self.is_slow(elapsed):
             self.window.add("slow", now)
-            self._suspect = True
+            self.is_calm = False
         if error is None:
             self.streak = 0
-            return self._over_rate(now) if self._suspect else None
+            return None if self.is_calm else self._over_rate(now)
         self.streak += 1
-        self._suspect = True
+        self.is_calm = False
         self.window.add("failed", now)
         if self.consecutive_failures is not None and self.streak >= self.consecutive_failures:
             return f"{self.streak} calls failed in a row"
@@ -54,7 +54,7 @@ class TripRule:
 
     def _over_rate(self, now: float) -> str | None:
         calls, failed, slow = (self.window.count(kind, now) for kind in ("calls", "failed", "slow"))
-        self._suspect = bool(failed or slow)
+        self.is_calm = not (failed or slow)
         if calls < self.min_calls:
             return None
         if self.failure_rate is not None and failed / calls >= self.failure_rate:

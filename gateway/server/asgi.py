@@ -61,21 +61,21 @@ class AsgiHandler:
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()
         request, exchange = request_of(scope), scope.get(EXCHANGE)
-        response = watch = None
+        context, response, watch = request.context, None, None
         try:
             try:
                 if exchange is not None:
                     exchange.cancel_on_disconnect = True
-                    request.context.outcome.is_admitted = exchange.is_admitted
+                    context.outcome.is_admitted = exchange.is_admitted
                     if exchange.refusal is not None:
                         raise exchange.refusal
                 self.sanitizer.admit(request, scope, receive)
             except ClientError as refusal:
-                request.context.outcome.refusal = refusal
+                context.outcome.refusal = refusal
             else:
                 if root := scope.get("root_path"):
-                    origin = request.context.origin
-                    request.context.origin = origin._replace(prefix=origin.prefix + quote(root.rstrip("/")).encode())
+                    origin = context.origin
+                    context.origin = origin._replace(prefix=origin.prefix + quote(root.rstrip("/")).encode())
                 if exchange is None and not request.websocket:
                     watch = _DisconnectWatcher(request, receive)
             try:
@@ -83,22 +83,22 @@ class AsgiHandler:
             except ClientLeft:
                 return
             except Exception as error:
-                response = error_response(error, request.context)
-            if request.context.added_headers:
-                response.headers = with_added(response.headers, request.context.added_headers)
-            if request.context.outcome.degraded:
-                _mark_degraded(response, request.context)
-            response.headers.append((b"x-request-id", request.context.request_id))
+                response = error_response(error, context)
+            if context.added_headers:
+                response.headers = with_added(response.headers, context.added_headers)
+            if context.outcome.degraded:
+                _mark_degraded(response, context)
+            response.headers.append((b"x-request-id", context.request_id))
             body = response.body
             if request.websocket:
-                request.context.outcome.responded_at = time.perf_counter()
+                context.outcome.responded_at = time.perf_counter()
                 await respond_to_handshake(response, receive, send)
             elif (
                 exchange is not None and isinstance(body, bytes) and len(body) <= SLICE_SIZE and exchange.is_writable()
             ):
                 exchange.write((response.status, response.headers), body, False)
             else:
-                request.context.outcome.responded_at = time.perf_counter()
+                context.outcome.responded_at = time.perf_counter()
                 await _send(response, request, send, watch, takes_views=exchange is not None)
         except asyncio.CancelledError:
             if watch is None or not watch.absorb():
@@ -106,10 +106,13 @@ class AsgiHandler:
         finally:
             if watch is not None:
                 watch.stop()
+            status = CLIENT_LEFT
             if response is not None:
+                status = response.status
                 response.close()
+            seconds = time.perf_counter() - began
             for observe in self.observers:
-                observe(request, CLIENT_LEFT if response is None else response.status, time.perf_counter() - began)
+                observe(request, status, seconds)
 
 
 def with_added(headers: Headers, added: Sequence[tuple[bytes, bytes]]) -> Headers:

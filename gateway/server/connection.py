@@ -70,6 +70,7 @@ class ClientConnection(asyncio.Protocol):
         self._deadline: float | None = None
         self._timer_due = 0.0
         self._unsent = 0
+        self.is_writable = True  # quicker to read than the event
         self.writable = asyncio.Event()
         self.writable.set()
 
@@ -94,6 +95,7 @@ class ClientConnection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._unregister()
+        self.is_writable = True
         self.writable.set()
         for exchange in self._queue:
             exchange.disconnect()
@@ -177,7 +179,7 @@ class ClientConnection(asyncio.Protocol):
 
     def _start_handler(self, exchange: ServerExchange) -> None:
         self._awaiting_head = False
-        if self.writable.is_set():
+        if self.is_writable:
             self._deadline = None
         admission = self._admission
         if admission is None or admission.try_start():
@@ -212,10 +214,12 @@ class ClientConnection(asyncio.Protocol):
             (self.transport.pause_reading if pause else self.transport.resume_reading)()
 
     def pause_writing(self) -> None:
+        self.is_writable = False
         self.writable.clear()
         self._start_write_timeout()
 
     def resume_writing(self) -> None:
+        self.is_writable = True
         self.writable.set()
         if self._queue:
             self._deadline = None

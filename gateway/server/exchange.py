@@ -30,6 +30,7 @@ class ExchangeConnection(Protocol):
 
     app: ASGIApp
     transport: asyncio.Transport
+    is_writable: bool
     writable: asyncio.Event
     loop: asyncio.AbstractEventLoop
     tasks: set[Any]
@@ -114,7 +115,7 @@ class ServerExchange:
             self.task.cancel()
 
     def is_writable(self) -> bool:
-        return self._connection.writable.is_set()
+        return self._connection.is_writable
 
     def _wake(self) -> None:
         if self._reader is not None and not self._reader.done():
@@ -145,7 +146,7 @@ class ServerExchange:
             self._start = message  # held back, so that a small response is one write
             return
         connection = self._connection
-        if not connection.writable.is_set():
+        if not connection.is_writable:
             await connection.writable.wait()
         start, self._start = self._start, None
         if not self._finished:

@@ -89,12 +89,12 @@ class Meter:
         """Measure each attempt on an upstream. One that is rejected or cancelled has an outcome and no latency."""
 
         async def metered(request: Request) -> Response:
-            began, context = perf_counter(), request.context
+            began, outcome = perf_counter(), request.context.outcome
             timed = AttemptTime(upstream, request.step, began, request.tried, len(request.tried))
-            if context.outcome.attempt_times is None:
-                context.outcome.attempt_times = [timed]
+            if outcome.attempt_times is None:
+                outcome.attempt_times = [timed]
             else:
-                context.outcome.attempt_times.append(timed)
+                outcome.attempt_times.append(timed)
             self.running += 1
             if self.running > self.peak:
                 self.peak = self.running
@@ -107,12 +107,12 @@ class Meter:
                 self.running -= 1
             timed.ended = ended = perf_counter()
             timed.status, timed.origin = response.status, response.origin
-            timed.outcome = outcome = "success" if response.status < 400 else "client_error"
-            self.record(outcome, ended - began)
             if response.status < 400:
-                self.succeeded_at = ended
+                timed.outcome, self.succeeded_at = "success", ended
             else:
+                timed.outcome = "client_error"
                 self._record_status(response.status, ended)
+            self.record(timed.outcome, ended - began)
             return response
 
         return metered

@@ -10,6 +10,7 @@ from gateway.http import forms
 from gateway.http.errors import FAILURES, UpstreamError
 from gateway.http.messages import TRANSIENT, USER_AGENT, Handler, Headers, Request, Response, without
 from gateway.http.reasons import BAD_STATUS
+from gateway.http.reuse import FREELY, note_part, reuse_of
 from gateway.http.spool import Spooled
 from gateway.openapi.styles import Style
 from gateway.resilience import discard
@@ -55,8 +56,11 @@ class Redirected(UpstreamError):
 def call_headers(forwarded: Headers, format: str, content_type: bytes | None) -> Headers:
     """Each header once: the client's Accept and User-Agent stay if the route forwards them, but not its type."""
     headers = [*without(forwarded, {b"content-type"}), (b"content-type", content_type)] if content_type else forwarded
-    given = dict(headers)
-    return headers + [pair for pair in (ACCEPT[format], AGENT) if pair[0] not in given]
+    for name, _ in headers:
+        if name in {b"accept", b"user-agent"}:
+            given = dict(headers)
+            return headers + [pair for pair in (ACCEPT[format], AGENT) if pair[0] not in given]
+    return [*headers, ACCEPT[format], AGENT]
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +137,8 @@ def upstream_call(
         except FAILURES as error:
             discard(error)  # a step never relays a 5xx
             raise
+        if (reuse := reuse_of(response.headers)) is not FREELY:
+            note_part(call.state.request.context, reuse)
         if response.status < 300:
             return value_of(call, response)
         if response.status < 400:

@@ -19,7 +19,6 @@ from gateway.features.errors.failure import reading_failures
 from gateway.features.pages.following import NEXT_IN_BODY, body_has_next, has_more
 from gateway.features.pages.unfollowed import is_cut_short, lists_taken_as_whole
 from gateway.http.messages import Request, Response
-from gateway.http.reuse import note_part, reuse_of
 from gateway.model.plan import Place, StepLayer
 from gateway.model.styles import styles_of
 from gateway.templates.bodies import form_body
@@ -157,7 +156,7 @@ class CallLayer(StepLayer[str]):
 
 
 class PartLayer(StepLayer[str]):
-    """It is next to the call, so it sees each page, item and batch, and a secondary's response."""
+    """Screens a 4xx for the gateway's credentials. It is next to the call, so it sees each page, item and batch."""
 
     key = "part"
 
@@ -167,15 +166,8 @@ class PartLayer(StepLayer[str]):
         return upstream
 
     def wrap(self, inner: StepHandler, build: Build) -> StepHandler:
-        async def noted(call: StepCall) -> Any:
-            try:
-                return await inner(call)
-            finally:
-                if call.response is not None:
-                    note_part(call.state.request.context, reuse_of(call.response.headers))
-
         own = _own_credentials(self)
-        return _screened(noted, own) if own else noted
+        return _screened(inner, own) if own else inner
 
 
 def _own_credentials(layer: StepLayer[Any]) -> OwnCredentials:

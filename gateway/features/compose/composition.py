@@ -73,11 +73,12 @@ class Composition:
         state = CompositionState(request, self._scope(request), forwarded)
         if self._reads_body:
             state.scope.update(await read_content(request, self.body_limit, self.body_decoder))
+        outcome = request.context.outcome
         visible = state.scope["steps"] = {}
         responses = state.scope["responses"] = {}
         values: dict[str, Any] = {}
-        times = request.context.outcome.steps = []
-        request.context.outcome.stand_ins = state.degraded
+        times = outcome.steps = []
+        outcome.stand_ins = state.degraded
 
         async def job(number: int) -> None:
             step = self._ranked[number]
@@ -103,12 +104,12 @@ class Composition:
                 response.headers = without(response.headers, self.headers.names) + self.headers.render(state.scope)
         except BadValue as error:
             raise error.as_failure() from None
-        request.context.outcome.is_complete = True
+        outcome.is_complete = True
         if state.degraded:
             marks = sorted(state.degraded)
             marked = [(mark, step.upstream) for step in self.steps for mark in marks if mark.name == step.name]
-            request.context.outcome.degraded = tuple(mark for mark, _ in marked)
-            request.context.outcome.covered = tuple({upstream for _, upstream in marked})
+            outcome.degraded = tuple(mark for mark, _ in marked)
+            outcome.covered = tuple({upstream for _, upstream in marked})
         return response if REUSE.get(request.context) is None else self._within_its_parts(request, response)
 
     def _within_its_parts(self, request: Request, response: Response) -> Response:

@@ -28,9 +28,10 @@ class Graph:
 class Run:
     """One run of a graph. A job starts the moment its inputs are done and fewer than `limit` are running."""
 
-    __slots__ = ("_failed", "_graph", "_idle", "_job", "_limit", "_ready", "_running", "_waits")
+    __slots__ = ("_failed", "_graph", "_idle", "_job", "_limit", "_loop", "_ready", "_running", "_waits")
 
     def __init__(self, graph: Graph, job: Callable[[int], Awaitable[None]], limit: int) -> None:
+        self._loop = asyncio.get_running_loop()
         self._graph = graph
         self._job = job
         self._limit = limit
@@ -49,7 +50,7 @@ class Run:
             self._launch()
             await self._perform(0)
             if self._running:
-                self._idle = asyncio.get_running_loop().create_future()
+                self._idle = self._loop.create_future()
                 await self._idle
         except BaseException:
             self._cancel_after(-1)
@@ -60,7 +61,7 @@ class Run:
         while self._ready and len(self._running) < self._limit:
             rank = self._ready.popleft()
             if self._failed is None or rank < self._failed.rank:
-                self._running[rank] = asyncio.Task(self._perform(rank), name="step")
+                self._running[rank] = asyncio.Task(self._perform(rank), loop=self._loop, name="step")
 
     async def _perform(self, rank: int) -> None:
         error = None

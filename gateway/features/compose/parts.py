@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from gateway.features.compose.xml import read_xml
 from gateway.http.bodies import decompress, read_body, read_json_text, unreadable
-from gateway.http.charsets import as_utf8, client_text, header_texts
+from gateway.http.charsets import as_utf8, client_text, header_texts, is_plain_json
 from gateway.http.context import Context
 from gateway.http.errors import BadBody
 from gateway.http.forms import read_form
@@ -89,17 +89,25 @@ class PartReader:
     format: str
 
     async def read(self, response: Response) -> None:
-        body = await read_whole(response, self.limit)
-        if response.status >= 300:
+        body, headers, context = response.body, response.headers, response.context
+        if type(body) is bytes and len(body) <= self.limit and self.format == "json" and is_plain_json(body, headers):
+            if context is not None:
+                context.reserve(len(body))
+            if response.status < 300:
+                response.value = self.parse(body, headers, context)
             return
+        body = await read_whole(response, self.limit)
+        if response.status < 300:
+            body = await self._as_json(body, response.headers)
+            response.body, response.value = body, self.parse(body, response.headers, context)
+
+    async def _as_json(self, body: bytes, headers: Headers) -> bytes:
         try:
             if self.format == "json":
-                body = as_utf8(body, response.headers)
-            elif body.strip():
-                body = await read_xml(body, response.headers, self.limit)
+                return as_utf8(body, headers)
+            return await read_xml(body, headers, self.limit) if body.strip() else body
         except ValueError as error:
             raise BadBody(f"The upstream's response cannot be read: {error}.") from None
-        response.body, response.value = body, self.parse(body, response.headers, response.context)
 
     def parse(self, body: bytes, headers: Headers, context: Context | None) -> Any:
         if not body or body.isspace():

@@ -42,9 +42,9 @@ class TimeoutLayer(UpstreamLayer[bool]):
         timeout, is_timed, pace = self.upstream.timeout, self.plan.mode != "record", Pace()
 
         async def timed(request: Request) -> Response:
-            clock = asyncio.get_running_loop().time
-            began, response = clock(), None
-            with Countdown((request.timeout or timeout) if is_timed else None, UpstreamTimeout) as countdown:
+            loop = asyncio.get_running_loop()
+            began, response = loop.time(), None
+            with Countdown((request.timeout or timeout) if is_timed else None, UpstreamTimeout, loop) as countdown:
                 if is_upload := isinstance(request.body, Stream):
                     request = replace(request, body=_PacedUpload(request.body, countdown))
                 try:
@@ -62,11 +62,12 @@ class TimeoutLayer(UpstreamLayer[bool]):
                             raise Unreadable(error.detail) from error
                     if isinstance(error, ConnectFailed):
                         error.time_left = countdown.left()
-                    elif isinstance(error, asyncio.CancelledError) and not is_upload and pace.has_hung(began, clock()):
+                    is_cancelled = isinstance(error, asyncio.CancelledError)
+                    if is_cancelled and not is_upload and pace.has_hung(began, loop.time()):
                         error.args = (UpstreamTimeout(),)  # it stays a cancellation, so that nothing goes on after it
                     raise
             if not is_upload:
-                pace.answered(began, clock())
+                pace.answered(began, loop.time())
             return response
 
         return timed
