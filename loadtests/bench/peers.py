@@ -69,7 +69,7 @@ def ours(rig: Rig, backend: Server, access_log: bool, routes: str = "") -> Serve
     """With the default timeout, breaker, bulkhead and limits, and with metrics on."""
     names = ("restaurants", "distances", "orders", "products")
     upstreams = "upstreams:\n" + "".join(f"  {name}: {{urls: {backend.url}}}\n" for name in names)
-    return rig.gateway(upstreams + (routes or _ROUTES), core=GATEWAY_CORE, access_log=access_log)
+    return rig.gateway(upstreams + (routes or ROUTES), core=GATEWAY_CORE, access_log=access_log)
 
 
 def checkout(rig: Rig, backend: Server) -> Server:
@@ -112,7 +112,7 @@ routes:
         safe: true
 """
 
-_ROUTES = """
+ROUTES = """
 routes:
   - path: /restaurants/**
     proxy: {upstream: restaurants}
