@@ -26,11 +26,15 @@ const provider = new Provider(`http://localhost:${port}`, {
   // By default it calls no loopback address, and the gateway under test has one.
   fetch: (url, { dispatcher, ...options }) => fetch(url, options),
 });
-for (const event of ["grant.success", "grant.error", "grant.revoked", "backchannel.success", "backchannel.error"]) {
+for (const event of ["grant.success", "grant.error", "backchannel.success", "backchannel.error"]) {
   provider.on(event, (context) => console.log(event, context.oidc.params?.grant_type ?? ""));
 }
 provider.use(async (context, next) => {
   await next();
+  // Revoking either token takes both, but it has an event only for when the refresh token comes first.
+  const { route, entities } = context.oidc ?? {};
+  if (route === "revocation" && context.status === 200 && (entities.RefreshToken || entities.AccessToken))
+    console.log("tokens.revoked");
   // Its pages would load a font from the internet.
   if (typeof context.body === "string") context.body = context.body.replace(/@import url\(.*?\);/g, "");
 });

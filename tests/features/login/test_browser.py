@@ -102,7 +102,7 @@ async def test_a_user_logs_in_is_refreshed_and_logs_out(page, oidc, redis, serve
     await press("button")
     await page.until(lambda: driver.current_url.startswith(issuer))  # a click may return before its form is sent
     assert await statuses(cookie) == {401}
-    await eventually(lambda: "grant.revoked" in log.read_text())  # the logout does not wait for it
+    assert "tokens.revoked" in log.read_text()
     await press("button[value=yes]")
     await page.shows("h1", "Front")
 
