@@ -93,7 +93,7 @@ async def test_a_dense_body_is_searched_in_slices():
     [
         (KEY.encode(), (b"content-type", b"application/zip")),
         (b"anything", (b"content-encoding", b"br")),
-        (gzip.compress(b"text")[:-3], (b"content-encoding", b"gzip")),
+        (gzip.compress(b"text", mtime=0)[:-3], (b"content-encoding", b"gzip")),
     ],
 )
 @virtual
