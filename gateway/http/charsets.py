@@ -107,7 +107,7 @@ def _xml_charset(start: bytes) -> str | None:
 def is_plain_json(body: bytes, headers: Headers) -> bool:
     """A quick look for the usual body, which needs neither decompressing nor `as_utf8`. It misses some such bodies."""
     for name, value in headers:
-        if name == b"content-encoding" or (name == b"content-type" and value not in _UTF8_JSON):
+        if name in {b"content-type", b"content-encoding"} and (value not in _UTF8_JSON or name != b"content-type"):
             return False
     return body[:1] in _JSON_OR_EMPTY
 

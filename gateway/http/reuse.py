@@ -11,7 +11,7 @@ from gateway.http.messages import Headers, header, tokens, without
 
 _CONTROLS = frozenset({b"cache-control", b"cdn-cache-control", b"surrogate-control"})  # RFC 9213
 _TIMELESS = _CONTROLS | {b"vary"}
-_RESTRICTING = _TIMELESS | {b"expires", b"set-cookie"}
+RESTRICTING = _TIMELESS | {b"expires", b"set-cookie"}
 _FORBIDS_KEEPING = frozenset({b"private", b"no-store", b"no-cache"})
 _FORBIDS_STALE = frozenset({b"must-revalidate", b"proxy-revalidate"})
 _LIFETIMES = frozenset({b"max-age", b"s-maxage"})
@@ -59,7 +59,7 @@ _NEVER = Reuse(frozenset({b"private", b"no-store"}))
 
 def reuse_of(headers: Headers) -> Reuse:
     """What a response allows. It is `FREELY` itself for one that says nothing."""
-    if _RESTRICTING.isdisjoint(map(_name, headers)):
+    if RESTRICTING.isdisjoint(map(_name, headers)):
         return FREELY
     reuse = _stated(tuple([pair for pair in headers if pair[0] in _TIMELESS]))
     named = dict(headers)

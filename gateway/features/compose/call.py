@@ -1,16 +1,18 @@
 """A step's request to its upstream, and how the response becomes the step's value."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeAlias
 
 from gateway.core.steps import StepCall, StepHandler
 from gateway.features.compose.parts import PartReader
+from gateway.features.pages.following import has_more
 from gateway.http import forms
 from gateway.http.errors import FAILURES, UpstreamError
 from gateway.http.messages import TRANSIENT, USER_AGENT, Handler, Headers, Request, Response, without
 from gateway.http.reasons import BAD_STATUS
-from gateway.http.reuse import FREELY, note_part, reuse_of
+from gateway.http.reuse import RESTRICTING, note_part, reuse_of
 from gateway.http.spool import Spooled
 from gateway.openapi.styles import Style
 from gateway.resilience import discard
@@ -22,6 +24,12 @@ from gateway.templates.url import UrlTemplate, escape
 
 ACCEPT = {"json": (b"accept", b"application/json"), "xml": (b"accept", b"application/xml, text/xml")}
 AGENT = (b"user-agent", USER_AGENT.encode())
+_TELLING = RESTRICTING | {b"link"}
+"""The headers that `reuse_of` and `has_more` go by. Most responses have none, which one look shows."""
+_name = itemgetter(0)
+
+ValueOf: TypeAlias = Callable[[StepCall, Response, bool], Any]
+"""Makes a step's value from a response. It is also told whether the status or the Link says that there is more."""
 
 
 class Answered(Exception):
@@ -56,11 +64,14 @@ class Redirected(UpstreamError):
 def call_headers(forwarded: Headers, format: str, content_type: bytes | None) -> Headers:
     """Each header once: the client's Accept and User-Agent stay if the route forwards them, but not its type."""
     headers = [*without(forwarded, {b"content-type"}), (b"content-type", content_type)] if content_type else forwarded
-    for name, _ in headers:
-        if name in {b"accept", b"user-agent"}:
-            given = dict(headers)
-            return headers + [pair for pair in (ACCEPT[format], AGENT) if pair[0] not in given]
-    return [*headers, ACCEPT[format], AGENT]
+    given = dict(headers)
+    return headers + [pair for pair in (ACCEPT[format], AGENT) if pair[0] not in given]
+
+
+def own_headers(forward_headers: Iterable[str], format: str) -> Headers | None:
+    """What `call_headers` adds to a call with no body, unless that depends on what the client sent."""
+    may_be_given = any(name.lower() in ("accept", "user-agent") for name in forward_headers)
+    return None if may_be_given else call_headers([], format, None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +86,7 @@ class RequestTemplate:
     timeout: float | None
     reader: PartReader
     only_reads: bool
+    own_headers: Headers | None
     first_cursor: int | None = None
     """What `cursor` is on the first of pages that are counted."""
 
@@ -100,7 +112,10 @@ class RequestTemplate:
             content_type, body = self.body.content_type, self.body.render(scope)
         if body:
             context.reserve(len(body) if isinstance(body, bytes) else body.held)
-        headers = call_headers(call.state.forwarded, self.reader.format, content_type)
+        if self.own_headers is None or content_type:
+            headers = call_headers(call.state.forwarded, self.reader.format, content_type)
+        else:
+            headers = call.state.forwarded + self.own_headers
         if self.headers is not None:
             headers = without(headers, self.headers.names) + self.headers.render(scope)
         call.request = Request(
@@ -129,7 +144,7 @@ def upstream_call(
     template: RequestTemplate,
     upstream: Handler,
     tolerate: Collection[int],
-    value_of: Callable[[StepCall, Response], Any],
+    value_of: ValueOf,
 ) -> StepHandler:
     async def send(call: StepCall) -> Any:
         try:
@@ -137,10 +152,11 @@ def upstream_call(
         except FAILURES as error:
             discard(error)  # a step never relays a 5xx
             raise
-        if (reuse := reuse_of(response.headers)) is not FREELY:
-            note_part(call.state.request.context, reuse)
+        if response.status == 200 and _TELLING.isdisjoint(map(_name, response.headers)):
+            return value_of(call, response, False)
+        note_part(call.state.request.context, reuse_of(response.headers))
         if response.status < 300:
-            return value_of(call, response)
+            return value_of(call, response, has_more(response))
         if response.status < 400:
             raise Redirected(f"The upstream answered {response.status}, and a step follows no redirect.")
         if response.status in TRANSIENT:

@@ -9,14 +9,14 @@ from gateway.core.layer import DRILL, Node
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
-from gateway.features.compose.call import Answered, RequestTemplate, Tolerated, upstream_call
+from gateway.features.compose.call import Answered, RequestTemplate, Tolerated, ValueOf, own_headers, upstream_call
 from gateway.features.compose.layer import composition_needs
 from gateway.features.compose.parts import PartReader, Shape
 from gateway.features.credentials.layer import fixed_among, written_in
 from gateway.features.credentials.screening import OwnCredentials, without_echoes
 from gateway.features.each.lists import Index
 from gateway.features.errors.failure import reading_failures
-from gateway.features.pages.following import NEXT_IN_BODY, body_has_next, has_more
+from gateway.features.pages.following import NEXT_IN_BODY, body_has_next
 from gateway.features.pages.unfollowed import is_cut_short, lists_taken_as_whole
 from gateway.http.messages import Request, Response
 from gateway.model.plan import Place, StepLayer
@@ -59,6 +59,7 @@ def request_template(layer: StepLayer[Any]) -> RequestTemplate:
         timeout=step.timeout,
         reader=part_reader(layer),
         only_reads=step.only_reads,
+        own_headers=own_headers(layer.route.forward_headers, step.format),
         first_cursor=step.pages.first if step.pages else None,
     )
 
@@ -80,18 +81,18 @@ class CallLayer(StepLayer[str]):
         """`pages: false` says that one page is what is wanted."""
         return not self.step.writes and "pages" not in self.step.model_fields_set
 
-    def _value_of(self) -> Callable[[StepCall, Response], Any]:
+    def _value_of(self) -> ValueOf:
         step, shape = self.step, shape_of(self).apply
         if step.pages:  # they are shaped together
-            return lambda call, response: response.value
+            return lambda call, response, has_more: response.value
         if not self._minds_next_page:
-            return lambda call, response: shape(response.value, call.scope)
+            return lambda call, response, has_more: shape(response.value, call.scope)
         batch, has_envelope = step.batch, bool(step.batch and step.batch.records)
         whole_lists = cache(lambda: self.plan.once(composition_needs, self.route).steps[self.place.name].whole_lists)
 
-        def value_of(call: StepCall, response: Response) -> Any:
+        def value_of(call: StepCall, response: Response, has_more: bool) -> Any:
             value, call.is_truncated = shape(response.value, call.scope), False
-            if has_more(response) or (has_envelope and body_has_next(response.value)):
+            if has_more or (has_envelope and body_has_next(response.value)):
                 if batch is None or batch.many:
                     call.truncate()
                 elif not value.keys() >= (call.keys or {}).keys():  # each record that came is whole, and may be stored

@@ -47,12 +47,19 @@ def rank(steps: Sequence[Step]) -> list[Step]:
     return list(ranked.values())
 
 
+def _checked_status(status: object) -> int:
+    if type(status) is not int or not 200 <= status <= 599:
+        raise GatewayError("The route's status template did not give a status.")
+    return status
+
+
 @dataclass
 class Composition:
     steps: Sequence[Step]
     reads: Collection[Read]
     response: Builder | None
-    status: Template
+    status: Template | None
+    """None is 200."""
     headers: HeaderTemplates | None
     forward_headers: Iterable[str]
     body_decoder: PartialDecoder
@@ -99,7 +106,8 @@ class Composition:
             return self._within_its_parts(request, self._failure(request, failed))
         try:
             body = self._merged(values) if self.response is None else await self.response(state, state.scope, None)
-            response = whole(self._checked_status(state), self._encoded(body, state))
+            status = 200 if self.status is None else _checked_status(self.status.render(state.scope))
+            response = whole(status, self._encoded(body, state))
             if self.headers is not None:
                 response.headers = without(response.headers, self.headers.names) + self.headers.render(state.scope)
         except BadValue as error:
@@ -140,12 +148,6 @@ class Composition:
             elif value is not None:
                 raise BadBody(f"The fallback of {step.name} is not an object, so it cannot be merged.")
         return merged
-
-    def _checked_status(self, state: CompositionState) -> int:
-        status = self.status.render(state.scope)
-        if type(status) is not int or not 200 <= status <= 599:
-            raise GatewayError("The route's status template did not give a status.")
-        return status
 
     def _failure(self, request: Request, failed: Failed) -> Response:
         step, error, context = self._ranked[failed.rank], failed.error, request.context

@@ -72,7 +72,7 @@ class ComposeLayer(RouteLayer[dict[str, StepConfig]]):
             steps,
             reads=self.plan.facts(route).reads | ({()} if route.uses_python else set()),
             response=None if route.merges else builder_for(route.response, self.settings, self.config, build),
-            status=Template(route.status),
+            status=None if route.status == 200 else Template(route.status),
             headers=HeaderTemplates(route.headers) if route.headers else None,
             forward_headers=route.forward_headers,
             body_decoder=LazyDecoder(lambda: self.plan.once(composition_needs, route).body),

@@ -50,13 +50,8 @@ def next_page(response: Response) -> bytes | None:
 
 
 def has_more(response: Response) -> bool:
-    """Whether its status or its Link says that this is not all. Every step's response is asked."""
-    if response.status == 206:
-        return True
-    for name, _ in response.headers:
-        if name == b"link":
-            return next_page(response) is not None
-    return False
+    """Whether its status or its Link says that this is not all."""
+    return response.status == 206 or next_page(response) is not None
 
 
 def ends_early(response: Response) -> bool:
