@@ -46,7 +46,7 @@ class _StillLoop(uvloop.Loop):
     def time(self) -> float:
         return 0
 
-    def call_later(self, delay: float, callback: Callable[..., object], *args: Any, context: Any = None) -> Any:
+    def call_later(self, delay: float, callback: Callable[..., object], *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         return super().call_later(delay, self._when_due, partial(callback, *args), context=context)
 
     def _when_due(self, callback: Callable[[], object]) -> None:
@@ -57,7 +57,8 @@ class _StillLoop(uvloop.Loop):
 
     @contextmanager
     def holding_timers(self) -> Iterator[None]:
-        self._held = held = []
+        held: list[Callable[[], object]] = []
+        self._held = held
         try:
             yield
         finally:
@@ -148,7 +149,7 @@ async def _measure(folder: Path, routes: str, workload: Workload) -> Counter[Cod
     upstream = await asyncio.get_running_loop().create_server(_Upstream, "127.0.0.1", 0)
     url = f"http://127.0.0.1:{upstream.sockets[0].getsockname()[1]}"
     upstreams = {name: {"urls": url} for name in ("restaurants", "distances", "orders", "products")}
-    file, headers = folder / "gateway.yaml", {}
+    file, headers = folder / "gateway.yaml", dict[str, str]()
     file.write_text(f"{_SETTINGS}upstreams: {json.dumps(upstreams)}\n{routes}")
     if "key.pem" in routes:
         key, headers = key_and_headers()
