@@ -201,6 +201,7 @@ class Breaker(Policy):
                     circuit.record(epoch, failure, now - stopwatch.began - lag if stopwatch else 0, now)
                 else:
                     circuit.abandon(epoch)
+                error = failure = None  # the error's traceback keeps this frame
                 raise
             now = loop.time()
             if is_closed and stopwatch is None and rule.is_calm and epoch == circuit.epoch and circuit.mode == "auto":

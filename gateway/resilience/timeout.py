@@ -46,7 +46,11 @@ class Countdown(Timer):
     def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
         self._seconds = None
         self.pause()
-        if self.expired and self._task.uncancel() <= self._cancelling and kind is asyncio.CancelledError:
+        if kind is None and not self.expired:
+            return
+        is_ours = self.expired and self._task.uncancel() <= self._cancelling
+        del self._task  # a task keeps the error that ends it, whose traceback keeps this
+        if is_ours and kind is asyncio.CancelledError:
             raise self.error() from None
 
     def on_expiry(self) -> None:

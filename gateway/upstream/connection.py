@@ -54,6 +54,11 @@ class Connection(asyncio.Protocol):
             self.exchange.disconnected(self.parser, exc)
         self.parser.close()
 
+    def failed_to_open(self) -> None:
+        """Break the reference cycles that `connection_lost` would have, which may never be called."""
+        self.parser.close()
+        vars(self).pop("transport", None)
+
     def pause_writing(self) -> None:
         self.writable = asyncio.get_running_loop().create_future()
 
@@ -160,6 +165,12 @@ class UpstreamExchange:
     def abandon(self) -> None:
         """Close the connection, unless the exchange has already ended."""
         self._release_connection(False)
+
+    def discard(self) -> None:
+        """Nobody will take the response, which may have arrived just now."""
+        self.abandon()
+        if self._pipe is not None:
+            self._pipe.close()
 
     def _release_connection(self, reusable: bool) -> None:
         connection, self._connection = self._connection, None

@@ -34,10 +34,10 @@ class NativeTransport:
             try:
                 return await exchange.response
             except BaseException as error:
-                exchange.abandon()
-                if not (
-                    reused and isinstance(error, ConnectionLost) and not exchange.received_any and may_resend(request)
-                ):
+                exchange.discard()
+                was_stale = reused and isinstance(error, ConnectionLost) and not exchange.received_any
+                del exchange  # it keeps the error, whose traceback keeps this frame
+                if not (was_stale and may_resend(request)):
                     raise
             with resending(request):
                 reused, connection = None, await self._connect()
@@ -59,7 +59,11 @@ class NativeTransport:
 
     async def _connect(self) -> Connection:
         connection = Connection(self._options.max_age, self._return_to_pool, self._remove_idle)
-        await dial(self._address, self._options, connection)
+        try:
+            await dial(self._address, self._options, connection)
+        except BaseException:
+            connection.failed_to_open()
+            raise
         if connection.transport.is_closing():
             raise ConnectFailed
         return connection

@@ -105,9 +105,12 @@ class Pool:
                     self._blame(endpoint, hung)
                 unreachable += (endpoint,)
                 if not isinstance(error, ConnectFailed) or (endpoint := self._choose(request, unreachable)) is None:
-                    if local is not None:
+                    if local is None:
+                        raise
+                    try:
                         raise local from error
-                    raise
+                    finally:
+                        del local  # its traceback keeps this frame
                 if error.time_left < math.inf:
                     sent = replace(request, timeout=max(error.time_left, 1e-9))
         response.origin = endpoint.origin
@@ -116,9 +119,7 @@ class Pool:
         else:
             response.when_closed(endpoint.end)
         if response.status >= 500:
-            failure = BadStatus(response)
-            self._blame(endpoint, failure)
-            raise failure
+            raise self._blame(endpoint, BadStatus(response))
         endpoint.succeeded(loop.time())
         return response
 
@@ -142,7 +143,7 @@ class Pool:
         usable = [endpoint for endpoint in usable if now >= endpoint.trial_at] or usable
         return self.balance([each for each in usable if each not in request.tried] or usable) if usable else None
 
-    def _blame(self, endpoint: Endpoint, error: UpstreamError) -> None:
+    def _blame(self, endpoint: Endpoint, error: UpstreamError) -> UpstreamError:
         now = asyncio.get_running_loop().time()
         cause = cause_in_words(error)
         if now - endpoint.failed_at > RECENT:  # one line for a whole run of failures
@@ -154,3 +155,4 @@ class Pool:
             other.healthy and other.failed_at < now - RECENT and (other.succeeded_at > now - RECENT or other.in_flight)
             for other in self.endpoints
         )
+        return error

@@ -23,6 +23,7 @@ from gateway.values import encode
 from gateway.values.partial import PartialDecoder
 from gateway.values.size import encoded_size
 
+_WORTH_TRIMMING = 2**20
 _RELAYED = frozenset({b"content-type", b"content-language", b"www-authenticate", b"retry-after"})
 _THE_GATEWAYS_OWN = frozenset({b"accept", b"origin", b"user-agent"})
 """Parts often vary by these, but the client's reach them only if the route forwards them."""
@@ -133,7 +134,8 @@ class Composition:
         may_exceed = state.repeats * state.request.context.memory.reserved > limit
         if (may_exceed and encoded_size(body) > limit) or len(data := encode(body)) > limit:
             raise BadBody(f"The composed response is larger than {limit} bytes.")
-        return data
+        # The encoder leaves up to half as much again allocated, which `limits.buffers` would not count.
+        return data if len(data) < _WORTH_TRIMMING else bytes(memoryview(data))
 
     def _merged(self, values: dict[str, Any]) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -150,10 +152,10 @@ class Composition:
         return merged
 
     def _failure(self, request: Request, failed: Failed) -> Response:
-        step, error, context = self._ranked[failed.rank], failed.error, request.context
+        step, context = self._ranked[failed.rank], request.context
         context.outcome.step = step.name
-        context.outcome.upstream = error.upstream if isinstance(error, UpstreamFailure) else step.upstream
-        if not isinstance(error, Answered):
-            raise error.as_failure() if isinstance(error, BadValue) else error
-        refusal = error.response
+        context.outcome.upstream = failed.error.upstream if isinstance(failed.error, UpstreamFailure) else step.upstream
+        if not isinstance(failed.error, Answered):
+            raise failed.error.as_failure() if isinstance(failed.error, BadValue) else failed.take()
+        refusal = failed.error.response
         return Response(refusal.status, [pair for pair in refusal.headers if pair[0] in _RELAYED], refusal.body)

@@ -7,12 +7,19 @@ ones finish, so the failure that is reported is always that of the first job in 
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 
-class Failed(NamedTuple):
+@dataclass(slots=True)
+class Failed:
     rank: int
     error: Exception
+
+    def take(self) -> Exception:
+        """The error, to raise. Its traceback will keep the frame that has this, so this must not keep the error."""
+        error = self.error
+        del self.error
+        return error
 
 
 class Graph:
@@ -52,10 +59,12 @@ class Run:
             if self._running:
                 self._idle = self._loop.create_future()
                 await self._idle
+            return self._failed
         except BaseException:
             self._cancel_after(-1)
             raise
-        return self._failed
+        finally:
+            self._failed = None  # its error's traceback refers to this run
 
     def _launch(self) -> None:
         while self._ready and len(self._running) < self._limit:
@@ -64,22 +73,20 @@ class Run:
                 self._running[rank] = asyncio.Task(self._perform(rank), loop=self._loop, name="step")
 
     async def _perform(self, rank: int) -> None:
-        error = None
         try:
             await self._job(rank)
-        except Exception as failure:
-            error = failure
+        except Exception as error:
+            if rank not in self._running:
+                return
+            self._fail(rank, error)
         except asyncio.CancelledError:
             if rank == 0 or rank not in self._running:
                 raise
-            error = RuntimeError("a step cancelled itself")
-        if rank not in self._running:
-            return
-        del self._running[rank]
-        if error is not None:
-            self._failed = Failed(rank, error)
-            self._cancel_after(rank)
+            self._fail(rank, RuntimeError("a step cancelled itself"))
         else:
+            if rank not in self._running:
+                return
+            del self._running[rank]
             for follower in self._graph.followers[rank]:
                 self._waits[follower] -= 1
                 if not self._waits[follower]:
@@ -88,6 +95,11 @@ class Run:
             self._launch()
         if not self._running and self._idle is not None and not self._idle.done():
             self._idle.set_result(None)
+
+    def _fail(self, rank: int, error: Exception) -> None:
+        del self._running[rank]
+        self._failed = Failed(rank, error)
+        self._cancel_after(rank)
 
     def _cancel_after(self, rank: int) -> None:
         for later in [other for other in self._running if other > rank]:

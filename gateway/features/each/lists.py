@@ -134,7 +134,7 @@ class Each:
             outcomes[number] = await self.inner(calls[number])
 
         if failed := await Run(Graph([()] * len(calls)), job, self.concurrency).finish():
-            raise failed.error
+            raise failed.take()
         step.response = calls[0].response if calls else None
         return outcomes
 

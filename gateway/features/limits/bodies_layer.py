@@ -50,10 +50,11 @@ class Buffers:
     def release(self, memory: Memory, is_freed: bool) -> None:
         """Release all that a request has reserved.
 
-        An error's traceback keeps a failed request's bodies in a reference cycle, so they are not freed at once. The
+        An error can keep a failed request's bodies in a reference cycle, as httpx's and the user's Python's may. The
         garbage collector counts objects and not bytes, so it is run here before such bodies add up.
         """
         size, memory.take = memory.reserved, None  # what a stray task holds from now on is not counted
+        memory.background = None  # a task keeps its error, whose traceback keeps the request
         self.used -= size
         if not is_freed and size > BUFFER_LIMIT:
             self._garbage += size
