@@ -130,10 +130,12 @@ class Step(Body):
 
 class Route(Traffic):
     name: str
-    kind: Literal["compose", "proxy", "respond"]
+    kind: Literal["compose", "proxy", "respond", "login"]
     upstream: str | None
     priority: Priority
     steps: list[Step]
+    since_success: list[Setback]
+    """Up to 20 of its 5xx answers since the last second with a success, however long ago, the newest first."""
     degraded_share: float
     shed_share: float
     throttled_share: float

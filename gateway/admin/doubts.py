@@ -131,16 +131,16 @@ def _unsettled(journal: Journal, record: Record) -> Unsettled:
         )
         for _, write in sorted(worst)
     ]
-    is_waiting = record.is_recovering and not record.owner
+    due = record.next_attempt
     return Unsettled(
         id=record.id,
         request_id=record.request_id,
         route=record.route,
         started=datetime.fromtimestamp(record.started, UTC),
-        state="waiting" if is_waiting else "held" if record.is_recovering else "in_doubt",
+        state="waiting" if due else "held" if record.is_recovering else "in_doubt",
         cause="" if record.is_recovering else record.cause,
-        next_attempt=datetime.fromtimestamp(record.lease_ends, UTC) if is_waiting else None,
-        can_retry=is_waiting if record.is_recovering else bool(record.jobs_to_retry()),
+        next_attempt=datetime.fromtimestamp(due, UTC) if due else None,
+        can_retry=bool(due) if record.is_recovering else bool(record.jobs_to_retry()),
         calls=calls,
         calls_left_out=len(record.calls) - len(calls),
     )
@@ -213,7 +213,7 @@ async def write(id: str, node: Node, response: Response) -> Unsettled:
 async def retry_doubt(id: str, request: Request, node: Node) -> None:
     """Try its failed undos again, and its writes in doubt where they are deduplicated. It leaves the list meanwhile.
 
-    One that waits for its next attempt gets it now.
+    One that waits for its next attempt gets it within seconds.
     """
     with _using_the_store():
         journal, record = await _find(id, node)

@@ -22,7 +22,7 @@ from gateway.resilience.bulkhead import BulkheadSnapshot
 from gateway.runtime.gateway import Gateway
 from gateway.store.replicated import Record
 from gateway.telemetry.access import skip_access
-from gateway.telemetry.metrics import BOUNDS, Meter
+from gateway.telemetry.metrics import BOUNDS, SETBACKS, Meter
 from gateway.upstream.endpoint import EndpointSnapshot
 
 HISTORY = 60
@@ -66,6 +66,13 @@ class UpstreamReport(msgspec.Struct):
     """The latest calls since then: when each ended, and its reason or its 4xx status."""
 
 
+class RouteRun(msgspec.Struct):
+    """The last second in which a route answered with success, and its latest 5xx since: the second and the reason."""
+
+    succeeded_at: float = 0
+    setbacks: list[tuple[float, str]] = msgspec.field(default_factory=list)
+
+
 class Event(msgspec.Struct):
     at: float
     level: str
@@ -92,6 +99,7 @@ class Report(Record):
     needs_restart: list[str] = msgspec.field(default_factory=list)
     dropped: dict[str, Mode] = msgspec.field(default_factory=dict)
     """The forced breakers that a restart has forgotten, by upstream."""
+    runs: dict[str, RouteRun] = msgspec.field(default_factory=dict)
 
 
 class EventLog(logging.Handler):
@@ -165,6 +173,15 @@ def _was_answered(sample: _Sample, second: int) -> bool:
     return any(f"outcome {name}" in counts for name in ("success", "client_error", "bad_status"))
 
 
+def _next_run(run: RouteRun, counts: Counts, second: int) -> RouteRun:
+    """It is read from each second's counts, so that it costs a request nothing."""
+    if any(name.startswith(("outcome 1xx", "outcome 2xx", "outcome 3xx")) for name in counts):
+        return RouteRun(second)
+    failures = ((name.split()[-1], count) for name, count in counts.items() if name.startswith("outcome 5xx"))
+    added = [(second, reason) for reason, count in failures for _ in range(min(count, SETBACKS))]
+    return RouteRun(run.succeeded_at, [*run.setbacks, *added][-SETBACKS:])
+
+
 class Reporter:
     def __init__(self, gateway: Gateway, worker_id: WorkerId) -> None:
         assert gateway.metrics is not None
@@ -173,6 +190,7 @@ class Reporter:
         self._worker_id = worker_id
         self._sampled: dict[Meter, _Sample] = {}
         self._silent_for: dict[Meter, int] = {}
+        self._runs: dict[str, RouteRun] = {}
         self._process = ProcessCollector(registry=None)
         self.key = f"{worker_id.replica}/{worker_id.worker}"
         self.events = EventLog()
@@ -184,6 +202,10 @@ class Reporter:
         before, self._sampled = self._sampled, {}
         for meter, span in ((meter, span) for meters, span in kinds for meter in meters.values() if _is_used(meter)):
             self._sampled[meter] = _next_sample(before.get(meter, _NOT_SAMPLED), meter, second, span)
+        self._runs = {name: run for name, run in self._runs.items() if name in self._metrics.routes}
+        for name, meter in self._metrics.routes.items():
+            if counts := self._sampled.get(meter, _NOT_SAMPLED).series.history.get(second):
+                self._runs[name] = _next_run(self._runs.get(name, RouteRun()), counts, second)
         self._silent_for = {
             meter: self._silent_for.get(meter, -1) + 1
             for meter in self._metrics.upstreams.values()
@@ -214,6 +236,7 @@ class Reporter:
             problems,
             needs_restart=self._gateway.needs_restart,
             dropped=dropped,
+            runs=dict(self._runs),
         )
 
     def _series(self, meter: Meter) -> MetricSeries:

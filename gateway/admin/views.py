@@ -6,7 +6,8 @@ from typing import Any
 
 from gateway.admin.hour import STEP
 from gateway.admin.node import AdminCommand
-from gateway.admin.report import HISTORY, WINDOW, Counts, MetricSeries, Report, UpstreamReport
+from gateway.admin.report import HISTORY, WINDOW, Counts, MetricSeries, Report, RouteRun, UpstreamReport
+from gateway.features.login.layer import own_paths
 from gateway.http.pacing import paced
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
@@ -103,7 +104,7 @@ def upstream_view(name: str, reports: Sequence[Report], commands: Mapping[str, A
     }
 
 
-def _since_success(parts: Sequence[UpstreamReport]) -> list[Json]:
+def _since_success(parts: Sequence[UpstreamReport | RouteRun]) -> list[Json]:
     """A success in any process ends the run, or a worker that gets no more calls would warn for ever."""
     succeeded_at = max((part.succeeded_at for part in parts), default=0)
     setbacks = sorted((each for part in parts for each in part.setbacks if each[0] > succeeded_at), reverse=True)
@@ -152,17 +153,15 @@ def _endpoints(parts: Sequence[UpstreamReport]) -> list[Json]:
 
 
 async def route_views(config: Config, reports: Sequence[Report]) -> list[Json]:
-    return [
-        _route(route, recent_counts(r.routes[route.name] for r in reports if route.name in r.routes))
-        async for route in paced(config.routes)
-    ]
+    """The file's routes, and then those of login's own that have been called."""
+    views = [_route(route.name, route, reports) async for route in paced(config.routes)]
+    own = own_paths(config.login) if config.login else ()
+    return views + [_route(path, None, reports) for path in own if any(path in r.routes for r in reports)]
 
 
-def _route(route: RouteConfig, counts: Counter[str]) -> Json:
-    traffic = _traffic(counts, WINDOW)
-    outcomes, total = traffic["outcomes"].items(), traffic["rate"] * WINDOW
+def _steps(route: RouteConfig, counts: Counter[str], total: float) -> list[Json]:
     marks = FALLBACKS.read(counts).items()
-    steps = [
+    return [
         {
             "name": name,
             "upstream": step.upstream,
@@ -174,21 +173,29 @@ def _route(route: RouteConfig, counts: Counter[str]) -> Json:
         }
         for name, step in (route.compose or {}).items()
     ]
+
+
+def _route(name: str, route: RouteConfig | None, reports: Sequence[Report]) -> Json:
+    counts = recent_counts(r.routes[name] for r in reports if name in r.routes)
+    traffic = _traffic(counts, WINDOW)
+    outcomes, total = traffic["outcomes"].items(), traffic["rate"] * WINDOW
+    cache = {result: count for (result,), count in _SHOWN["cache"].read(counts).items()}
     return {
-        "name": route.name,
-        "kind": "compose" if route.compose else "proxy" if route.proxy else "respond",
-        "upstream": route.proxy and route.proxy.upstream,
-        "priority": route.priority,
-        "steps": steps,
+        "name": name,
+        "kind": "login" if route is None else "compose" if route.compose else "proxy" if route.proxy else "respond",
+        "upstream": route and route.proxy and route.proxy.upstream,
+        "priority": route.priority if route else "normal",
+        "steps": _steps(route, counts, total) if route else [],
         **traffic,
+        "since_success": _since_success([r.runs[name] for r in reports if name in r.runs]),
         "degraded_share": _share(sum(count for name, count in outcomes if name.endswith(" degraded")), total),
         "failed_share": _share(sum(count for name, count in outcomes if name.startswith("5xx")), total),
         "shed_share": min(1, _share(sum(_SHOWN["shed"].read(counts).values()), total)),
         "throttled_share": min(1, _share(counts["throttled"], total)),
         "left_share": _share(counts["outcome 4xx client_left"], total),
-        "cache": {result: count for (result,), count in _SHOWN["cache"].read(counts).items()} if route.cache else None,
+        "cache": cache if route and route.cache else None,
         "cache_redis_hits": _SHOWN["redis_hits"].read(counts).get(("",), 0),
-        "cache_tags": route.cache_tags,
+        "cache_tags": route.cache_tags if route else [],
         "purges": {result: count for (result,), count in _SHOWN["purges"].read(counts).items()},
     }
 

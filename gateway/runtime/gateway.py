@@ -184,6 +184,8 @@ class Gateway:
         limits = Limits(**{field.name: getattr(config.limits, field.name) for field in fields(Limits)})
         observers: list[Observer] = [log_access] if config.access_log and plan.mode == "live" else []
         if self.metrics is not None:
+            for route in own:
+                self.metrics.route(route.name)
             observers += [self.metrics.observe, self.requests.observe]
         if admin := config.admin:
             build.on_commit(lambda: setattr(self.requests, "slow_after", admin.slow_request))

@@ -1,6 +1,7 @@
 """What an operator sees of `idempotency` and `undo`."""
 
 import asyncio
+import math
 from datetime import UTC, datetime
 
 import httpx
@@ -186,6 +187,39 @@ async def test_writes_lists_the_oldest_doubts_with_what_can_be_done(start):
     assert (await gateway.admin(f"/writes/{found['id']}")).json() == found
     assert "4242" not in str(found)
     assert (await gateway.admin("/writes?limit=1001")).status_code == 422
+
+
+@pytest.mark.parametrize(("method", "action", "undos"), [("POST", "/retry", 2), ("DELETE", "", 1)])
+async def test_an_undo_that_waits_in_a_process_can_be_retried_or_resolved(
+    serve, upstream, monkeypatch, method, action, undos
+):
+    monkeypatch.setattr("gateway.features.writes.recovery.FIRST_WAIT", 60)
+    monkeypatch.setattr("gateway.features.writes.lease.LEASE", 1)
+    statuses = [200, 503, 200]
+
+    async def answer(request, peer):
+        return reply(statuses.pop(0), {"id": 7})
+
+    orders = await upstream(answer)
+    gateway = await serve(TEXT % ("", orders.url, (await upstream(reply(402))).url))
+    await check_out(gateway)
+    async with asyncio.timeout(10):
+        while (found := (await gateway.admin("/writes")).json()[0])["state"] != "waiting":
+            await asyncio.sleep(0.01)
+    assert found["can_retry"]
+    assert len(journal_of(gateway).sequences) == 1
+    assert (await gateway.admin(f"/doubts/{found['id']}{action}", method)).status_code in (202, 204)
+    await eventually(lambda: not len(journal_of(gateway).sequences))
+    assert (await gateway.admin("/writes")).json() == []
+    assert len(orders.requests) == 1 + undos
+
+
+async def test_an_outage_of_redis_blames_no_store_of_writes_if_no_route_needs_one(serve, dead_url, caplog):
+    gateway = await serve(
+        f"redis: {dead_url.replace('http', 'redis')}\nroutes: [{{path: /, respond: {{status: 204}}}}]"
+    )
+    await eventually(lambda: journal_of(gateway)._grace_ends == math.inf)  # a sweep has failed
+    assert "store of writes" not in caplog.text
 
 
 async def test_a_request_whose_undo_is_on_its_way_is_listed_and_cannot_be_changed(serve, upstream):

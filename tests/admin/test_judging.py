@@ -99,6 +99,26 @@ async def test_an_upstream_that_is_seldom_called_is_judged_by_its_last_calls(fig
         assert level == ("ok" if words == "All is well" else "warn")
 
 
+async def test_a_route_that_is_seldom_called_is_judged_by_its_last_requests(figures):
+    (route,) = [each for each in figures.overview["routes"] if each["name"] == "/composed"]
+    for causes, verdict in (
+        (["bad_body"] * 6, ["warn", "/composed failed its last 6 requests (a step gave an unusable answer), 14 s ago"]),
+        (["internal"], ["warn", "/composed failed its last request (internal), 14 s ago"]),
+        (["connect_failed"], ["ok", "All is well: no upstream is hurting"]),  # its upstream has since answered
+    ):
+        route["since_success"] = figures.calls(*causes)
+        assert (await figures.judge())["verdict"] == verdict
+
+
+async def test_logins_own_routes_are_in_trouble_when_they_fail_but_not_when_they_refuse(figures):
+    figures.overview["routes"].append(figures.overview["routes"][0] | {"name": "/auth/user", "kind": "login"})
+    figures.route("/auth/user", {"4xx unauthorized": 50})
+    assert (await figures.judge())["verdict"][0] == "ok"
+    figures.route("/auth/user", {"5xx login_unavailable": 50})
+    words = "100% of answers fail on /auth/user, one of login's own routes"
+    assert (await figures.judge())["verdict"] == ["bad", words]
+
+
 async def test_a_canary_that_answers_4xx_to_every_call_is_named(figures):
     figures.upstream("stable", {"success": 75})
     figures.upstream("canary", {"client_error": 25}, client_errors={"401": 5, "404": 20})

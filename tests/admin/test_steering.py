@@ -1,7 +1,10 @@
 """What steering does to a breaker, and what the overview remembers."""
 
+import asyncio
+
 import pytest
 
+from gateway.admin.report import Reporter, WorkerId
 from tests.wire import reply
 
 TEXT = """
@@ -87,6 +90,39 @@ async def test_the_calls_since_the_last_success_are_kept(serve, scripted, path):
         for _ in statuses:
             await gateway.get(path)
         assert [each["cause"] for each in (await overview(gateway))["upstreams"]["up"]["since_success"]] == causes
+
+
+def run_of(gateway, name, *seconds):
+    """The reasons in a route's run of failures, once the reporter has sampled each of these seconds."""
+    reporter, meter = Reporter(gateway.worker.gateway, WorkerId("r")), gateway.worker.gateway.metrics.route(name)
+    for second, outcomes in enumerate(seconds, 1):
+        for outcome in outcomes:
+            meter.record(outcome, 0)
+        reporter.sample(second)
+    return [reason for _, reason in reporter.report(False, {}, [], {}).runs[name].setbacks]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "reasons"),
+    [
+        ([["5xx internal"], ["2xx answered"], ["5xx bad_body"] * 2, ["4xx answered"], *[[]] * 30], ["bad_body"] * 2),
+        ([["5xx internal"], ["2xx answered"]], []),
+        ([["5xx internal"] * 15] * 2, ["internal"] * 20),
+    ],
+)
+async def test_a_routes_failures_since_its_last_success_outlast_the_window(serve, dead_url, seconds, reasons):
+    assert run_of(await serve(TEXT % dead_url), "/composed", *seconds) == reasons
+
+
+async def test_a_503_of_logins_own_route_counts_as_failed(serve, dead_url):
+    login = f"login: {{issuer: '{dead_url}', client_id: a, client_secret: a-secret, url: 'http://127.0.0.1:1'}}"
+    gateway = await serve(TEXT % dead_url + login)
+    assert (await gateway.get("/auth/login")).status == 503
+    async with asyncio.timeout(10):
+        while not (route := (await overview(gateway))["routes"][-1])["failed_share"]:
+            await asyncio.sleep(0.1)
+    assert (route["name"], route["kind"], route["failed_share"]) == ("/auth/login", "login", 1)
+    assert [each["cause"] for each in route["since_success"]] == ["login_unavailable"]
 
 
 async def test_a_success_in_one_replica_ends_the_run_of_failures_in_another(serve, scripted, redis):

@@ -187,6 +187,7 @@ async def test_a_rolled_back_canary_and_a_mirrors_results_show_on_a_phone(page, 
     await page.shows("[data-name='/orders'] .step", "orderrolled back")
     await page.shows("[data-mirror=v1] li", "status differs100%")
     assert page.run("return [...document.querySelectorAll('.step')].every(e => e.getBoundingClientRect().right < 380)")
+    page.resize(320, 1000)
     assert page.overflow() == 0
     assert page.errors() == []
 

@@ -1,9 +1,16 @@
 // What the figures mean: which upstreams hurt, and which routes pay for it.
 
-import { GROUPS, MANY, MOST, NOTABLE, callShares, condition, isMostlyRefused } from "./condition.js";
+import { GROUPS, MANY, MOST, NOTABLE, REASONS, callShares, condition, isMostlyRefused, lastOnes } from "./condition.js";
 import { sum } from "./format.js";
 import { byGravity, ranked } from "./ranking.js";
 import { admitting, sidesOf } from "./splits.js";
+
+/** Failures that end with the trouble of an upstream, a store or the gateway, each of which is judged by itself. */
+const PASSING = [
+  ...GROUPS.rejected,
+  ...["timeout", "connect_failed", "connection_lost", "bad_status", "answered"],
+  ...["overloaded", "store_unavailable", "login_unavailable"],
+];
 
 /** What a route calls: its proxy's upstream, or its steps'. */
 const callsOf = (route) => (route.upstream ? [route] : route.steps.filter((step) => step.upstream));
@@ -58,16 +65,26 @@ function harm(route, upstream, overview) {
 
 /** A route's 4xx by outcome, the commonest first, but for its rate limit, clients that left and a fixed answer. */
 function refusalsOf({ kind, outcomes }) {
+  if (kind === "login") return []; // anyone can be refused there, by not being logged in
   const apart = ["4xx client_left", "4xx rate_limited", kind === "respond" && "4xx answered"];
   return Object.entries(outcomes)
     .filter(([outcome]) => outcome.startsWith("4xx") && !apart.includes(outcome))
     .sort((a, b) => b[1] - a[1]);
 }
 
-function routeLevel(route, isRefused) {
+/** A route that is seldom called has nothing in the window, so its last answers speak for it. */
+function lastFailures({ since_success: failures, failed_share: failed }, { now }) {
+  if (failed || !failures.length || PASSING.includes(failures[0].cause)) return null;
+  const [{ at, cause }] = failures;
+  const [which, ago] = lastOnes("request", failures.length, at, now);
+  const why = cause === "bad_body" ? `a step ${REASONS[cause]}` : cause.replaceAll("_", " ");
+  return `failed ${which} (${why}), ${ago}`;
+}
+
+function routeLevel(route, isRefused, hasFailed) {
   const unserved = Math.max(route.throttled_share, route.left_share);
   if (route.failed_share >= NOTABLE || unserved >= MOST) return "bad";
-  if (route.degraded_share >= NOTABLE || unserved >= MANY || isRefused) return "warn";
+  if (route.degraded_share >= NOTABLE || unserved >= MANY || isRefused || hasFailed) return "warn";
   return route.rate ? "ok" : "idle";
 }
 
@@ -78,9 +95,11 @@ function assessRoute(route, overview) {
   const relayed429 = Math.max(0, throttled - limited) * all;
   const refused = rate && Math.max(0, Math.round(sum(refusals.map(([, count]) => count)) - relayed429)) / all;
   const isRefused = isMostlyRefused(refused, all);
+  const lately = lastFailures(route, overview);
   return {
     ...route,
-    level: routeLevel(route, isRefused),
+    lately,
+    level: routeLevel(route, isRefused, lately),
     harmed: rate * (degraded + failed + throttled + left + (isRefused ? refused : 0)),
     failsClients: failed >= NOTABLE,
     limited_share: limited,

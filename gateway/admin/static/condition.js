@@ -148,15 +148,20 @@ const unusable = ({ hasUnusableAnswers, failed_answers: failed, ran }) =>
     ? ["warn", "Bad answers", "gives answers that report a failure or cannot be read"]
     : null;
 
+/** "its last 6 calls", and how long ago the newest of them was. */
+export const lastOnes = (noun, count, at, now) => [
+  `its last ${count > 1 ? `${count}${count < KEPT ? "" : " or more"} ${noun}s` : noun}`,
+  `${seconds(Math.max(1, now - at))} ago`,
+];
+
 /** An upstream that is seldom called has nothing in the window, so its last calls speak for it. */
 function lastCalls({ outcomes, since_success: calls }, { now }) {
   if (outcomes.success || !calls.length) return null;
   const isStatus = ({ cause }) => /^\d/.test(cause);
   const other = calls.findIndex((call) => isStatus(call) !== isStatus(calls[0]));
   const count = other < 0 ? calls.length : other;
-  const which = `its last ${count > 1 ? `${count}${count < KEPT ? "" : " or more"} calls` : "call"}`;
   const [{ at, cause }] = calls;
-  const ago = `${seconds(Math.max(1, now - at))} ago`;
+  const [which, ago] = lastOnes("call", count, at, now);
   if (!isStatus(calls[0])) return ["warn", "Last call failed", `failed ${which} (${REASONS[cause] ?? cause}), ${ago}`];
   const statuses = [...new Set(calls.slice(0, count).map((call) => call.cause))].sort().join(" or ");
   return count >= SEVERAL ? ["warn", "Refusing", `answered ${statuses} to ${which}, ${ago}`] : null;

@@ -67,7 +67,7 @@ function describe(step, route, upstreams) {
   const hurts = upstream && isTroubled(upstream);
   const degraded = step.degraded_share >= NOTABLE;
   const state = degraded ? `${percent(step.degraded_share)} degraded` : hurts ? upstream.label.toLowerCase() : "";
-  const source = step.upstream ?? (route.kind === "respond" ? "a fixed answer" : "Python");
+  const source = step.upstream ?? { respond: "a fixed answer", login: "the gateway" }[route.kind] ?? "Python";
   const traits = [step.each && "each", route.kind === "compose" && (step.optional ? "optional" : "required")].filter(
     Boolean,
   );

@@ -35,7 +35,7 @@ export function routeView(route, { open, toggle }, upstreams) {
     h("span", { class: tone }, h("span.label", `${label} `), route.rate ? value : NONE);
   const share = (label, value, level) => cell(label, percent(value), value >= NOTABLE && `toned ${level}`);
   const called = upstreamsOf(route).map((name) => upstreams.get(name));
-  const target = route.kind === "respond" ? "fixed answer" : called.map(targetOf).join(", ");
+  const target = { respond: "fixed answer", login: "login's own" }[route.kind] ?? called.map(targetOf).join(", ");
   return h(
     "article.route",
     { key: route.name, "data-name": route.name, class: !route.rate && "quiet" },
@@ -52,6 +52,7 @@ export function routeView(route, { open, toggle }, upstreams) {
         route.shed_share > 0 && h("span.shed.toned.bad", `${percent(route.shed_share)} shed`),
         route.throttled_share > 0 && h("span.throttled.toned.warn", `${percent(route.throttled_share)} got 429`),
         refusedView(route),
+        route.lately && h("span.toned.warn", route.lately),
         route.left_share > 0 && h("span.left.toned.warn", `${percent(route.left_share)} gave up`),
         route.priority !== "normal" && h("span.priority.muted", `${route.priority} priority`),
         (!open || called.some((each) => each.sides)) && h("span.target.muted", target),

@@ -45,7 +45,7 @@ const sentence = (upstream) => [
   consequence(upstream),
 ];
 
-const routeLine = (harm) => [path(harm.name), `: ${shares(harm)}`];
+const routeLine = (harm) => [path(harm.name), shares(harm) ? `: ${shares(harm)}` : ` ${harm.route.lately}`];
 
 const unexplained = (route) => ({
   name: route.name,
@@ -84,7 +84,8 @@ function overloaded(shedding, routes, hurting) {
   };
 }
 
-function otherCause({ refusal }) {
+function otherCause({ kind, refusal }) {
+  if (kind === "login") return ", one of login's own routes";
   if (!refusal) return ", though no failing upstream explains it";
   return ["answered", "bad_status"].includes(refusal) ? "" : ` (${refusal.replaceAll("_", " ")})`;
 }
@@ -96,7 +97,7 @@ function trouble({ upstreams, routes, window }) {
   const [worst, ...others] = [...hurting.filter((each) => each.harmed), ...hurting.filter((each) => !each.harmed)];
   const explained = new Set(hurting.flatMap((each) => each.harms.map((harm) => harm.route.name)));
   const stray = routes.filter((route) => isTroubled(route) && !explained.has(route.name)).map(unexplained);
-  if (worst && (worst.harmed || !stray.length)) {
+  if (worst && (worst.harmed || !stray.some((each) => shares(each)))) {
     const lines = capped(
       { upstreams: others, told: [worst] },
       { routes: [...worst.harms.slice(1), ...stray], told: worst.harms.slice(0, 1) },
@@ -112,7 +113,7 @@ function trouble({ upstreams, routes, window }) {
     const [first, ...rest] = stray;
     const isLimited = first.route.limited_share >= MANY;
     const why = isLimited ? ", from the gateway's own rate limit" : otherCause(first.route);
-    const headline = [shares(first), " on ", path(first.name), why];
+    const headline = shares(first) ? [shares(first), " on ", path(first.name), why] : routeLine(first);
     const lines = capped({ upstreams: hurting }, { routes: rest, told: [first] });
     return { level: first.route.level, brief: isLimited ? "Rate limited" : "Routes in trouble", headline, lines };
   }

@@ -160,7 +160,7 @@ function retry(request) {
   const effect = isInDoubt(request)
     ? "Its failed undos are sent again, even one that may have arrived before. " +
       "So are its writes in doubt, where the upstream deduplicates them."
-    : "Its next attempt is made now.";
+    : "Its next attempt is made within seconds.";
   askFirst("Retry this request's writes?", [about(request), h("p", effect)], "Retry", () =>
     order(`Retry: ${request.request_id}`, "POST", `${placeOf("doubts", request)}/retry`, undefined, {
       subject: request.id,

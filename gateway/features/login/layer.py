@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 METHODS = {"login": "GET", "callback": "GET", "user": "GET", "logout": "POST", "backchannel-logout": "POST"}
 
 
+def own_paths(config: LoginConfig) -> list[str]:
+    return [f"{config.prefix}/{name}" for name in METHODS]
+
+
 def guard_of(plan: Plan, build: Build) -> "Guard":
     from gateway.features.login.guard import Guard  # only a file with login loads cryptography and httpx
     from gateway.features.login.logins import Logins
@@ -88,7 +92,7 @@ class LoginLayer(EdgeLayer[LoginConfig]):
         take_cookies(request)
         if any(route.auth and route.auth.login for route in self.config.routes if route.name == request.context.route):
             parent.add_section(self.key, self.settings)
-        elif request.context.route in map(self._path, METHODS):
+        elif request.context.route in own_paths(self.settings):
             parent.add_section(self.key, self.settings).values["redirect_uri"] = self.settings.url_of("callback")
 
     def fails_with(self, case: Case) -> list[Reason]:
@@ -101,7 +105,7 @@ class LoginLayer(EdgeLayer[LoginConfig]):
             paths[self._path(name)] = {METHODS[name].lower(): operation}
 
     def problems(self) -> Iterator[Problem]:
-        own = {pattern(self._path(name)).shape for name in METHODS}
+        own = {pattern(path).shape for path in own_paths(self.settings)}
         for index, route in enumerate(self.config.routes):
             if pattern(route.path).shape in own:
                 yield ("routes", index, "path"), "login answers this path itself; change it, or set `login.prefix`"

@@ -8,7 +8,7 @@ import logging
 import math
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from gateway.features.writes import lease as leases
@@ -63,6 +63,8 @@ class Journal:
         self._count_doubt, self._count_takeover = count_doubt, count_takeover
         self.recovery: Recovery | None = None
         """That of the configuration in force."""
+        self.is_needed = False
+        """Whether a route of that configuration records writes. If none does, only what others left is swept."""
         self.sequences = Tasks()
         """The records that this process holds, which `stop` waits for."""
         self._held: set[bytes] = set()
@@ -189,7 +191,7 @@ class Journal:
         """One round of housekeeping, and the pause before the next."""
         has_more = False
         try:
-            with self._noting_failure:
+            with self._noting_failure if self.is_needed else nullcontext():
                 await self._routes.refresh()
                 self._grace_ends = min(self._grace_ends, clock.now() + GRACE)
                 if clock.now() >= self._grace_ends:  # these have room of their own, so that they never wait long
@@ -238,6 +240,7 @@ class Journal:
             record.conclude()
         else:
             record.owner, record.lease_ends = os.urandom(12), clock.now() + leases.LEASE
+            record.sleeps_until = 0
         if await self._store.swap(record.id, value, row := record.row()) != value:
             return
         if record.version == 1:

@@ -5,6 +5,7 @@ cut off from the store, learns that another has taken over before it can send an
 """
 
 import asyncio
+from contextlib import suppress
 
 from gateway.features.writes.record import VERSION, Record, decode
 from gateway.resilience import clock
@@ -35,6 +36,7 @@ class Lease:
         self._timer: asyncio.TimerHandle | None = None
         self._gathering: Alarm | None = None
         self._renewal: asyncio.Task[None] | None = None
+        self._waking: asyncio.Event | None = None
 
     async def save(self) -> None:
         """Store the record as it is now. Callers that come together share one swap. Raises OSError or Lost."""
@@ -83,6 +85,17 @@ class Lease:
     def save_soon(self) -> None:
         if self._is_held and self._gathering is None:
             self._gathering = Alarm(_GATHERING, self._start_renewal)
+
+    async def sleep(self, seconds: float) -> None:
+        """An operator may retry or resolve the record meanwhile. The next renewal finds that out, and ends the wait."""
+        self.record.sleeps_until, self._waking = clock.now() + seconds, asyncio.Event()
+        self.save_soon()
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._waking.wait()
+        finally:
+            self.record.sleeps_until, self._waking = 0, None
 
     def __enter__(self) -> None:
         """The lease is renewed until the block ends."""
@@ -142,7 +155,10 @@ class Lease:
                 self._stored, self._saved_at = row.value, began
                 return
             self._stored = current
-            self.is_lost = self._may_have_expired if current is None else not self._is_ours(decode(current))
+            stored = None if current is None else decode(current)
+            self.is_lost = self._may_have_expired if stored is None else not self._is_ours(stored)
+            if self._waking and (self.is_lost or (stored and 0 < stored.sleeps_until < record.sleeps_until)):
+                self._waking.set()
         raise Lost
 
     @property

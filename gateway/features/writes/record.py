@@ -134,6 +134,8 @@ class Record(Struct):
     """The cache's slots to purge again after an undo, or a write that is sent again."""
     failure: SavedResponse | None = None
     """What a retry is given if the request failed, and then only writes that may stay are left."""
+    sleeps_until: float = 0
+    """When its owner makes the next attempt. No call is sent before the store has this as 0 again."""
 
     def row(self) -> Row:
         is_over = self.state in ("done", "free")
@@ -165,8 +167,15 @@ class Record(Struct):
 
     @property
     def is_open_to_operators(self) -> bool:
-        """One that a process holds is not, since a call of it may be on its way."""
-        return self.state == "in_doubt" or (self.is_recovering and not self.owner)
+        """One that a process is working on is not, since a call of it may be on its way."""
+        return self.state == "in_doubt" or self.next_attempt is not None
+
+    @property
+    def next_attempt(self) -> float | None:
+        """None unless it waits for one, in the store or in its owner's memory."""
+        if not self.is_recovering:
+            return None
+        return (self.sleeps_until or None) if self.owner else self.lease_ends
 
     def fate_of(self, write: Write) -> Fate | None:
         """None if it was not made, or is meant to stay."""
@@ -206,6 +215,8 @@ class Record(Struct):
 
     def resolve(self) -> bool:
         """The operator may have taken a write back, and an upstream would answer its key with that same write."""
+        if self.owner:
+            self.ttl = self.ttl_once_taken
         self.state, self.owner = "done" if self.response or self.is_complete else "free", b""
         self.generation += 1
         return True
@@ -217,6 +228,9 @@ class Record(Struct):
 
     def retry(self) -> bool:
         """An operator who asks for an undo again accepts that it may have arrived before."""
+        if self.is_recovering and self.owner:  # its owner may have the only copy of a credential, and so keeps it
+            self.sleeps_until = clock.now()
+            return True
         if self.is_recovering:  # only its wait is cut short
             return self._reopen()
         for write, job in (jobs := self.jobs_to_retry()):

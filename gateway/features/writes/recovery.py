@@ -3,7 +3,6 @@
 The process that served the request runs this, and so does any that takes the record over.
 """
 
-import asyncio
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -66,8 +65,7 @@ class Recovery:
                 if not (may_wait() and (job.attempts < QUICK_ATTEMPTS or is_only_here)):
                     record.owner, record.lease_ends = b"", clock.now() + wait
                     return
-                lease.save_soon()
-                await asyncio.sleep(wait)
+                await lease.sleep(wait)
             elif job is write.undo:
                 is_undone = verdict == "done"
                 write.outcome = "undo_failed" if not is_undone else "in_doubt" if write.may_arrive_late else "undone"

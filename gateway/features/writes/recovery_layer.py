@@ -43,6 +43,7 @@ class RecoveryLayer(EdgeLayer[bool]):
             journal, recovery = journal_of(self.plan, build), recovery_of(self.plan, build)
             build.gauges |= {UNRESOLVED: lambda: journal.in_doubt_count, WAITING: lambda: journal.waiting_count}
             build.on_commit(lambda: setattr(journal, "recovery", recovery))
+            build.on_commit(lambda: setattr(journal, "is_needed", self.plan.once(_guards_writes)))
         return inner
 
 
@@ -53,7 +54,11 @@ def needs_journal(plan: Plan, build: Build) -> bool:
 def _may_have_records(plan: Plan) -> bool:
     config = plan.config
     is_stored = plan.mode == "live" and bool(config.redis or config.store.is_file())
-    return is_stored or any(route.guards_writes for route in config.routes)
+    return is_stored or plan.once(_guards_writes)
+
+
+def _guards_writes(plan: Plan) -> bool:
+    return any(route.guards_writes for route in plan.config.routes)
 
 
 def journal_of(plan: Plan, build: Build) -> Journal:
