@@ -119,6 +119,14 @@ async def test_logins_own_routes_are_in_trouble_when_they_fail_but_not_when_they
     assert (await figures.judge())["verdict"] == ["bad", words]
 
 
+async def test_an_incident_does_not_count_calls_that_never_ran_as_failed(page, serve):
+    await page.open(await serve(ADMIN + "routes: [{path: /, respond: {status: 204}}]"))
+    script = "import('/static/incidents.js').then(({ size }) => arguments[1](size(arguments[0])))"
+    incident = {"calls": 75, "failures": 55, "reasons": {"bad_status": 20, "circuit_open": 35}}
+    words = await asyncio.to_thread(page.driver.execute_async_script, script, incident)
+    assert words == "20 of 40 calls failed (50%). 35 calls were rejected before reaching it."
+
+
 async def test_a_canary_that_answers_4xx_to_every_call_is_named(figures):
     figures.upstream("stable", {"success": 75})
     figures.upstream("canary", {"client_error": 25}, client_errors={"401": 5, "404": 20})

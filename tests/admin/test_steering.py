@@ -123,6 +123,7 @@ async def test_a_503_of_logins_own_route_counts_as_failed(serve, dead_url):
             await asyncio.sleep(0.1)
     assert (route["name"], route["kind"], route["failed_share"]) == ("/auth/login", "login", 1)
     assert [each["cause"] for each in route["since_success"]] == ["login_unavailable"]
+    assert (await overview(gateway))["login"]["total"]["logins"]["failure"] == 1
 
 
 async def test_a_success_in_one_replica_ends_the_run_of_failures_in_another(serve, scripted, redis):

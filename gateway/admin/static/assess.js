@@ -1,7 +1,7 @@
 // What the figures mean: which upstreams hurt, and which routes pay for it.
 
-import { GROUPS, MANY, MOST, NOTABLE, REASONS, callShares, condition, isMostlyRefused, lastOnes } from "./condition.js";
-import { sum } from "./format.js";
+import { GROUPS, MANY, MOST, NOTABLE, REASONS, callShares, condition, isMostlyRefused, itsLast } from "./condition.js";
+import { ago, sum } from "./format.js";
 import { byGravity, ranked } from "./ranking.js";
 import { admitting, sidesOf } from "./splits.js";
 
@@ -76,9 +76,8 @@ function refusalsOf({ kind, outcomes }) {
 function lastFailures({ since_success: failures, failed_share: failed }, { now }) {
   if (failed || !failures.length || PASSING.includes(failures[0].cause)) return null;
   const [{ at, cause }] = failures;
-  const [which, ago] = lastOnes("request", failures.length, at, now);
   const why = cause === "bad_body" ? `a step ${REASONS[cause]}` : cause.replaceAll("_", " ");
-  return `failed ${which} (${why}), ${ago}`;
+  return `failed ${itsLast(failures.length, "request")} (${why}), ${ago(at, now)}`;
 }
 
 function routeLevel(route, isRefused, hasFailed) {

@@ -1,6 +1,6 @@
 // What is known of one upstream's health, as a level, a label and words.
 
-import { milliseconds, percent, plural, seconds, sum } from "./format.js";
+import { ago, milliseconds, percent, plural, seconds, sum } from "./format.js";
 
 /** A smaller share of failures is shown, but is not trouble. */
 export const NOTABLE = 0.01;
@@ -148,11 +148,8 @@ const unusable = ({ hasUnusableAnswers, failed_answers: failed, ran }) =>
     ? ["warn", "Bad answers", "gives answers that report a failure or cannot be read"]
     : null;
 
-/** "its last 6 calls", and how long ago the newest of them was. */
-export const lastOnes = (noun, count, at, now) => [
-  `its last ${count > 1 ? `${count}${count < KEPT ? "" : " or more"} ${noun}s` : noun}`,
-  `${seconds(Math.max(1, now - at))} ago`,
-];
+export const itsLast = (count, noun) =>
+  `its last ${count > 1 ? `${count}${count < KEPT ? "" : " or more"} ${noun}s` : noun}`;
 
 /** An upstream that is seldom called has nothing in the window, so its last calls speak for it. */
 function lastCalls({ outcomes, since_success: calls }, { now }) {
@@ -161,10 +158,10 @@ function lastCalls({ outcomes, since_success: calls }, { now }) {
   const other = calls.findIndex((call) => isStatus(call) !== isStatus(calls[0]));
   const count = other < 0 ? calls.length : other;
   const [{ at, cause }] = calls;
-  const [which, ago] = lastOnes("call", count, at, now);
-  if (!isStatus(calls[0])) return ["warn", "Last call failed", `failed ${which} (${REASONS[cause] ?? cause}), ${ago}`];
+  const [which, when] = [itsLast(count, "call"), ago(at, now)];
+  if (!isStatus(calls[0])) return ["warn", "Last call failed", `failed ${which} (${REASONS[cause] ?? cause}), ${when}`];
   const statuses = [...new Set(calls.slice(0, count).map((call) => call.cause))].sort().join(" or ");
-  return count >= SEVERAL ? ["warn", "Refusing", `answered ${statuses} to ${which}, ${ago}`] : null;
+  return count >= SEVERAL ? ["warn", "Refusing", `answered ${statuses} to ${which}, ${when}`] : null;
 }
 
 function throttling({ throttled, rate }, { window }) {

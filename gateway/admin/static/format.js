@@ -26,4 +26,6 @@ export function seconds(value) {
   return whole < 120 ? `${whole} s` : `${Math.round(whole / 60)} min`;
 }
 
+export const ago = (at, now) => `${seconds(Math.max(1, now - at))} ago`;
+
 export const clock = (at) => new Date(at * 1000).toLocaleTimeString("en-GB");

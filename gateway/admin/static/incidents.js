@@ -1,8 +1,9 @@
 // The last day's incidents: when each began and ended, its cause and size, and whom it hurt.
 
 import { ask } from "./api.js";
+import { counted } from "./condition.js";
 import { h, patch, path } from "./dom.js";
-import { percent, plural, seconds } from "./format.js";
+import { ago, percent, plural, seconds } from "./format.js";
 import { icon } from "./icons.js";
 import { moment, requestLink } from "./mentions.js";
 
@@ -24,13 +25,17 @@ const count = (number) => number.toLocaleString("en");
 
 function when({ state, start, end }, now) {
   if (state === "ongoing") return ["Since ", moment(start), `, ${seconds(end - start)} so far`];
-  return [moment(start), " to ", moment(end, start), ` (${seconds(end - start)}), ${seconds(now - end)} ago`];
+  return [moment(start), " to ", moment(end, start), ` (${seconds(end - start)}), ${ago(end, now)}`];
 }
 
-function size({ calls, failures, reasons }) {
+/** A call that a policy rejected never ran, so it is not among the upstream's failures. */
+export function size({ calls, failures, reasons }) {
+  const rejected = counted(reasons, "rejected");
+  const [ran, failed] = [calls - rejected, failures - rejected];
   const slow = (reasons.slow ?? 0) + (reasons.slowed ?? 0);
   const sentences = [
-    failures > 0 && `${count(failures)} of ${plural(calls, "call")} failed (${percent(failures / calls)}).`,
+    failed > 0 && `${count(failed)} of ${plural(ran, "call")} failed (${percent(failed / ran)}).`,
+    rejected > 0 && `${plural(rejected, "call was", "calls were")} rejected before reaching it.`,
     slow > 0 && `${plural(slow, "call was", "calls were")} too slow.`,
     reasons.forced_open && `${plural(reasons.forced_open, "call was", "calls were")} held back by that.`,
   ];

@@ -1,7 +1,7 @@
 // Whether the login provider works, and how logins and refreshes end.
 
 import { h, patch } from "./dom.js";
-import { plural, seconds } from "./format.js";
+import { ago, plural } from "./format.js";
 import { figuresTable, statusLine } from "./panel.js";
 
 const section = document.querySelector("#logins");
@@ -17,11 +17,10 @@ const ROWS = [
 const isProviderFailing = (login) => login.failed_at > login.answered_at;
 
 function providerLine(login, now) {
-  const ago = (at) => `${seconds(Math.max(1, now - at))} ago`;
   const line = (level, words) => statusLine(level, [h("code", login.issuer), words]);
   if (isProviderFailing(login))
-    return line("bad", ` failed its latest call, ${ago(login.failed_at)}. The timeline says why.`);
-  if (login.answered_at) return line("ok", ` answered its latest call, ${ago(login.answered_at)}.`);
+    return line("bad", ` failed its latest call, ${ago(login.failed_at, now)}. The timeline says why.`);
+  if (login.answered_at) return line("ok", ` answered its latest call, ${ago(login.answered_at, now)}.`);
   return line("idle", " has not been called yet.");
 }
 

@@ -113,6 +113,7 @@ function facts(upstream) {
       .join(", ");
   const failures = [
     ...[...GROUPS.failed, ...GROUPS.rejected].map((reason) => [upstream.outcomes[reason], REASONS[reason]]),
+    [upstream.label === "Bad answers" && upstream.failed_answers, REASONS.bad_body],
     [upstream.throttled, "answered 429"],
     [upstream.label === "Hanging" && upstream.outcomes.cancelled, "given up"],
   ];

@@ -9,7 +9,7 @@ from gateway.telemetry.counters import Counter
 LOGIN_FAILED = Reason("login_failed", 400, "The login could not be completed. Log in again.")
 LOGIN_UNAVAILABLE = Reason("login_unavailable", 503, "The login provider, or the store of logins, cannot be reached.")
 
-LOGINS = Counter("gateway_logins", "Returns from the login provider, by outcome.", ("route", "outcome"))
+LOGINS = Counter("gateway_logins", "Logins that ended or could not begin, by outcome.", ("route", "outcome"))
 REFRESHES = Counter("gateway_login_refreshes", "Refreshes of a login's tokens, by outcome.", ("route", "outcome"))
 LOGOUTS = Counter("gateway_logouts", "Logouts, by the user or by the provider.", ("route", "by"))
 

@@ -61,6 +61,7 @@ class Routes:
         try:
             endpoint = (await self._provider.metadata()).authorization_endpoint
         except OSError:
+            self._count_login(request.context.route, "failure")
             raise unavailable() from None
         new = b"%b-%d" % (cookies.name, next(self._numbers) % MAX_COOKIES), new_secret()
         name, secret = min(cookies.begun(request).items(), default=new)
@@ -95,7 +96,7 @@ class Routes:
         if begun.nonce in self._completing:
             raise ClientError(LOGIN_FAILED, _SPENT)
         if len(self._completing) >= MAX_CALLBACKS:
-            raise unavailable()
+            raise OSError("too many are being completed at once")
         self._completing.add(begun.nonce)
         try:
             if await self._logins.rows.is_spent(begun.nonce):
