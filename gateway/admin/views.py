@@ -7,7 +7,6 @@ from typing import Any
 from gateway.admin.hour import STEP
 from gateway.admin.node import AdminCommand
 from gateway.admin.report import HISTORY, WINDOW, Counts, MetricSeries, Report, RouteRun, UpstreamReport
-from gateway.features.login.layer import own_paths
 from gateway.http.pacing import paced
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
@@ -155,7 +154,7 @@ def _endpoints(parts: Sequence[UpstreamReport]) -> list[Json]:
 async def route_views(config: Config, reports: Sequence[Report]) -> list[Json]:
     """The file's routes, and then those of login's own that have been called."""
     views = [_route(route.name, route, reports) async for route in paced(config.routes)]
-    own = own_paths(config.login) if config.login else ()
+    own = config.login.paths if config.login else ()
     return views + [_route(path, None, reports) for path in own if any(path in r.routes for r in reports)]
 
 

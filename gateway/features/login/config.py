@@ -11,6 +11,7 @@ from gateway.core.types import Duration, File, Many, Secret, Section, Text, Wait
 from gateway.features.pool.config import require_tls
 from gateway.upstream.fetch import client_tls
 
+METHODS = {"login": "GET", "callback": "GET", "user": "GET", "logout": "POST", "backchannel-logout": "POST"}
 DISCOVERY = "/.well-known/openid-configuration"
 _OWN_PARAMS = frozenset(
     {"response_type", "response_mode", "client_id", "redirect_uri", "scope"}
@@ -97,6 +98,11 @@ class LoginConfig(Section):
     def base_path(self) -> str:
         """What a proxy in front takes off each path."""
         return urlsplit(self.url).path
+
+    @property
+    def paths(self) -> list[str]:
+        """Those of login's own routes."""
+        return [f"{self.prefix}/{name}" for name in METHODS]
 
     def url_of(self, route: str) -> str:
         return f"{self.url}{self.prefix}/{route}"

@@ -8,7 +8,7 @@ from gateway.core.layer import Facts, Node, Problem
 from gateway.core.worst_case import Case
 from gateway.features.login import document
 from gateway.features.login.changes import login_changes
-from gateway.features.login.config import LoginConfig
+from gateway.features.login.config import METHODS, LoginConfig
 from gateway.features.login.cookies import take_cookies, without_ours
 from gateway.features.login.health import ANSWERED_AT, FAILED_AT
 from gateway.features.login.reasons import LOGIN_FAILED, LOGIN_UNAVAILABLE, LOGINS, LOGOUTS, REFRESHES
@@ -23,12 +23,6 @@ from gateway.store.sqlite_file import prepare_file
 
 if TYPE_CHECKING:
     from gateway.features.login.guard import Guard
-
-METHODS = {"login": "GET", "callback": "GET", "user": "GET", "logout": "POST", "backchannel-logout": "POST"}
-
-
-def own_paths(config: LoginConfig) -> list[str]:
-    return [f"{config.prefix}/{name}" for name in METHODS]
 
 
 def guard_of(plan: Plan, build: Build) -> "Guard":
@@ -92,7 +86,7 @@ class LoginLayer(EdgeLayer[LoginConfig]):
         take_cookies(request)
         if any(route.auth and route.auth.login for route in self.config.routes if route.name == request.context.route):
             parent.add_section(self.key, self.settings)
-        elif request.context.route in own_paths(self.settings):
+        elif request.context.route in self.settings.paths:
             parent.add_section(self.key, self.settings).values["redirect_uri"] = self.settings.url_of("callback")
 
     def fails_with(self, case: Case) -> list[Reason]:
@@ -105,7 +99,7 @@ class LoginLayer(EdgeLayer[LoginConfig]):
             paths[self._path(name)] = {METHODS[name].lower(): operation}
 
     def problems(self) -> Iterator[Problem]:
-        own = {pattern(path).shape for path in own_paths(self.settings)}
+        own = {pattern(path).shape for path in self.settings.paths}
         for index, route in enumerate(self.config.routes):
             if pattern(route.path).shape in own:
                 yield ("routes", index, "path"), "login answers this path itself; change it, or set `login.prefix`"
