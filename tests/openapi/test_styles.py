@@ -179,3 +179,28 @@ async def test_a_secondary_follows_its_own_document_or_else_the_primarys(tmp_pat
     text = two_documents(tmp_path, f"upstream: a, secondary: b, query: {{v: [1, 2]}}, {more}", has_document)
     assert (await Simulated(text, a=a, b=b).get("/")).status == 200
     assert [unquote(each.requests[0].query).removeprefix("p=1&") for each in (a, b)] == ["v=1,2", sent]
+
+
+def test_sides_that_read_a_list_differently_are_refused_if_the_step_sends_it(tmp_path):
+    with pytest.raises(ConfigError, match="give 'v' different styles; write it as text"):
+        load(two_documents(tmp_path, "upstream: both, query: {v: '{{ query.v }}'}"))
+    for query in ("{}", "{v: \"{{ join(',', to_array(query.v)) }}\"}"):
+        assert load(two_documents(tmp_path, f"upstream: both, query: {query}")).routes
+
+
+@pytest.mark.parametrize(
+    ("schema", "encoding", "value", "is_json"),
+    [
+        (OBJECT, {}, {"a": 1}, True),
+        (LIST | {"items": OBJECT}, {}, [{"a": 1}], True),
+        (LIST, {"contentType": "application/json"}, [1], True),
+        (LIST, {}, [1], False),
+        (OBJECT, {"style": "deepObject"}, {"a": 1}, False),
+    ],
+)
+@virtual
+async def test_a_multipart_field_is_json_where_the_document_says_so(call, schema, encoding, value, is_json):
+    body = {"content": {"multipart/form-data": {"schema": {"properties": {"m": schema}}, "encoding": {"m": encoding}}}}
+    (request,) = await call({"in": "query"}, "path: /x, multipart: {m: '{{ body.v }}'}", value, body=body)
+    part = b'name="m"\r\nContent-Type: application/json\r\n\r\n' + json.dumps(value).replace(" ", "").encode()
+    assert (part if is_json else b'"\r\n\r\n1\r\n') in request.body

@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from gateway.core.build import Build
-from gateway.core.layer import DRILL, Node
+from gateway.core.layer import DRILL, Node, Problem
 from gateway.core.needs import StepNeeds
 from gateway.core.steps import StepCall, StepHandler
 from gateway.core.worst_case import Case, WorstCase
@@ -20,9 +20,12 @@ from gateway.features.pages.following import NEXT_IN_BODY, body_has_next
 from gateway.features.pages.unfollowed import is_cut_short, lists_taken_as_whole
 from gateway.http.messages import Request, Response
 from gateway.model.plan import Place, StepLayer
-from gateway.model.styles import styles_of
-from gateway.templates.bodies import form_body
+from gateway.model.step import StepConfig
+from gateway.model.styles import clashes, styles_of
+from gateway.openapi.styles import Styles
+from gateway.templates.bodies import BodyTemplate, form_body
 from gateway.templates.expression import BadValue, Expression, expression
+from gateway.templates.multipart import multipart_body
 from gateway.templates.scope import SOURCES, full_scope
 from gateway.templates.template import HeaderTemplates, expressions_in
 from gateway.templates.url import UrlTemplate, path_template
@@ -53,7 +56,7 @@ def request_template(layer: StepLayer[Any]) -> RequestTemplate:
         method=step.method,
         url=UrlTemplate(path, step.query, styles=styles) if step.query or styles.get("path") else path_template(path),
         headers=HeaderTemplates(step.headers, styles) if step.headers else None,
-        body=form_body(step.form, styles) if step.form and styles.get("form") else step.body_template,
+        body=_body_template(step, styles),
         keys_parameter=step.batch.param if step.batch else None,
         keys_style=styles["query"].get(step.batch.param or "") if step.batch else None,
         timeout=step.timeout,
@@ -62,6 +65,12 @@ def request_template(layer: StepLayer[Any]) -> RequestTemplate:
         own_headers=own_headers(layer.route.forward_headers, step.format),
         first_cursor=step.pages.first if step.pages else None,
     )
+
+
+def _body_template(step: StepConfig, styles: Styles) -> BodyTemplate | None:
+    if step.multipart and styles.get("multipart"):
+        return multipart_body(step.multipart, styles["multipart"])
+    return form_body(step.form, styles) if step.form and styles.get("form") else step.body_template
 
 
 class CallLayer(StepLayer[str]):
@@ -75,6 +84,9 @@ class CallLayer(StepLayer[str]):
         if not self.step.optional and (self.route.reads_error("body") or self.route.reads_error("headers")):
             upstream = reading_failures(upstream, own)
         return upstream_call(request_template(self), upstream, self.step.tolerate, self._value_of())
+
+    def problems(self) -> Iterator[Problem]:
+        return clashes(self)
 
     @property
     def _minds_next_page(self) -> bool:
@@ -138,15 +150,21 @@ class CallLayer(StepLayer[str]):
         """The path and query as they would be sent, or as they are written if they need another step's value."""
         step = self.step
         url, pairs = request_template(self).url, []
+        first = step.pages.first if step.pages else None
+        known = {*SOURCES, *(["cursor"] if step.pages else [])}
         try:
-            if not all(read and read[0] in SOURCES for read in url.reads):
+            if not all(read and read[0] in known for read in url.reads):
                 raise LookupError
-            target = b"?".join(filter(None, url.render(full_scope(request)))).decode()
+            target = b"?".join(filter(None, url.render({**full_scope(request), "cursor": first}))).decode()
         except (BadValue, LookupError):
             target = step.path or "/"
             pairs = (
                 [step.query] if isinstance(step.query, str) else [f"{k}={as_text(v)}" for k, v in step.query.items()]
             )
+        if step.pages and first is not None and (name := step.pages.parameter(step.sends("cursor"))):
+            path, _, query = target.partition("?")
+            others = [each for each in (*query.split("&"), *pairs) if each.partition("=")[0] != name]
+            target, pairs = path, [f"{name}={first}", *filter(None, others)]
         if step.batch and step.batch.param:
             pairs.append(f"{step.batch.param}={{{{ keys }}}}")
         return ("&" if "?" in target else "?").join(filter(None, (target, "&".join(pairs))))
