@@ -10,6 +10,9 @@ from msgspec import Raw
 
 MAX_DEPTH = 128
 
+_SMALL = 1024
+"""Bytes up to which it is quicker to count the brackets than to pair them."""
+_BRACKET, _BRACE, _BACKSLASH = b"[{\\"  # as numbers, which are much quicker to look for than bytes
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STRING = re.compile(rb'"[^"]*"')
@@ -66,7 +69,9 @@ def decode_checked(data: bytes, decoder: Callable[[bytes], Any]) -> Any:
 
 def _is_too_deep(data: bytes) -> bool:
     """For valid JSON. It looks at the bytes, since most of the document may not have been decoded."""
-    if b"\\" in data:
+    if len(data) < _SMALL and data.count(_BRACKET) + data.count(_BRACE) <= MAX_DEPTH:
+        return False
+    if _BACKSLASH in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     structure = data.translate(_AS_SQUARE, _NOT_STRUCTURE)
     brackets = structure.translate(None, b'"')
