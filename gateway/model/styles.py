@@ -53,8 +53,6 @@ def clashes(layer: StepLayer[Any]) -> Iterator[Problem]:
 def _may_be_nested(call: Any, place: str, name: str) -> bool:
     if place == "path":
         return True
-    if place == "query" and getattr(call, "batch", None) and call.batch.param == name:
-        return True
     source = getattr(call, "headers" if place == "header" else place, None)
     value = source.get(name) if isinstance(source, dict) else source
     if not isinstance(value, str):

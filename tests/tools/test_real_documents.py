@@ -136,7 +136,7 @@ routes:
     methods: GET
     request: {{query: {{required: [ids], properties: {{ids: {{type: array, items: {{type: integer}}, explode: false}}}}}}}}
     compose:
-      orders: {{upstream: api, path: /orders, each: "{{{{ query.ids }}}}", batch: {{key: "{{{{ item }}}}", param: id}}}}
+      orders: {{upstream: api, path: /orders, each: "{{{{ query.ids }}}}", batch: {{key: "{{{{ item }}}}"}}, query: {{id: "{{{{ keys }}}}"}}}}
     response: "{{{{ steps.orders[*].payment.kind }}}}"
 """
     assert [each.message for each in findings(load(text)) if "document" in each.code or "missing" in each.code] == []

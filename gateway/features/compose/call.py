@@ -14,11 +14,9 @@ from gateway.http.messages import TRANSIENT, USER_AGENT, Handler, Headers, Reque
 from gateway.http.reasons import BAD_STATUS
 from gateway.http.reuse import RESTRICTING, note_part, reuse_of
 from gateway.http.spool import Spooled
-from gateway.openapi.styles import Style
 from gateway.resilience import discard
 from gateway.templates.bodies import BodyTemplate
 from gateway.templates.multipart import UPLOADS, content_type_of
-from gateway.templates.styled import styled_pairs
 from gateway.templates.template import HeaderTemplates
 from gateway.templates.url import UrlTemplate, escape
 
@@ -82,7 +80,6 @@ class RequestTemplate:
     body: BodyTemplate | None
     keys_parameter: str | None
     """The query parameter that carries a batch's keys."""
-    keys_style: Style | None
     timeout: float | None
     reader: PartReader
     only_reads: bool
@@ -101,7 +98,7 @@ class RequestTemplate:
             scope = {**scope, "cursor": self.first_cursor}
         path, query = self.url.render(scope)
         if self.keys_parameter is not None and call.keys is not None:
-            query = b"&".join(filter(None, (query, _keys_pair(self.keys_parameter, call.keys, self.keys_style))))
+            query = b"&".join(filter(None, (query, _keys_pair(self.keys_parameter, call.keys))))
         body: bytes | Spooled | None
         if self.body is None:
             content_type, body = None, b"" if self.method in ("POST", "PUT", "PATCH") else None
@@ -133,9 +130,7 @@ class RequestTemplate:
         return call.request
 
 
-def _keys_pair(name: str, texts: Collection[str], style: Style | None) -> bytes:
-    if style and style.name != "json" and (pairs := styled_pairs(style, list(texts), escape)):
-        return "&".join(pairs).encode()
+def _keys_pair(name: str, texts: Collection[str]) -> bytes:
     is_plain = (together := "".join(texts)).isalnum() and together.isascii()
     return f"{escape(name)}={','.join(texts if is_plain else map(escape, texts))}".encode()
 

@@ -58,7 +58,6 @@ def request_template(layer: StepLayer[Any]) -> RequestTemplate:
         headers=HeaderTemplates(step.headers, styles) if step.headers else None,
         body=_body_template(step, styles),
         keys_parameter=step.batch.param if step.batch else None,
-        keys_style=styles["query"].get(step.batch.param or "") if step.batch else None,
         timeout=step.timeout,
         reader=part_reader(layer),
         only_reads=step.only_reads,
