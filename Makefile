@@ -5,16 +5,18 @@ CLIENTS := .venv/clients
 PEER := .venv/peer
 NPM_INSTALL := npm install --no-save --no-package-lock --no-audit --no-fund --ignore-scripts
 
-.PHONY: run test lint bench chaos simulate fuzz loadtests manifests constraints
+.PHONY: run test test-slow lint bench chaos simulate fuzz loadtests manifests constraints
 
 run: .venv/.run  ## The course system: the gateway and two services
 	@$(BIN)/eats up $(ARGS)
 
 # Tests start many processes. Compiling first keeps that quick even where PYTHONDONTWRITEBYTECODE is set. They also
 # wait for those much of the time, so three workers suit even two cores.
-test: $(READY) $(CLIENTS)/.python $(if $(shell command -v npm),$(CLIENTS)/.node)
+test: MARKED := not slow
+test-slow: MARKED := slow
+test test-slow: $(READY) $(CLIENTS)/.python $(if $(shell command -v npm),$(CLIENTS)/.node)
 	$(BIN)/python -m compileall -q gateway services
-	PATH="$(CURDIR)/$(CLIENTS)/path:$$PATH" $(BIN)/pytest -n 3 $(ARGS)
+	PATH="$(CURDIR)/$(CLIENTS)/path:$$PATH" $(BIN)/pytest -n 3 -m '$(MARKED)' $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -14,6 +14,8 @@ from eats.ports import reserved_port
 from tests.paths import ROOT
 from tests.wire import eventually
 
+pytestmark = pytest.mark.slow
+
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)  # and the output that is shown for it
 
 # An exit status that the page states in its prose. Every other command must succeed.

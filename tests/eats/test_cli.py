@@ -14,6 +14,8 @@ from eats.launcher import Ports, Process
 from eats.ports import LOOPBACK, listen
 from tests.eats.conftest import COMPOSED
 
+pytestmark = pytest.mark.slow
+
 
 def invoke(line):
     """Runs the command in this process, which is quicker where it starts no other."""

@@ -5,6 +5,8 @@ import pytest
 from eats.exercises.experiments import EXPERIMENTS, NEED_AB
 from eats.exercises.lab import Lab, open_lab
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def lab():

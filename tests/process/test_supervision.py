@@ -14,6 +14,8 @@ from tests.process.workers import seen, workers
 from tests.virtual import load
 from tests.wire import eventually, request
 
+pytestmark = pytest.mark.slow
+
 TEXT = """
     admin: {listen: "127.0.0.1:0"}
     limits: {worker_timeout: 2s, drain: 100ms}

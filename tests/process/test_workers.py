@@ -10,6 +10,8 @@ import pytest
 from tests.process.workers import seen, workers
 from tests.wire import eventually
 
+pytestmark = pytest.mark.slow
+
 TEXT = """
     admin: {listen: "127.0.0.1:0"}
     upstreams: {up: {urls: "%s"}}
