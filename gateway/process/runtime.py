@@ -4,10 +4,12 @@ import asyncio
 import faulthandler
 import gc
 import importlib.util
+import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Iterator, Sized
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 EXIT_TIME = 3
@@ -68,6 +70,19 @@ def gc_postponed() -> Iterator[None]:
 def freeze_imports() -> None:
     """Keep the collector off what exists by now. Call it before loading the file, or that copy stays for good."""
     gc.freeze()
+
+
+def grow_file_table(files: int) -> None:
+    """Have Linux make room for this many open files now.
+
+    It doubles the table as it fills, and each time stops a process that has threads for tens of milliseconds. That
+    would be just when connections pile up, as behind a hung upstream.
+    """
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError), Path(os.devnull).open("rb") as file:
+            os.close(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, min(files, 2**16) - 1))
 
 
 def tune_gc(connections: Sized) -> None:

@@ -18,8 +18,9 @@ from gateway.app import GatewayApp
 from gateway.config import Config, ConfigError
 from gateway.config.document import Document
 from gateway.config.loading import read, validate
+from gateway.http.resources import file_limit
 from gateway.process.channel import Loaded, Reading
-from gateway.process.runtime import gc_postponed, tune_gc
+from gateway.process.runtime import gc_postponed, grow_file_table, tune_gc
 from gateway.resilience.tasks import Tasks
 from gateway.runtime.gateway import Gateway
 from gateway.server.admission import Admission
@@ -83,6 +84,7 @@ class Worker:
     async def when_ready(self, announce: Callable[[], None]) -> None:
         """Wait until the worker is listening, then tune the garbage collector and call `announce`."""
         await self.listener.ready.wait()
+        grow_file_table(file_limit())
         tune_gc(self.listener.server_state.connections)
         announce()
 
