@@ -26,11 +26,8 @@ Priority: TypeAlias = Literal["critical", "normal", "low"]
 
 PER_ITERATION = 32
 MIN_PER_ITERATION = 2
-SLOW_ITERATION = 0.02
-"""A turn that takes more seconds than this halves the requests that start in the next. A quicker one adds one.
-
-Shorter turns would cost throughput just when it is needed: each has fewer calls to spread its cache misses over.
-"""
+SLOW_ITERATION = 0.01
+"""A turn that takes more seconds than this halves the requests that start in the next. A quicker one adds one."""
 GROWING = 1.25
 """A late queue sheds if it grows by this factor in the allowed delay."""
 STANDING, DRAINING = 4, 0.95
