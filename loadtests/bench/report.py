@@ -12,6 +12,7 @@ Rounds = Sequence[Mapping[str, Sample]]
 Times = Sequence[Mapping[str, float]]
 
 CHARTED = {
+    "page": "A page: a token, three parts, filters, a sort and gzip",
     "merge": "Merge two 20 KB parts",
     "pick": "Pick 3 fields from two lists of 80",
     "join": "Join a list of 80 to a batch of 80",
@@ -79,7 +80,7 @@ def startup_table(ours: Times, theirs: Times = ()) -> Iterator[str]:
 def chart(rounds: Rounds) -> str:
     parts, y = [], 8
     for kind in (kind for kind in CHARTED if kind in rounds[0]):
-        runs = {peer: f"{peer} {kind}".strip() for peer in ("", "nginx", "Caddy")}
+        runs = {peer: f"{peer} {kind}".strip() for peer in ("", "Node", "nginx", "Caddy")}
         rates = {peer: medians(rounds, run).rate for peer, run in runs.items() if run in rounds[0]}
         title = f"{CHARTED[kind]}, access log {_log(rounds, kind)}: requests a second"
         parts.append(f'<text x="12" y="{y + 18}" font-weight="bold">{title}</text>')
