@@ -150,6 +150,10 @@ class Plan:
         return cast(T, self._found[key][1])
 
     def edge(self) -> Stack:
+        return self.once(Plan._edge)
+
+    def _edge(self) -> Stack:
+        """Its layers read every route, and each route's worst case needs it."""
         return self._stack(self.order.edge, Place(self, "", self.config))
 
     @property
