@@ -66,6 +66,7 @@ class Composition:
     body_decoder: PartialDecoder
     body_limit: int
     response_limit: int
+    runs_python: bool
 
     def __post_init__(self) -> None:
         self._ranked = rank(self.steps)
@@ -85,6 +86,7 @@ class Composition:
         visible = state.scope["steps"] = {}
         responses = state.scope["responses"] = {}
         values: dict[str, Any] = {}
+        made: list[Any] = []
         times = outcome.steps = []
         outcome.stand_ins = state.degraded
 
@@ -102,13 +104,21 @@ class Composition:
                 responses[step.name] = call.response and status_and_headers(call.response)
             visible[step.name] = None if value is NOTHING or value is SKIPPED else value
             values[step.name] = None if value is NOTHING else value
+            # By the loop's next turn, other requests' parts would have pushed these out of the CPU's caches.
+            if len(values) == len(self.steps) and not self.runs_python:
+                try:
+                    made.append(await self._body(state, values))
+                except Exception as error:  # it is the route's failure, and not this step's
+                    made.append(error)
 
         if failed := await Run(self._graph, job, len(self.steps)).finish():
             return self._within_its_parts(request, self._failure(request, failed))
         try:
-            body = self._merged(values) if self.response is None else await self.response(state, state.scope, None)
+            if made and isinstance(made[0], Exception):
+                raise made.pop()
+            body = made.pop() if made else await self._body(state, values)
             status = 200 if self.status is None else _checked_status(self.status.render(state.scope))
-            response = whole(status, self._encoded(body, state))
+            response = whole(status, body)
             if self.headers is not None:
                 response.headers = without(response.headers, self.headers.names) + self.headers.render(state.scope)
         except BadValue as error:
@@ -128,8 +138,9 @@ class Composition:
             response.headers = restricted(response.headers, reuse._replace(vary=vary))
         return response
 
-    def _encoded(self, body: Any, state: CompositionState) -> bytes:
-        """A response that repeats its parts may be far larger than they are, so it is measured before it is built."""
+    async def _body(self, state: CompositionState, values: dict[str, Any]) -> bytes:
+        """A response that repeats its parts may be far larger than they are, so it is measured before it is encoded."""
+        body = self._merged(values) if self.response is None else await self.response(state, state.scope, None)
         limit = self.response_limit
         may_exceed = state.repeats * state.request.context.memory.reserved > limit
         if (may_exceed and encoded_size(body) > limit) or len(data := encode(body)) > limit:

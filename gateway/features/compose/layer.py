@@ -78,6 +78,7 @@ class ComposeLayer(RouteLayer[dict[str, StepConfig]]):
             body_decoder=LazyDecoder(lambda: self.plan.once(composition_needs, route).body),
             body_limit=self.config.limits.part,
             response_limit=self.config.limits.response_size,
+            runs_python=route.uses_python,
         ).respond
 
     def describe(self, parent: Node, request: Request) -> None:
