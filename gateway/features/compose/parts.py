@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from operator import itemgetter
 from typing import Any, cast
 
@@ -169,6 +170,9 @@ class Shape:
     def _all_picked(self, values: list[Any], scope: Scope, pick_one: Callable[[Any, Scope], Any]) -> list[Any]:
         if (nulls := self._nulls) is not None and {dict}.issuperset(map(type, values)):
             # The decoder has usually dropped the other fields, so only the order and the missing ones are left to do.
+            names = list(nulls)
+            if values and list(values[0]) == names and list(chain.from_iterable(values)) == names * len(values):
+                return values
             records = list(map(nulls.__or__, values))
             if sum(map(len, records)) == len(nulls) * len(records):
                 return records
