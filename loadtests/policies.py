@@ -85,8 +85,8 @@ async def hung_neighbour(rig: Rig) -> AsyncIterator[Check]:
 
 async def shared_limit(rig: Rig) -> AsyncIterator[Check]:
     limit, burst, shares = 200, 20, []
-    for redis in (f"redis://127.0.0.1:{rig.redis().port}", ""):
-        text = f"redis: '{redis}'\nroutes: [{{path: /, respond: {{}}, rate_limit: {{limit: {limit}, burst: {burst}}}}}]"
+    for redis in (f"redis://127.0.0.1:{rig.redis().port}", "false"):
+        text = f"redis: {redis}\nroutes: [{{path: /, respond: {{}}, rate_limit: {{limit: {limit}, burst: {burst}}}}}]"
         replicas = [rig.gateway(text) for _ in range(2)]
         began = time.perf_counter()
         runs = await asyncio.gather(*(steady(replica, "/", 400, 10) for replica in replicas))
