@@ -70,7 +70,9 @@ def explain_error(detail: ErrorDetails, data: Any, root: type[BaseModel] = Confi
     if message:
         message += _value_hint(detail)
     for end, key in enumerate(keys):
-        if not isinstance(data, dict | list | tuple) and detail["type"] != "missing":  # a short form has no such key
+        is_split = isinstance(data, list | tuple) and int(key) >= len(data)  # one item held several, with commas
+        is_short = not isinstance(data, dict | list | tuple) and detail["type"] != "missing"  # and has no such key
+        if is_split or is_short:
             keys = keys[:end]
             break
         data = data.get(key) if isinstance(data, dict) else data[int(key)] if isinstance(data, list | tuple) else None

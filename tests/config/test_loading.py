@@ -220,3 +220,8 @@ def test_a_likely_mistake_gets_one_message_that_says_what_to_write(load, route, 
 def test_a_bad_line_in_the_env_file_is_not_skipped(load):
     with pytest.raises(ConfigError, match=r"\.env:3: expected NAME=value"):
         load("version: 1", b"A=1\n\nT: 2s\n")
+
+
+def test_a_bad_url_among_several_in_one_item_is_explained(load):
+    with pytest.raises(ConfigError, match="expected a URL"):
+        load("upstreams: {a: {urls: ['http://a,nowhere']}}")
