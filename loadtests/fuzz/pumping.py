@@ -17,7 +17,7 @@ INFLATED = (10_000_000, 1_000_000, 120_000, 60_000)
 """Sizes for a compressed request. The largest may be refused before the work that a smaller one reaches."""
 _MARK, _NUMBER = b"\xfe", b"\xfd"
 _URL, _HEADERS = 8000, 31_000
-_FIELD = re.compile(rf"^({TOKEN}): *([^\0-\x1f\x7f]*)$".encode(), re.MULTILINE)
+_FIELD = re.compile(rf"^({TOKEN}): *+([^\0-\x1f\x7f]*+)$".encode(), re.MULTILINE)
 
 
 class Exchange(NamedTuple):
