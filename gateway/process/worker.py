@@ -6,7 +6,7 @@ import logging
 import socket
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -119,7 +119,7 @@ class Worker:
                 self._reading = replace(self._reading, problems=tuple(str(error).splitlines()))
             else:
                 log.info("reloaded %s", self._file)
-                self.tasks.run("freeing the old configuration", _free(old))
+                _free_later(old, _COLLECT_AFTER)
             if self._node is not None:
                 self._node.start_from(self._reading.at, self._reading.problems)
             self.after_reload(self._reading, loaded)
@@ -148,9 +148,11 @@ class Worker:
                 await self.reload()
 
 
-async def _free(old: Callable[[], Config | None]) -> None:
-    for delay in _COLLECT_AFTER:
-        await asyncio.sleep(delay)
-        if old() is None:
-            return
-        gc.collect()
+def _free_later(old: Callable[[], Config | None], delays: Sequence[float]) -> None:
+    def collect() -> None:
+        if old() is not None:
+            gc.collect()
+            _free_later(old, delays[1:])
+
+    if delays and old() is not None:
+        asyncio.get_running_loop().call_later(delays[0], collect)
