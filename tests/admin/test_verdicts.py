@@ -110,7 +110,7 @@ async def test_a_breaker_is_described_by_what_is_known(page, serve, upstream, de
 async def test_two_replicas_with_a_token_keep_the_order_under_a_pointer_that_aims(
     page, serve, upstream, redis, monkeypatch
 ):
-    monkeypatch.setattr("gateway.store.redis.TIMEOUT", 1.5)
+    monkeypatch.setattr("gateway.store.redis_pool.TIMEOUT", 1.5)
     urls = f"urls: {(await upstream()).url}"
     one, other = [await serve(f"{GUARDED}redis: '{redis.url}'\n{proxies(first=urls, second=urls)}") for _ in range(2)]
     await page.open(one)

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture(params=["memory", "sqlite", "redis"])
 async def store(request, tmp_path, program, monkeypatch):
-    monkeypatch.setattr("gateway.store.redis.TIMEOUT", 5)
+    monkeypatch.setattr("gateway.store.redis_pool.TIMEOUT", 5)
     async with AsyncExitStack() as stack:
         redis = None
         if request.param == "redis":

@@ -20,8 +20,8 @@ LIMITED = """
 @pytest.fixture
 def patient(monkeypatch):
     """A busy test machine must not pass for a slow Redis."""
-    monkeypatch.setattr("gateway.store.redis.TIMEOUT", 1.5)
-    monkeypatch.setattr("gateway.store.redis.SILENCE", 1.5)
+    monkeypatch.setattr("gateway.store.redis_pool.TIMEOUT", 1.5)
+    monkeypatch.setattr("gateway.store.redis_pool.SILENCE", 1.5)
     monkeypatch.setattr("gateway.store.redis.RETRY_INTERVAL", 0.05)
 
 
@@ -145,7 +145,7 @@ async def test_after_a_failover_writes_reach_the_new_primary(relayed, patient, p
 
 
 async def test_a_connection_that_takes_longer_than_a_command_may_is_still_made(relayed, monkeypatch):
-    monkeypatch.setattr("gateway.store.redis.SILENCE", 0.25)
+    monkeypatch.setattr("gateway.store.redis_pool.SILENCE", 0.25)
     relay, client = relayed
     relay.gate.clear()
     with pytest.raises(RedisDown):
@@ -172,7 +172,7 @@ async def test_a_connection_that_redis_closed_while_idle_is_no_outage(relayed, p
 @pytest.fixture
 async def single(redis, monkeypatch):
     """A client with one connection. `BLPOP` keeps that busy for as long as a test likes."""
-    monkeypatch.setattr("gateway.store.redis.MAX_CONNECTIONS", 1)
+    monkeypatch.setattr("gateway.store.redis_pool.MAX_CONNECTIONS", 1)
     client = Redis(redis.url)
     await once_it_is_back(client, "CONFIG", "SET", "hz", 500)
     yield client
@@ -180,14 +180,14 @@ async def single(redis, monkeypatch):
 
 
 async def test_the_wait_for_a_connection_is_no_outage_and_keeps_the_order(single, patient, monkeypatch):
-    monkeypatch.setattr("gateway.store.redis.MAX_WAIT", 60)  # a busy machine must not fail this
+    monkeypatch.setattr("gateway.store.redis_pool.MAX_WAIT", 60)  # a busy machine must not fail this
     slow = [single.command("BLPOP", "nothing", 0.02) for _ in range(90)]  # longer in all than either timeout
     results = await asyncio.gather(*slow, *(single.command("INCR", "n") for _ in range(4000)))
     assert results[90:] == list(range(1, 4001))
 
 
 async def test_a_command_that_waits_too_long_fails_alone(single, patient, monkeypatch):
-    monkeypatch.setattr("gateway.store.redis.MAX_WAIT", 0.01)
+    monkeypatch.setattr("gateway.store.redis_pool.MAX_WAIT", 0.01)
     slow, late = await asyncio.gather(
         single.command("BLPOP", "nothing", 0.8), single.command("INCR", "n"), return_exceptions=True
     )
@@ -197,7 +197,7 @@ async def test_a_command_that_waits_too_long_fails_alone(single, patient, monkey
 
 async def test_a_frozen_redis_fails_every_waiting_command_with_the_first(single, redis, monkeypatch):
     for name in ("SILENCE", "MAX_WAIT"):
-        monkeypatch.setattr(f"gateway.store.redis.{name}", 3600)
+        monkeypatch.setattr(f"gateway.store.redis_pool.{name}", 3600)
     redis.process.send_signal(signal.SIGSTOP)
     async with asyncio.timeout(30):
         results = await asyncio.gather(*(single.command("PING") for _ in range(1000)), return_exceptions=True)

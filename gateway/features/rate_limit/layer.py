@@ -26,7 +26,7 @@ from gateway.model.plan import Place, Plan, RouteLayer
 from gateway.model.route import RouteConfig
 from gateway.resilience import RateLimited
 from gateway.resilience.rate import Bucket, BucketStore, Taken, take
-from gateway.store import redis
+from gateway.store import redis_pool
 from gateway.store.redis import Redis, RedisDown
 from gateway.telemetry.counters import Counter
 from gateway.templates.expression import BadValue
@@ -203,7 +203,7 @@ class RateLimitLayer(RouteLayer[tuple[RateLimitConfig, ...]]):
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         if any(isinstance(config.limit, str) for config in self.settings):
             inner = inner.failing_with(FORBIDDEN)
-        return inner.delayed(redis.TIMEOUT) if self.plan.config.redis else inner
+        return inner.delayed(redis_pool.TIMEOUT) if self.plan.config.redis else inner
 
     def document(self, operation: OperationDocument) -> None:
         for name, (description, example) in _HEADERS.items():

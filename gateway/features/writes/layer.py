@@ -25,7 +25,7 @@ from gateway.http.messages import SAFE, Handler, Request, Response
 from gateway.http.reasons import Reason
 from gateway.model.plan import Place, Plan, RouteLayer
 from gateway.model.route import RouteConfig
-from gateway.store import redis, sqlite_file
+from gateway.store import redis_pool, sqlite_file
 from gateway.telemetry.counters import Counter
 
 KEYED = Counter("gateway_idempotency_requests", "Requests whose writes are recorded, by result.", ("route", "result"))
@@ -119,7 +119,7 @@ class IdempotencyLayer(RouteLayer[bool]):
     def worst_case(self, inner: WorstCase, case: Case) -> WorstCase:
         if case.method in SAFE:
             return inner
-        claiming = 2 * (redis.TIMEOUT if self.plan.config.redis else sqlite_file.TIMEOUT)
+        claiming = 2 * (redis_pool.TIMEOUT if self.plan.config.redis else sqlite_file.TIMEOUT)
         after = SETTLE_WAIT + (BODY_TIMEOUT if self.route.proxy else RECORD_WAIT if self.route.has_undo else 0)
         worst = inner.delayed(claiming)
         if proxy := self.route.proxy:

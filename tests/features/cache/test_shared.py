@@ -26,7 +26,7 @@ async def shop(upstream):
 def patient(monkeypatch):
     """A busy test machine must not pass for a slow Redis."""
     monkeypatch.setattr("gateway.features.cache.shared.READ_TIMEOUT", 5)
-    monkeypatch.setattr("gateway.store.redis.TIMEOUT", 1)
+    monkeypatch.setattr("gateway.store.redis_pool.TIMEOUT", 1)
 
 
 @pytest.fixture
@@ -186,8 +186,8 @@ async def test_without_redis_only_what_no_write_reaches_is_served_as_fresh(redis
     prefixes = (*TAGGED, "/beside", "/plain")
     for prefix in prefixes:
         await version(other, f"{prefix}/1")
-    monkeypatch.setattr("gateway.store.redis.TIMEOUT", 0.1)
-    monkeypatch.setattr("gateway.store.redis.SILENCE", 0.1)
+    monkeypatch.setattr("gateway.store.redis_pool.TIMEOUT", 0.1)
+    monkeypatch.setattr("gateway.store.redis_pool.SILENCE", 0.1)
     redis.process.send_signal(signal.SIGSTOP)
     assert (await one.get("/products/1", "PUT")).status == 200
     assert [await version(other, f"{prefix}/1") for prefix in prefixes] == [1, 1, 1, 1, 1, 1, 0]

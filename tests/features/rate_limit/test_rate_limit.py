@@ -82,7 +82,7 @@ async def test_a_replayed_response_has_current_values(proxy, upstream):
 
 @pytest.mark.parametrize("through_redis", [False, True])
 async def test_routes_share_a_named_limit_and_a_refusal_takes_nothing(through_redis, serve, redis, monkeypatch):
-    monkeypatch.setattr("gateway.store.redis.TIMEOUT", 1.5)
+    monkeypatch.setattr("gateway.store.redis_pool.TIMEOUT", 1.5)
     gateways = [await serve(f"redis: '{redis.url}'" + SHARED) for _ in "12"] if through_redis else [await serve(SHARED)]
     visits = []
     for turn, (path, _, _) in enumerate(VISITS):
@@ -92,7 +92,7 @@ async def test_routes_share_a_named_limit_and_a_refusal_takes_nothing(through_re
 
 
 async def test_the_redis_key_is_that_of_earlier_releases(serve, redis, monkeypatch):
-    monkeypatch.setattr("gateway.store.redis.TIMEOUT", 1.5)
+    monkeypatch.setattr("gateway.store.redis_pool.TIMEOUT", 1.5)
     limit = "{limit: 10, per: 1h, key: 'header:X-Key'}"
     gateway = await serve(f"redis: '{redis.url}'\nroutes: [{{path: /, respond: {{}}, rate_limit: {limit}}}]")
     await gateway.get("/", "GET", b"X-Key: a")

@@ -11,7 +11,7 @@ from gateway.features.writes.lease import Lease
 from gateway.features.writes.record import HELD, VERSION, Record, Write
 from gateway.features.writes.recovery import Recovery
 from gateway.resilience import clock
-from gateway.store import redis, sqlite_file
+from gateway.store import redis, redis_pool, sqlite_file
 from gateway.store.records import Row
 from tests.command import command
 from tests.wire import eventually, reply
@@ -26,7 +26,7 @@ def no_pauses(monkeypatch):
     monkeypatch.setattr(journal, "SWEEP_INTERVAL", 0)
     monkeypatch.setattr(journal, "LAST_WRITE_TIMEOUT", 0)
     monkeypatch.setattr(redis, "RETRY_INTERVAL", 0)
-    monkeypatch.setattr(redis, "TIMEOUT", 5)
+    monkeypatch.setattr(redis_pool, "TIMEOUT", 5)
 
 
 def record(id="k", **fields):
