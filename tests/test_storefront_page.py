@@ -44,7 +44,7 @@ async def test_a_user_logs_in_uploads_is_declined_pays_and_logs_out(page, storef
 
     page.driver.get(url)
     await page.shows("#guest", "Log in")
-    page.find("#guest a").click()
+    await page.click("#guest a")
     await page.press("form", "Continue as Ann")
     await page.shows("#logout", "Hello, Ann.")
     await page.shows("#orders li", "Order 72: Teapot, Green tea")

@@ -4,8 +4,20 @@ import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
+from selenium.webdriver import ActionChains
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.by import By
+
+FIND = """const [selector, label] = arguments;
+    const found = [...document.querySelectorAll(selector)]
+        .find(e => (!label || e.textContent === label) && e.ariaDisabled !== "true" && e.checkVisibility());"""
+CLICK = """if (!found) return false;
+    found.scrollIntoView({ block: "nearest" });
+    const { x, y, width, height } = found.getClientRects()[0];
+    if (!found.contains(document.elementFromPoint(x + width / 2, y + height / 2))) return false;
+    found.focus();
+    found.click();
+    return true;"""
 
 
 class Page:
@@ -47,12 +59,31 @@ class Page:
         await self.until(lambda: any(words in text for text in self.texts(selector)), lambda: self.texts(selector))
 
     async def button(self, within, label):
-        script = """return [...document.querySelectorAll(arguments[0] + " button")]
-            .find(b => b.textContent === arguments[1] && b.ariaDisabled !== "true" && b.checkVisibility())"""
-        return await self.until(lambda: self.run(script, within, label), lambda: self.texts(within))
+        script = FIND + "return found"
+        return await self.until(lambda: self.run(script, f"{within} button", label), lambda: self.texts(within))
+
+    async def click(self, selector, label=None):
+        """Once it shows and nothing covers it. WebDriver's own click measures first and presses later, so it misses
+        when the page is redrawn in between. One script cannot be interrupted."""
+        await self.until(lambda: self.run(FIND + CLICK, selector, label), lambda: self.texts(selector))
 
     async def press(self, within, label):
-        await asyncio.to_thread((await self.button(within, label)).click)
+        await self.click(f"{within} button", label)
+
+    async def point_at(self, within, label):
+        """Moves the real pointer until it is on the button, and stops the page's clock: it has only just moved."""
+        button = await self.button(within, label)
+        self.run("const now = performance.now(); performance.now = () => now")
+
+        def arrives():
+            ActionChains(self.driver, duration=0).move_to_element(button).perform()
+            return self.run("return arguments[0].matches(':hover')", button)
+
+        await self.until(arrives)
+
+    def rest_pointer(self):
+        """Starts the page's clock again, a minute later."""
+        self.run("performance.now = () => Performance.prototype.now.call(performance) + 60000")
 
     async def force(self, name, label):
         await self.press(f"[data-name={name}]", label)

@@ -1,7 +1,5 @@
 """Trouble stays in view, and what it asks for is a click away."""
 
-import asyncio
-
 from selenium.webdriver import ActionChains, Keys
 
 from tests.admin.browsing import traffic
@@ -77,8 +75,8 @@ async def test_trouble_among_many_comes_into_view_and_is_a_click_away(page, serv
     upstreams = [f"{name}: {{urls: {url}}}" for name in names]
     gateway = await serve(f"{ADMIN}upstreams: {{{', '.join(upstreams)}}}\nroutes: [{', '.join(routes)}]")
     await page.open(gateway)
-    ActionChains(page.driver, duration=0).move_to_element(await page.button(card("up0"), "Force open")).perform()
-    page.run("const now = performance.now.bind(performance); performance.now = () => now() + 60000")  # a long rest
+    await page.point_at(card("up0"), "Force open")
+    page.rest_pointer()
     await gateway.admin("/upstreams/orders/fault", "PUT", json={"status": 500})
     async with traffic(gateway, *hurt):
         await page.shows(".verdict li", "and 6 more routes")
@@ -92,7 +90,7 @@ async def test_trouble_among_many_comes_into_view_and_is_a_click_away(page, serv
             == 0
         )
 
-        await asyncio.to_thread(page.find(".verdict li .link").click)
+        await page.click(".verdict li .link")
         assert sorted(page.texts("#routes h3 code")) == hurt
         await page.shows("#pinned", "orders is failing")
     await page.press("#routes", "Show all")
@@ -105,8 +103,8 @@ async def test_trouble_among_many_comes_into_view_and_is_a_click_away(page, serv
 async def test_a_click_does_not_land_on_a_row_that_came_under_a_resting_pointer(page, serve, dead_url):
     gateway = await serve(ADMIN + proxies(first=f"urls: {dead_url}", second=f"urls: {dead_url}"))
     await page.open(gateway)
-    ActionChains(page.driver, duration=0).move_to_element(await page.button(card("first"), "Force open")).perform()
-    page.run("const now = performance.now.bind(performance); performance.now = () => now() + 60000")
+    await page.point_at(card("first"), "Force open")
+    page.rest_pointer()
     await gateway.admin("/upstreams/second/breaker", "PUT", json={"mode": "closed"})
     await page.until(lambda: page.texts("#upstreams h3") == ["second", "first"])
     await page.shows(f"{card('second')} button:hover", "Force open")

@@ -87,12 +87,14 @@ async def test_each_button_acts_and_updates_do_not_get_in_the_way(page, system):
     await page.shows(f"{STOCK} .breaker", "forced")
     assert page.driver.switch_to.active_element == button
 
-    ActionChains(page.driver, duration=0).click_and_hold(await page.button(STOCK, "Force closed")).perform()
+    await page.point_at(STOCK, "Force closed")
+    ActionChains(page.driver).click_and_hold().perform()
     await system.admin("/upstreams/prices/breaker", "PUT", json={"mode": "open"})
     polls = "return performance.getEntriesByName(location.href + 'overview').length"
     before = page.run(polls)
     await page.until(lambda: page.run(polls) > before)
     ActionChains(page.driver).release().perform()
+    await page.shows("#confirm", "Force closed the breaker of stock?")
     await page.press("#confirm", "Force closed stock")
     await page.shows(".receipt", "Force closed: stockApplied")
     assert (await stock())["breaker"]["mode"] == "closed"
@@ -184,7 +186,7 @@ async def test_an_incident_adds_up_over_replicas_and_the_charts_reach_back_an_ho
     await page.shows(".incident", "It could not be reached. 4 of 4 calls failed (100%).")
     await page.shows(".incident li b", "4 failed")
 
-    page.find(".incident a").click()
+    await page.click(".incident a")
     await page.shows("#request", dead_url.removeprefix("http://"))
     await page.press("#request", "Close")
 

@@ -75,7 +75,7 @@ async def test_a_doubt_made_on_one_replica_is_retried_and_resolved_from_the_othe
     await page.shows(row("a/1"), "Undo DELETE /orders/%3Cb%3E7 answered 403, at attempt 1")
     assert page.texts(f"{row('a/1')} li .condition") == ["its undo failed", "not written"]
 
-    page.find(f"{row('a/1')} a").click()
+    await page.click(f"{row('a/1')} a")
     await page.shows(".waterfall .undo", "answered 403")
     steps = ["error status, so the fallback stood in", "its undo failed", "refused"]
     assert page.texts(".waterfall .step .words")[1:] == steps

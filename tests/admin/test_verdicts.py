@@ -117,8 +117,7 @@ async def test_two_replicas_with_a_token_keep_the_order_under_a_pointer_that_aim
     await page.shows("#login", "needs its token")
     page.find("[name=token]").send_keys(TOKEN, Keys.ENTER)
     await page.shows("#fleet", "2 processes")
-    ActionChains(page.driver, duration=0).move_to_element(await page.button(card("first"), "Force open")).perform()
-    page.run("const now = performance.now(); performance.now = () => now")  # it has only just moved
+    await page.point_at(card("first"), "Force open")
     authorized = {"authorization": f"Bearer {TOKEN}"}
     await other.admin("/upstreams/second/breaker", "PUT", json={"mode": "open"}, headers=authorized)
     await page.shows(f"{card('second')} .condition", "Cut off")
@@ -196,8 +195,7 @@ async def test_the_fault_example_in_the_api_docs_can_be_sent_as_it_is(page, serv
     gateway = await serve(ADMIN + proxies(up=f"urls: {dead_url}"))
     await asyncio.to_thread(page.driver.get, f"{gateway.admin_url}/docs")
     operation = ".opblock-put[id*=inject_fault]"
-    await page.shows(operation, "fault")
-    page.find(f"{operation} .opblock-summary-control").click()
+    await page.click(f"{operation} .opblock-summary-control")
     await page.press(operation, "Try it out ")
     page.find(f"{operation} input[placeholder=name]").send_keys("up")
     await page.shows(f"{operation} textarea", "delay")
