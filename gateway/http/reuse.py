@@ -10,6 +10,13 @@ from gateway.http.freshness import directives, max_age, members, seconds, stated
 from gateway.http.messages import Headers, header, tokens, without
 
 _CONTROLS = frozenset({b"cache-control", b"cdn-cache-control", b"surrogate-control"})  # RFC 9213
+_OF_VENDORS = frozenset(
+    b"cloudflare-cdn-cache-control vercel-cdn-cache-control netlify-cdn-cache-control akamai-cache-control "
+    b"edge-control x-accel-expires".split()
+)
+"""Each outranks Cache-Control in one CDN or proxy."""
+FOR_CDNS = _OF_VENDORS | _CONTROLS - {b"cache-control"}
+_LETS_KEEP = FOR_CDNS | {b"cache-control", b"expires"}
 _TIMELESS = _CONTROLS | {b"vary"}
 RESTRICTING = _TIMELESS | {b"expires", b"set-cookie"}
 _FORBIDS_KEEPING = frozenset({b"private", b"no-store", b"no-cache"})
@@ -96,7 +103,7 @@ def note_part(context: Context, reuse: Reuse) -> None:
 def restricted(headers: Headers, reuse: Reuse) -> Headers:
     """A response's headers, allowing no more than `reuse` does. They never come to allow more than they did."""
     if reuse.restrictions or reuse.fresh_for < math.inf:
-        kept = without(headers, _CONTROLS if reuse.may_be_kept else _CONTROLS | {b"expires"})
+        kept = without(headers, _CONTROLS if reuse.may_be_kept else _LETS_KEEP)
         # A CDN obeys its own fields in place of Cache-Control, so one that may keep nothing is left with none.
         for name in sorted(_CONTROLS) if reuse.may_be_kept else [b"cache-control"]:
             if value := b", ".join(_tightened(headers, name, reuse)):
@@ -105,6 +112,16 @@ def restricted(headers: Headers, reuse: Reuse) -> Headers:
     if reuse.vary and (missing := reuse.vary.difference(tokens(header(headers, b"vary")))):
         headers = [*headers, (b"vary", b", ".join(sorted(missing)))]
     return headers
+
+
+def made_private(headers: Headers) -> Headers:
+    """Most responses say nothing to caches, or nothing but that they are private."""
+    said = [pair for pair in headers if pair[0] in _LETS_KEEP]
+    if not said:
+        return [*headers, (b"cache-control", b"private")]
+    if len(said) == 1 and said[0] in ((b"cache-control", b"private"), (b"cache-control", b"no-store")):
+        return headers
+    return restricted(headers, PRIVATELY)
 
 
 def _tightened(headers: Headers, field: bytes, reuse: Reuse) -> list[bytes]:

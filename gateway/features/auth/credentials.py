@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gateway.http.charsets import wire_bytes
 from gateway.http.cookies import cookie, without_cookies
 from gateway.http.errors import ClientError
-from gateway.http.messages import SAFE, Headers, Request, header, tokens, without
+from gateway.http.messages import SAFE, Request, header, without
 from gateway.http.origins import foreign_origin
 from gateway.http.query import query_values, without_parameter
 from gateway.http.reasons import FORBIDDEN, UNAUTHORIZED, Reason
@@ -20,7 +20,6 @@ from gateway.http.reasons import FORBIDDEN, UNAUTHORIZED, Reason
 KEYS_UNAVAILABLE = Reason(
     "keys_unavailable", 503, "The issuer's keys could not be fetched, so no token can be checked."
 )
-_SHARING_IS_DECIDED = frozenset({b"public", b"s-maxage", b"private", b"no-store"})
 
 
 def unauthorized(detail: str = "") -> ClientError:
@@ -77,13 +76,3 @@ class TokenSources:
         """A browser attaches a cookie whichever page asks, and the upstream sees a header and so suspects no CSRF."""
         origin = foreign_origin(request)
         return origin is not None and not (self.trusted_origins and self.trusted_origins.fullmatch(origin))
-
-
-def cache_headers(request: Request, response: Headers, vary: Headers) -> Headers:
-    """What a cache in front of the gateway needs to keep users apart. `request` is as the client sent it."""
-    # Shared caches take care only with an Authorization header (RFC 9111, section 3.5).
-    if request.context.caller.claims is not None and header(request.headers, b"authorization") is None:
-        directives = {each.partition(b"=")[0] for each in tokens(header(response, b"cache-control"))}
-        if not directives & _SHARING_IS_DECIDED:
-            return [*vary, (b"cache-control", b"private")]
-    return vary

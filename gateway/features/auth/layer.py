@@ -1,7 +1,7 @@
 """`auth`: requires a JWT, an API key or a login, and gives the layers inside it the caller's claims."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -13,8 +13,9 @@ from gateway.core.worst_case import Case, WorstCase
 from gateway.features.auth.access import Access
 from gateway.features.auth.changes import auth_changes
 from gateway.features.auth.config import ApiKeysConfig, AuthConfig, IssuerConfig
-from gateway.features.auth.credentials import KEYS_UNAVAILABLE, TokenSources, cache_headers
+from gateway.features.auth.credentials import KEYS_UNAVAILABLE, TokenSources
 from gateway.features.auth.revocation import Admission, InForce, Trust, Trusts
+from gateway.features.auth.sharing import Sharing
 from gateway.features.login.document import SCHEME
 from gateway.features.login.layer import guard_of
 from gateway.features.login.reasons import LOGIN_UNAVAILABLE
@@ -65,8 +66,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
         check_token, watch = self._token_checker(issuers) if issuers else None, self._watcher(issuers, build)
         challenges = ["Bearer"] * auth.takes_tokens + ([auth.api_keys.challenge] if auth.api_keys else [])
         login, access = guard_of(self.plan, build) if auth.login else None, self._access()
-        varies = [auth.optional and auth.takes_tokens and "Authorization", (auth.cookie or auth.login) and "Cookie"]
-        vary = [(b"vary", name.encode()) for name in (*varies, auth.api_keys and auth.api_keys.header) if name]
+        sharing = Sharing(auth, self._written_headers())
 
         async def authenticated(request: Request) -> Response:
             key = check_key(request) if check_key else None
@@ -80,20 +80,25 @@ class AuthLayer(RouteLayer[AuthConfig]):
             try:
                 response = await inner(checked) if isinstance(checked, Request) else checked
             except BadStatus as error:  # a proxy's client still gets this response
-                error.response.headers = error.response.headers + cache_headers(request, error.response.headers, vary)
+                error.response.headers = sharing.headers(request, error.response.headers)
                 raise
             if login and is_logged_in:
                 login.watch(request, response)
             if not isinstance(response.body, bytes) and (key or token):
                 watch(response, key, token)
-            if added := cache_headers(request, response.headers, vary):
-                response.headers = response.headers + added
+            response.headers = sharing.headers(request, response.headers)
             return response
 
         def unless_given(request: Request) -> Awaitable[Response]:
             return authenticated(request) if request.claims is None else inner(request)
 
         return unless_given if self.plan.mode == "trace" else authenticated  # a trace may be given claims
+
+    def _written_headers(self) -> Mapping[str, object] | None:
+        route = self.route
+        if route.proxy:
+            return route.proxy.response_headers.set if route.proxy.response_headers else {}
+        return route.headers if route.compose else None
 
     def _watcher(self, issuers: list["Issuer"], build: Build) -> Callable[[Response, bytes | None, bytes | None], None]:
         """The function ends a socket or an event stream once its key or its token would be refused."""

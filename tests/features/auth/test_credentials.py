@@ -6,6 +6,7 @@ from websockets.exceptions import InvalidStatus
 from gateway.config import ConfigError
 from gateway.tools.drill.redact import query_without_secrets
 from gateway.tools.openapi.document import add_routes
+from tests.features.auth.api_keys import as_partner, write_keys
 from tests.features.auth.tokens import SECRET, guarded, token
 from tests.virtual import Service, Simulated, load, virtual
 
@@ -207,3 +208,58 @@ async def test_another_route_sends_the_cookie_to_our_own_service_and_not_to_a_pa
     gateway = Simulated(text, own=own, partner=partner)
     assert [(await gateway.get(path, headers={"cookie": sent})).status for path in ("/own", "/partner")] == [200, 200]
     assert [each.requests[0].header("cookie") for each in (own, partner)] == [sent, left]
+
+
+SHARING = [
+    [(b"cache-control", b"public, max-age=60")],
+    [(b"cache-control", b"max-age=60, S-Maxage=600")],
+    [(b"cache-control", b'private="set-cookie", max-age=60')],
+    [(b"cache-control", b"private, max-age=60"), (b"cdn-cache-control", b"max-age=600")],
+    [(b"cache-control", b"max-age=60"), (b"surrogate-control", b"max-age=600")],
+    [(b"cache-control", b"max-age=60"), (b"cloudflare-cdn-cache-control", b"max-age=600")],
+    [(b"cache-control", b"max-age=60"), (b"x-accel-expires", b"600")],
+]
+
+
+def controls(response):
+    return sorted((name, value) for name, value in response.headers if name.endswith((b"-control", b"expires")))
+
+
+@pytest.mark.parametrize("said", SHARING)
+@pytest.mark.parametrize("status", [200, 501])
+@virtual
+async def test_an_upstream_cannot_share_what_it_gave_for_a_credential_that_a_cdn_does_not_know(tmp_path, said, status):
+    auth = f"{{{ANYWHERE}, issuer: any, optional: true, {write_keys(tmp_path, acme={'sub': 'acme'})}}}"
+    gateway = guarded(auth, Service({}, status, headers=said))
+    for caller in (sent_in("cookie", "ann"), sent_in("query", "ann"), {"headers": as_partner("acme")}):
+        [(name, value)] = controls(await gateway.get(**caller))
+        assert (name, set(value.split(b", "))) == (b"cache-control", {b"private", b"max-age=60"})
+    for caller in ({}, {"headers": {"authorization": f"Bearer {ANN}"}}):
+        assert controls(await gateway.get(**caller)) == sorted(said)
+
+
+@virtual
+async def test_an_authorization_that_did_not_admit_the_caller_does_not_let_a_response_be_shared(tmp_path):
+    auth = f"{{{write_keys(tmp_path, acme={'sub': 'acme'})}}}"
+    keyed, by_cookie = (guarded(each, Service({}, headers=SHARING[0])) for each in (auth, OPTIONAL))
+    for gateway, headers in ((keyed, as_partner("acme")), (by_cookie, {"cookie": f"sid={ANN}"})):
+        response = await gateway.get(headers=headers | {"authorization": "Basic YTpi"})
+        assert response.header("cache-control") == "max-age=60, private"
+
+
+@pytest.mark.parametrize(
+    "handler",
+    ["proxy: {upstream: up, response_headers: {set: %s}}", "headers: %s, compose: {a: {upstream: up, path: /}}"],
+)
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ("{Cache-Control: 'public, max-age=60'}", [(b"cache-control", b"public, max-age=60")]),
+        ("{Cache-Control: private, CDN-Cache-Control: max-age=9}", [(b"cache-control", b"private"), (b"cdn-cache-control", b"max-age=9")]),
+        ("{Cache-Control: max-age=60}", [(b"cache-control", b"max-age=60, private")]),
+    ],
+)  # fmt: skip
+@virtual
+async def test_a_route_may_itself_say_that_its_response_is_shared(handler, written, expected):
+    gateway = Simulated(f"routes: [{{path: /, auth: {OPTIONAL}, {handler % written}}}]", up=Service({}))
+    assert controls(await gateway.get(**sent_in("cookie", "ann"))) == expected

@@ -47,3 +47,12 @@ async def test_a_users_error_is_not_for_a_shared_cache(site, handler, status):
     async with site.running(route(handler)) as browser:
         response = await (await browser.log_in()).get()
     assert response.header("cache-control") in ("private", "no-store")
+
+
+@pytest.mark.parametrize("headers", [{}, {"authorization": "Bearer unchecked"}])
+@virtual
+async def test_an_upstreams_public_does_not_reach_a_cdn(site, headers):
+    site.up = whose
+    async with site.running(route("proxy: {upstream: up}")) as browser:
+        response = await (await browser.log_in()).get(headers=headers)
+    assert response.header("cache-control") == "max-age=60, private"
