@@ -15,6 +15,7 @@ from gateway.features.writes.routes import Scope
 from gateway.features.writes.vault import Vault
 from gateway.http.caller import CREDENTIAL, RENEWED_CLAIMS, Caller, claim
 from gateway.http.causes import NOTES_CAUSES, drop_cause
+from gateway.http.cookies import cookie_texts
 from gateway.http.errors import BadStatus, ClientError
 from gateway.http.forms import boundary_of
 from gateway.http.messages import ANONYMOUS, Request, Response, digest, header
@@ -32,6 +33,12 @@ _VARIES_BY_ATTEMPT = re.compile(
 _PORT = re.compile(rb":\d+$")
 _is_credential = lru_cache(maxsize=256)(CREDENTIAL.search)
 _SMALL_BODY = 4096
+_UNGUESSABLE = 20
+"""Characters. A counter, a word or a time in milliseconds has fewer, and a UUID more."""
+_OTHER_CALLER = "This key was used with other credentials or headers."
+_OTHER_STRANGER = (
+    "This key was used from another address, or with other headers. Send a random key, such as a UUID, for each write."
+)
 
 
 def key_of(request: Request, config: IdempotencyConfig) -> bytes | None:
@@ -85,6 +92,8 @@ class Keys:
         boundary = boundary_of(request.headers)  # a client picks a new one each time that it sends a form
         content = body.replace(b"--" + boundary, b"--\0") if boundary else body
         fingerprint, shown = _fingerprint(request, content, spooled), repr(self._shown_by(request, caller)).encode()
+        if _is_guessable(key, caller):
+            shown += caller.address.encode()
         proof, replay_key = _hash(shown), _hash(b"%r %r %b" % (key, account, shown))
         record = Record(own, self._name, request.request_id, fingerprint, self._ttl, proof=proof, version=VERSION)
         record.is_proxied, record.max_response = self._is_proxied, self._max_response
@@ -109,6 +118,16 @@ class Keys:
         # One route may serve a tenant on each host. Replicas may differ in their ports.
         host = _PORT.sub(b"", request.context.origin.authority.lower())
         return host, credentials, others, [claim(request.claims or {}, name) for name in self._claims]
+
+
+def _is_guessable(key: bytes, caller: Caller) -> bool:
+    """Whether a stranger could send the same key and credentials. Then only its address tells the caller apart."""
+    if len(key) >= _UNGUESSABLE or caller.claims is not None:
+        return False
+    credentials = caller.credentials
+    if any(name != b"cookie" for name, _ in credentials):
+        return False
+    return all(len(value) < _UNGUESSABLE for value in cookie_texts(credentials).values())
 
 
 def _hash(data: bytes) -> bytes:
@@ -146,7 +165,8 @@ def replay(
         is_same_caller = first.proof == second.proof
     if not is_same_caller:
         count("conflict")
-        raise ClientError(IDEMPOTENCY_CONFLICT, "This key was used with other credentials or headers.")
+        is_guessable = _is_guessable(header(request.headers, b"idempotency-key") or b"", request.context.caller)
+        raise ClientError(IDEMPOTENCY_CONFLICT, _OTHER_STRANGER if is_guessable else _OTHER_CALLER)
     if not _is_same_request(first, second, request, body):
         count("conflict")
         raise ClientError(OTHER_REQUEST)

@@ -11,7 +11,7 @@ from gateway.http.errors import ConnectFailed, ConnectionLost, UpstreamError
 from gateway.http.messages import digest
 from gateway.resilience import Policy
 from gateway.runtime.gateway import Gateway
-from gateway.tools.simulation import StandIn, simulate
+from gateway.tools.simulation import StandIn, exchange, simulate
 from tests.features.writes.test_outcomes import CREDIT, DEBIT, System
 from tests.virtual import Service, load, virtual
 
@@ -96,3 +96,36 @@ async def test_a_step_whose_query_is_one_template_can_be_recorded():
     gateway = Gateway(load(text % step), {"a": StandIn(service := Service({}))}, "test")
     assert (await simulate(gateway, "/?x=1", "POST", {"idempotency-key": "k"})).status == 200
     assert service.targets == ["/?x=1"]
+
+
+async def post_from(system, address, headers):
+    def prepare(context):
+        context.caller.address = address
+
+    return await exchange(system.gateway, "POST", "/", headers, b"{}", prepare)
+
+
+@pytest.mark.parametrize("key", ["1", "order", "1767225600000", "checkout-attempt-1"])
+@pytest.mark.parametrize("headers", [{}, {"cookie": "consent=yes; lang=pt"}])
+@virtual
+async def test_a_guessable_key_gives_no_stranger_the_response_and_writes_once(key, headers):
+    system, headers = System(PROXY), headers | {"idempotency-key": key}
+    first, other, retry = [await post_from(system, f"192.0.2.{each}", headers) for each in (1, 2, 1)]
+    assert (first.status, other.status, retry.header("idempotent-replayed")) == (200, 409, "true")
+    assert "random" in other.json()["detail"]
+    assert len(system.a.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"idempotency-key": "8e03978e-40d5-43e8-bc93-6894a57f9324"},
+        {"idempotency-key": "1", "authorization": "Basic YTpi"},
+        {"idempotency-key": "1", "cookie": "lang=pt; sid=6894a57f93248e03978e40d5"},
+    ],
+)
+@virtual
+async def test_a_caller_with_a_random_key_or_a_credential_may_retry_from_another_address(headers):
+    system = System(PROXY)
+    responses = [await post_from(system, f"192.0.2.{each}", headers) for each in (1, 2)]
+    assert [each.header("idempotent-replayed") for each in responses] == [None, "true"]
