@@ -30,16 +30,16 @@ _ECHOED = "The upstream's response repeats the gateway's credentials."
 
 
 class Echoes:
-    def __init__(self, secrets: Collection[bytes]) -> None:
-        # To find a token is to find `Bearer` with it.
-        self._secrets = [each for each in secrets if not any(other in each for other in secrets if other != each)]
+    def __init__(self, secrets: Collection[bytes], encoded: Collection[bytes]) -> None:
+        """`encoded` are replaced last, since one may be a part of a secret, as a password is of `Basic`."""
+        self._secrets = [*_innermost(secrets), *_innermost(encoded)]
         self._has_warned = False
 
     def __bool__(self) -> bool:
         return bool(self._secrets)
 
     def are_in(self, data: bytes) -> bool:
-        return any(secret in data for secret in self._secrets)
+        return any(map(data.__contains__, self._secrets))
 
     def unfinished(self, data: bytes) -> int:
         """Where a secret may begin that the next chunk completes. Only that is held back, so no event is delayed."""
@@ -127,6 +127,11 @@ class Echoes:
             body = self._without(plain, request, is_text=_is_text(response), keeps_length=response.status == 206)
             headers = without(response.headers, _OF_THE_BYTES | {b"content-encoding"})
             response.body, response.headers = body, [*headers, (b"content-length", b"%d" % len(body))]
+
+
+def _innermost(secrets: Collection[bytes]) -> list[bytes]:
+    """To find a token is to find `Bearer` with it."""
+    return [each for each in secrets if not any(other in each for other in secrets if other != each)]
 
 
 def _is_text(response: Response) -> bool:

@@ -1,9 +1,10 @@
 """The gateway's own credentials on a call: their failure is not the client's, and no response may repeat them."""
 
+import base64
 import binascii
 import html
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import quote, quote_plus
 
@@ -78,9 +79,11 @@ class OwnCredentials:
         """`others` are credentials that are sent elsewhere than in a header, each with its name."""
         self.names = {name for name, value in fixed if is_credential(name, value)}
         hidden = [piece for name, value in fixed if not _PUBLIC_NAME.fullmatch(name) for piece in _pieces(name, value)]
-        self._secrets = sorted(_all_forms([*hidden, *(value for _, value in others)]), key=len, reverse=True)
         secret = [piece for pair in fixed if is_secret(*pair) for piece in _pieces(*pair, only_secret=True)]
-        self.echoes = Echoes(_all_forms([*secret, *(value for name, value in others if is_secret(name, value))]))
+        secret += [value for name, value in others if is_secret(name, value)]
+        encoded = {form for each in secret if len(each) >= _SHORTEST for form in _in_base64(each)}
+        self._secrets = sorted(_all_forms([*hidden, *(value for _, value in others)]) | encoded, key=len, reverse=True)
+        self.echoes = Echoes(_all_forms(secret), encoded)
 
     def __bool__(self) -> bool:
         return bool(self.names or self._secrets)
@@ -215,6 +218,16 @@ def _forms(secret: bytes) -> set[bytes]:
     """As it is, and as URLs, HTML and JSON write it."""
     text = secret.decode("latin-1")
     in_json = text.replace("\\", "\\\\").replace('"', '\\"')
-    escaped = (quote(secret), quote(secret, safe=""), quote_plus(secret), html.escape(text), in_json)
+    in_url = quote(secret, safe="")
+    in_lower_case = re.sub("%..", lambda found: found[0].lower(), in_url)
+    escaped = (quote(secret), in_url, in_lower_case, quote(in_url), quote_plus(secret), html.escape(text), in_json)
     dialects = (in_json.replace("/", "\\/"), in_json.replace("+", "\\u002B"), in_json.replace("=", "\\u003d"))
     return {secret, *(each.encode("latin-1") for each in (*escaped, *dialects))}
+
+
+def _in_base64(secret: bytes) -> Iterator[bytes]:
+    """At each alignment in a longer text, without the characters at its ends, which its neighbours change."""
+    for before in range(3):
+        start, end = -(-before * 8 // 6), (before + len(secret)) * 8 // 6
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            yield encode(bytes(before) + secret)[start:end]

@@ -1,6 +1,7 @@
 """A success that repeats the gateway's credentials."""
 
 import asyncio
+import base64
 import gzip
 import random
 import zlib
@@ -152,3 +153,30 @@ async def test_a_websockets_messages_are_searched(proxy):
             with pytest.raises(ConnectionClosed):
                 await asyncio.wait_for(socket.recv(), 5)
         assert socket.close_code == 1011
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+@pytest.mark.parametrize("before", [b"", b"k", b"k=", b"Key: "])
+@pytest.mark.parametrize("after", [b"", b"&", b"\r\n"])
+@pytest.mark.parametrize("status", [200, 400])
+@virtual
+async def test_a_credential_is_found_in_base64_at_any_alignment(encode, before, after, status):
+    echo = encode(before + b"s3~~~cret???key" + after)
+    up = Service(b'{"request": "%b"}' % echo, status, headers=[(b"x-request", echo)])
+    response = await system("headers: {X-Api-Key: 's3~~~cret???key'}", PROXY, up).get()
+    for shown_echo in (response.json()["request"], response.header("x-request")):
+        left, right = shown_echo.split("REDACTED")
+        assert len(left) <= len(before) * 4 / 3 + 1 and len(right.rstrip("=")) <= len(after) * 4 / 3 + 2
+
+
+@pytest.mark.parametrize("echo", [b"s3cret%2fkey%2b1", b"s3cret%252Fkey%252B1", b"s3cret/key%2B1"])
+def test_a_credential_is_found_however_a_url_spells_it(echo):
+    assert screened(b"/?key=" + echo) == b"/?key=REDACTED"
+
+
+@virtual
+async def test_a_fixed_header_that_is_no_secret_stays_in_a_cursor():
+    cursor = base64.b64encode(b"tenant:acme-europe:20")
+    up = Service({}, headers=[(b"x-cursor", cursor)])
+    response = await system(f"headers: {{X-Api-Key: {KEY}, X-Tenant: acme-europe}}", PROXY, up).get()
+    assert response.header("x-cursor") == cursor.decode()
