@@ -160,10 +160,20 @@ class SqliteFile:
 def prepare_file(path: Path) -> None:
     """Make the file, or migrate it. Raises OSError if it cannot be used, unless the cause may pass."""
     try:
+        _make_private(path)
         _connect(path).close()
     except (sqlite3.Error, OSError) as error:
         if not getattr(error, "sqlite_errorname", "").startswith(_TEMPORARY_ERRORS):
             raise OSError(f"the store {path} cannot be used: {error}; set `store` to another file") from None
+
+
+def _make_private(path: Path) -> None:
+    """A file that was restored or copied in may be open to others, and SQLite gives its log the same mode."""
+    real = path.resolve()
+    for file in (real.with_name(real.name + suffix) for suffix in ("", "-wal", "-shm")):
+        with suppress(FileNotFoundError, PermissionError):  # one that another user owns is theirs to share
+            if file.is_file() and (mode := file.stat().st_mode) & 0o077:
+                file.chmod(mode & 0o700)
 
 
 def _connect(path: Path | None) -> sqlite3.Connection:

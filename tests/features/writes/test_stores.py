@@ -13,6 +13,7 @@ from gateway.features.writes.recovery import Recovery
 from gateway.resilience import clock
 from gateway.store import redis, redis_pool, sqlite_file
 from gateway.store.records import Row
+from gateway.store.sqlite_file import prepare_file
 from tests.command import command
 from tests.wire import eventually, reply
 
@@ -253,3 +254,13 @@ async def test_a_reload_to_a_file_that_is_no_store_is_refused_and_leaves_it_alon
     (problem,) = await gateway.reload(guarded(dead_url, "store: notes"))
     assert "not a database" in problem
     assert file.read_text() == "some notes"
+
+
+def test_a_file_that_others_can_read_is_made_private_with_its_log(tmp_path):
+    prepare_file(path := tmp_path / "store")
+    path.chmod(0o644)  # as when it is restored from a backup
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("SELECT * FROM sqlite_master")
+        prepare_file(path)
+        modes = {each.name: each.stat().st_mode & 0o777 for each in tmp_path.glob("store*")}
+    assert modes == dict.fromkeys(["store", "store-wal", "store-shm"], 0o600)
