@@ -24,7 +24,7 @@ def compare(old: Version, new: Version) -> list[Change]:
     """The gravest first. No variable's value is in them."""
 
     def hidden(text: str) -> str:
-        text = new.config.variables.hide(old.config.variables.hide(text))
+        text = new.variables.hide(old.variables.hide(text))
         return without_keys(text)
 
     found = (

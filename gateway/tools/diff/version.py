@@ -1,6 +1,7 @@
 """One of the two configurations, and what is worked out about it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ from gateway.model.route import RouteConfig
 from gateway.runtime.stack import plan_for
 from gateway.tools.diff.python import Code
 from gateway.tools.diff.settings import Settings
-from gateway.tools.diff.templates import Renames
+from gateway.tools.diff.templates import Renames, template
 from gateway.tools.diff.written import VARIABLES, Written
 from gateway.tools.types.routes import RouteTypes, TypeChecker
+from gateway.values.variables import Variables
 
 _ROUTING = ("path", "methods", "host", "match")
 
@@ -30,6 +32,7 @@ class Version:
             for route in config.routes:
                 if route.uses_python:  # its annotations can be read only while its modules are loaded
                     self.types(route)
+        self.variables = _as_shown(config.variables)
         self.top = self.settings.of(config, {}, ("routes", "upstreams", *ONLY_FOR_SERVING))
         self.top |= self._derived(config) | written.serving | {VARIABLES: written.variables()}
         self._indexes = {id(route): at for at, route in enumerate(config.routes)}
@@ -67,6 +70,16 @@ class Version:
             idle = set(self.config.upstreams[name].split or ()) - set(self.config.sides(name))
             names += [each for each in self.plan.facts(name).upstreams if each not in idle and each not in names]
         return [name for name in names if not self.config.upstreams[name].split]
+
+
+def _as_shown(variables: Variables) -> Variables:
+    """A value may hold a template, which a report spells in its own way."""
+    uses = list(variables.uses)
+    for use in variables.uses:
+        if "{{" in use.value and use.value != use.default:
+            with suppress(ValueError):  # text that is not a template
+                uses.append(use._replace(value=template(use.value, {}, True).text or ""))
+    return Variables(tuple(uses))
 
 
 def _of_steps(reads: set[tuple[str, ...]]) -> list[tuple[str, ...]]:
