@@ -13,8 +13,8 @@ class StepNeeds(NamedTuple):
     """What it needs of its upstream's response."""
     value: Needs = UNUSED
     """What is needed of a value that it has stored."""
-    whole_lists: frozenset[str] = frozenset()
-    """The fields of the response that the route takes for all of a list."""
+    whole_lists: frozenset[tuple[str, ...]] = frozenset()
+    """The places in the response that the route takes for all of a list."""
 
     def reading(self, scope: Needs) -> "StepNeeds":
         """With a template that needs this of the scope, where `response.body` is the response."""

@@ -17,7 +17,7 @@ from gateway.features.credentials.screening import OwnCredentials, without_echoe
 from gateway.features.each.lists import Index
 from gateway.features.errors.failure import reading_failures
 from gateway.features.pages.following import NEXT_IN_BODY, body_has_next
-from gateway.features.pages.unfollowed import is_cut_short, lists_taken_as_whole
+from gateway.features.pages.unfollowed import is_cut_short, lists_taken_as_whole, needs_to_judge
 from gateway.http.messages import Request, Response
 from gateway.model.plan import Place, StepLayer
 from gateway.model.step import StepConfig
@@ -122,9 +122,10 @@ class CallLayer(StepLayer[str]):
             return StepNeeds(scope, wanted)
         shape = shape_of(self)
         scope, response = scope | shape.scope_needs(wanted), shape.needs(wanted)
-        may_be_cut = self._minds_next_page and step.method == "GET" and not step.batch
-        if may_be_cut and (lists := lists_taken_as_whole(step.path or "/", step.query, response, self._readers())):
-            return StepNeeds(scope, response | NEXT_IN_BODY, whole_lists=lists)
+        if self._minds_next_page and not step.batch:
+            path, asked = step.path or "/", (step.query, step.body, step.form, step.multipart)
+            if lists := lists_taken_as_whole(path, asked, response, list(self._readers())):
+                return StepNeeds(scope, response | needs_to_judge(lists, path), whole_lists=lists)
         return StepNeeds(scope, response | NEXT_IN_BODY if step.batch and step.batch.records else response)
 
     def _readers(self) -> Iterator[Expression]:

@@ -16,6 +16,7 @@ _NEXT = (
     *("hasNextPage", "has_next_page", "has_next", "hasNext", "next_link", "next_url", "next_page_url"),
 )
 _HOLDERS = ("links", "_links", "meta", "metadata", "response_metadata", "paging", "pagination", "pageInfo", "page_info")
+SIGNS = frozenset(_NEXT + _HOLDERS)
 _NEXT_NEEDS = union(*(of_field(name, DECODED) for name in _NEXT))
 
 NEXT_IN_BODY = union(_NEXT_NEEDS, *(of_field(name, _NEXT_NEEDS) for name in _HOLDERS))
@@ -64,7 +65,7 @@ def ends_early(response: Response) -> bool:
 
 def body_has_next(body: Any) -> bool:
     """Whether the object around a list of records names a next page, in one of the usual ways."""
-    if type(body) is not dict:
+    if type(body) is not dict or SIGNS.isdisjoint(body):
         return False
     holders = [holder for holder in (body, *map(body.get, _HOLDERS)) if type(holder) is dict]
-    return any(is_true(holder.get(name)) for holder in holders for name in _NEXT)
+    return any(name in _NEXT and is_true(value) for holder in holders for name, value in holder.items())
