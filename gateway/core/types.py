@@ -20,9 +20,10 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from gateway.core.descriptions import describe_keys
 from gateway.http.messages import RESERVED, TOKEN
 from gateway.sources import depend_on
-from gateway.templates.expression import Expression
+from gateway.templates.expression import expression
 from gateway.templates.template import HeaderTemplates, Template
 from gateway.templates.url import path_template, whole_expression
 from gateway.values import as_text
@@ -40,9 +41,13 @@ _BYTES = {"B": 1, "kB": 10**3, "KB": 10**3, "MB": 10**6, "GB": 10**9, "KiB": 2**
 class Section(BaseModel):
     """Defaults are written as a user would write them, and validated like the user's values."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", validate_default=True, use_attribute_docstrings=True, hide_input_in_errors=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, hide_input_in_errors=True)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: Any, handler: Any) -> dict[str, Any]:
+        schema: dict[str, Any] = handler(core)
+        describe_keys(cls, handler.resolve_ref_schema(schema))
+        return schema
 
     def changes(self, key: str) -> bool:
         """Whether the file gives the key a value other than its default."""
@@ -236,7 +241,7 @@ HeaderLines = Annotated[
 PathTemplate = Annotated[str, checked(path_template)]
 JsonTemplate = Annotated[Any, checked(Template)]
 WholeTemplate = Annotated[str, checked(whole_expression)]
-Selector = Annotated[str, checked(Expression)]
+Selector = Annotated[str, checked(expression)]
 
 _HEADER_VALUE: TypeAdapter[str] = TypeAdapter(HeaderValue)
 _HEADER_VALUES: TypeAdapter[tuple[str, ...]] = TypeAdapter(tuple[HeaderValue, ...])
