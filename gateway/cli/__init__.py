@@ -16,7 +16,6 @@ from gateway.cli.test import test
 from gateway.cli.trace import trace
 from gateway.cli.zuul import import_zuul
 from gateway.config import ConfigError
-from gateway.process.runtime import gc_postponed
 from gateway.server.sockets import CannotStart
 from gateway.telemetry.logs import LogFormat
 from gateway.tools.drill.file import DrillError
@@ -59,8 +58,7 @@ for command in (check, test, explain, trace, drill, diff, openapi, import_zuul, 
 
 def main() -> None:
     try:
-        with gc_postponed():
-            app(prog_name="gateway")
+        app(prog_name="gateway")
     except (ConfigError, CannotStart, DrillError) as error:
         typer.echo(str(error), err=True)
         raise SystemExit(1) from None

@@ -14,11 +14,10 @@ from rich.text import Text
 from gateway.cli.options import AsJson, File, show, table
 from gateway.config import ConfigError
 from gateway.config.document import Document, Problem
-from gateway.config.loading import describe, in_file_order, read, validate
+from gateway.config.loading import checked_plan, describe, in_file_order, read
 from gateway.core.types import duration_text
 from gateway.core.worst_case import Finding, WorstCase
 from gateway.model.plan import Plan
-from gateway.runtime.stack import plan_for
 from gateway.tools.drill.file import as_json
 from gateway.tools.findings import findings
 from gateway.values.variables import Variables
@@ -34,7 +33,7 @@ def check(
     """Validate the file, and print each route's worst case."""
     try:
         document = read(file)
-        config = validate(document, file, file.parent)
+        plan = checked_plan(document, file, file.parent)
     except ConfigError as error:
         if not json:
             raise
@@ -43,7 +42,7 @@ def check(
             nl=False,
         )
         raise typer.Exit(1) from None
-    plan = plan_for(config)
+    config = plan.config
     worst_cases = list(map(plan.worst_case, config.routes))
     shown = (_hidden(each, config.variables) for each in findings(config, worst_cases))
     found = [(document.problem(each.keys, each.message), each) for each in shown]

@@ -78,7 +78,7 @@ class Includes:
     def _include(self, parent: Document, keys: Keys, chain: list[Path], defaults: Defaults) -> None:
         path = chain[-1]
         real = path.resolve()
-        if real in (each.resolve() for each in chain[:-1]):
+        if real in self._seen and real in (each.resolve() for each in chain[:-1]):
             self._refuse(parent, keys, f"files include each other: {' -> '.join(map(str, chain))}")
         elif real in self._seen:
             earlier, inherited = self._seen[real]

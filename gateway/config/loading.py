@@ -18,6 +18,7 @@ from gateway.config.mistakes import mistakes
 from gateway.config.overlaps import overlap_problems
 from gateway.config.references import route_problems
 from gateway.config.variables import variables_of
+from gateway.model.plan import Plan
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.runtime.stack import plan_for
@@ -132,11 +133,16 @@ def _override(document: Document, keys: tuple[str, ...], value: str) -> None:
 
 
 def validate(document: Document, file: object, folder: Path) -> Config:
+    return checked_plan(document, file, folder).config
+
+
+def checked_plan(document: Document, file: object, folder: Path) -> Plan:
+    """The plan that the file was checked with. It already knows much of what a gateway is built from."""
     with one_reading():
         return _validated(document, file, folder)
 
 
-def _validated(document: Document, file: object, folder: Path) -> Config:
+def _validated(document: Document, file: object, folder: Path) -> Plan:
     data = document.data
     if not isinstance(data, dict):
         message = "expected keys such as `version: 1`, `upstreams` and `routes`"
@@ -170,7 +176,7 @@ def _validated(document: Document, file: object, folder: Path) -> Config:
         problems += [document.problem(*each) for each in overlap_problems(plan)]
     if problems or config is None:
         raise ConfigError(file, problems)
-    return config
+    return plan
 
 
 def _shared_problems(shared: Document, context: dict[str, Any]) -> Iterator[Problem]:

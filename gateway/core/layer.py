@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 from pydantic import BaseModel
@@ -66,9 +67,8 @@ class Facts(NamedTuple):
             return parts[0]
         templates = {keys: reads for part in parts for keys, reads in part.templates.items()}
         guards = {key: guard for part in parts for key, guard in part.guards.items()}
-        lists = (
-            tuple(dict.fromkeys(each for part in parts for each in getattr(part, name))) for name in cls._fields[2:]
-        )
+        columns = list(zip(*parts, strict=True))[2:]
+        lists = (tuple(dict.fromkeys(chain(*column))) if any(column) else () for column in columns)
         return cls(templates, guards, *lists)
 
     @property

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
@@ -80,7 +80,7 @@ class Pattern:
             return (len(self.params), not self.wildcard) > (len(other.params), False)
         return self.literals > other.literals
 
-    @property
+    @cached_property
     def shape(self) -> tuple[object, ...]:
         """A key that is equal for patterns that match the same paths."""
         return (*(part.shape if isinstance(part, Param) else part for part in self.segments), self.wildcard)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Generic, NamedTuple, TypeVar
 
@@ -22,6 +23,7 @@ class Shape(NamedTuple):
     wildcard: bool
 
     @classmethod
+    @lru_cache(maxsize=8192)  # as `pattern` is
     def of(cls, path: str) -> "Shape":
         parsed = pattern(path)
         return cls(tuple(each.shape if isinstance(each, Param) else each for each in parsed.segments), parsed.wildcard)

@@ -43,7 +43,8 @@ class PlacedLayer(Layer[S, H, Place]):
     def read(cls, place: Place) -> S | None:
         """Its settings at this place. With None it is off, and is left out of the stack."""
         settings = cls.is_always_on or getattr(place.section, cls.key)
-        return None if settings is False or settings in ((), {}) else cast(S, settings)
+        is_off = settings is False or (not settings and isinstance(settings, tuple | dict))
+        return None if is_off else cast(S, settings)
 
     @property
     def plan(self) -> "Plan":
@@ -145,9 +146,10 @@ class Plan:
 
     def once(self, find: Callable[..., T], *section: object) -> T:
         """`find(plan, *section)`, worked out once. This is how a feature learns something of the whole file."""
-        if (key := (find, *(each if isinstance(each, str) else id(each) for each in section))) not in self._found:
-            self._found[key] = (section, find(self, *section))  # holding the section keeps its id its own
-        return cast(T, self._found[key][1])
+        key = (find, *map(_identity, section)) if section else find
+        if (found := self._found.get(key)) is None:
+            found = self._found[key] = (section, find(self, *section))  # holding the section keeps its id its own
+        return cast(T, found[1])
 
     def edge(self) -> Stack:
         return self.once(Plan._edge)
@@ -240,6 +242,10 @@ class Plan:
             if layer.is_innermost:
                 raise TypeError(f"{type(layers[-1]).__name__} must be listed before {type(layer).__name__}")
         return Stack([kept for layer in layers if (kept := layer.in_mode(self.mode))])
+
+
+def _identity(section: object) -> object:
+    return section if isinstance(section, str) else id(section)
 
 
 def _layers(kinds: Kinds, place: Place) -> list[AnyLayer]:

@@ -231,15 +231,16 @@ class StepConfig(Section):
 
     @cached_property
     def expressions(self) -> dict[str, list[Expression]]:
-        """By the same keys as `reads`."""
+        """By the same keys as `reads`. A key that has none is left out."""
         sources = {key: getattr(self, key) for key in (*SENT_KEYS, "fail_when", "when", "each", "fallback")}
         sources["batch"] = self.batch and self.batch.key
         sources["pages"] = self.pages and self.pages.templates
         sources["cache"] = self.cache and self.cache.tags
         sources["undo"] = self.undo and dict(self.undo)
         sources["require"] = [[each.that, each.detail] for each in self.require]
-        found = {key: [*expressions_in(source)] for key, source in sources.items()}
-        return found | {key: [*map(expression, sources)] for key, sources in self._selectors.items()}
+        found = {key: [*expressions_in(source)] for key, source in sources.items() if source}
+        found |= {key: [*map(expression, sources)] for key, sources in self._selectors.items()}
+        return {key: expressions for key, expressions in found.items() if expressions}
 
     @property
     def item_condition(self) -> str | None:

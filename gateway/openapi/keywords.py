@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from time import thread_time
 from typing import Any
 
@@ -77,32 +78,10 @@ class Keywords:
         return schema
 
     def options(self) -> Json:
-        from jsonschema_rs import Draft202012Validator, FancyRegexOptions, RegexOptions
+        from jsonschema_rs import RegexOptions
 
-        keywords, bounded = self, FancyRegexOptions(backtrack_limit=_BACKTRACKS)
-
-        class UniqueItems:
-            def __init__(self, parent: Json, is_on: bool, path: object) -> None:
-                self.is_on = is_on
-
-            def validate(self, value: Any) -> None:
-                if self.is_on and isinstance(value, list) and len(value) > 1:
-                    seen = set()
-                    for key in map(keywords._identities.of, value):
-                        if key in seen:
-                            raise ValueError("The value has non-unique elements")
-                        seen.add(key)
-
-        class Pattern:
-            def __init__(self, parent: Json, pattern: str, path: object) -> None:
-                self.pattern = pattern
-                self.validator = Draft202012Validator({"pattern": pattern}, pattern_options=bounded)
-
-            def validate(self, value: Any) -> None:
-                if isinstance(value, str) and not keywords._matches(self.validator, value):
-                    raise ValueError(f'The value does not match "{self.pattern}"')
-
-        return {"keywords": {"uniqueItems": UniqueItems, _BACKTRACKING: Pattern}, "pattern_options": RegexOptions()}
+        keywords = {"uniqueItems": partial(_UniqueItems, self), _BACKTRACKING: partial(_Pattern, self)}
+        return {"keywords": keywords, "pattern_options": RegexOptions()}
 
     def _matches(self, validator: Any, text: str) -> bool:
         if len(text) > MAX_BACKTRACKED_TEXT:
@@ -116,6 +95,32 @@ class Keywords:
         if self._seconds < 0 or (error is not None and _has_run_out(error)):
             self.gave_up = "The texts take too long to check against their patterns."
         return error is None
+
+
+class _UniqueItems:
+    def __init__(self, keywords: Keywords, parent: Json, is_on: bool, path: object) -> None:
+        self.keywords, self.is_on = keywords, is_on
+
+    def validate(self, value: Any) -> None:
+        if self.is_on and isinstance(value, list) and len(value) > 1:
+            seen = set()
+            for key in map(self.keywords._identities.of, value):
+                if key in seen:
+                    raise ValueError("The value has non-unique elements")
+                seen.add(key)
+
+
+class _Pattern:
+    def __init__(self, keywords: Keywords, parent: Json, pattern: str, path: object) -> None:
+        from jsonschema_rs import Draft202012Validator, FancyRegexOptions
+
+        self.keywords, self.pattern = keywords, pattern
+        bounded = FancyRegexOptions(backtrack_limit=_BACKTRACKS)
+        self.validator = Draft202012Validator({"pattern": pattern}, pattern_options=bounded)
+
+    def validate(self, value: Any) -> None:
+        if isinstance(value, str) and not self.keywords._matches(self.validator, value):
+            raise ValueError(f'The value does not match "{self.pattern}"')
 
 
 def _has_run_out(error: Any) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gateway.admin.node import Siblings
 from gateway.admin.report import WorkerId
-from gateway.config.loading import validate
+from gateway.config.loading import checked_plan
 from gateway.process.channel import LOAD_TIMEOUT, Channel, Heartbeat, Loaded, Reading, Start
 from gateway.process.runtime import exit_after, freeze_imports, gc_postponed, on_signal, run_loop
 from gateway.process.worker import Worker
@@ -39,8 +39,8 @@ def run_child(
         if not isinstance(start := await channel.receive(), Start):
             return None
         with start.loaded.sources.recording():
-            config = validate(start.loaded.document, options.file, options.file.parent)
-        return Worker(options.file, config, sock, options.admin, worker_id, siblings, start.reading)
+            plan = checked_plan(start.loaded.document, options.file, options.file.parent)
+        return Worker(options.file, plan, sock, options.admin, worker_id, siblings, start.reading)
 
     async def serve() -> None:
         channel = await Channel.open(link)

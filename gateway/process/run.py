@@ -1,6 +1,5 @@
 """Implements `gateway run`."""
 
-import gc
 import logging
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -8,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from gateway.admin.report import WorkerId
-from gateway.config.loading import read, validate
+from gateway.config.loading import checked_plan, read
 from gateway.process.channel import Loaded, Reading
 from gateway.process.child import WorkerOptions
-from gateway.process.runtime import exit_after, freeze_imports, hold_sighup, on_signal, run_loop
+from gateway.process.runtime import exit_after, freeze_imports, hold_sighup, on_signal, run_loop, tune_gc
 from gateway.process.supervisor import Supervisor
 from gateway.process.worker import Worker
-from gateway.runtime.stack import plan_for
 from gateway.server.sockets import CannotStart, allow_many_files, bind, bind_each, url_of
 from gateway.telemetry.logs import LogFormat, configure_logging
 
@@ -33,10 +31,10 @@ def _prepared(file: Path, workers: int, watch: bool, log_format: LogFormat | Non
     reading = Reading.begin(file)
     with reading.sources.recording():
         document = read(file)
-        config = validate(document, file, file.parent)
+        plan = checked_plan(document, file, file.parent)
     configure_logging(log_format)
     allow_many_files()
-    plan = plan_for(config)
+    config = plan.config
     try:
         notices = [
             line for part in plan.sections for layer in plan.declaring("prepare", part) for line in layer.prepare()
@@ -55,14 +53,14 @@ def _prepared(file: Path, workers: int, watch: bool, log_format: LogFormat | Non
         log.info("listening on %s%s", url_of(socks[0], has_tls), f" with {workers} workers" * (workers > 1))
 
     if workers == 1:
-        new_worker = [partial(Worker, file, config, socks[0], admin, WorkerId.new(), reading=reading)]
+        new_worker = [partial(Worker, file, plan, socks[0], admin, WorkerId.new(), reading=reading)]
         return _serve_alone(new_worker, announce, watch)
     loaded = Loaded(reading.at, document, reading.sources, config.limits)
     return _supervise(Supervisor(WorkerOptions(file, watch, log_format, admin), socks, loaded, reading), announce)
 
 
 async def _supervise(supervisor: Supervisor, announce: Callable[[], None]) -> None:
-    gc.collect()  # the configuration was only checked here
+    tune_gc(())  # this also frees the configuration, which was only checked here
     await supervisor.run(announce)
 
 

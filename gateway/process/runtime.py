@@ -14,7 +14,7 @@ from typing import Any
 
 EXIT_TIME = 3
 """Seconds that a process has to exit, once its time to drain is over."""
-_THRESHOLD, _POSTPONED = 20_000, 1_000_000
+_THRESHOLD, _POSTPONED = 20_000, 10_000_000
 
 
 def run_loop(main: Coroutine[Any, Any, None]) -> None:
@@ -98,6 +98,8 @@ def tune_gc(connections: Sized) -> None:
             gc.set_threshold(_THRESHOLD + 100 * min(len(connections), 2000))
         asyncio.get_running_loop().call_later(0.1, follow_connections)
 
+    # This puts the configuration in the oldest generation before a client can wait for that. It comes first, since the
+    # lower threshold would set off another collection.
+    gc.collect()
     gc.set_threshold(_THRESHOLD, 10, 10)
     follow_connections()
-    gc.collect()  # so that the configuration is in the oldest generation before a client can wait for that

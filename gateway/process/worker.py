@@ -17,8 +17,9 @@ from gateway.admin.report import WorkerId
 from gateway.app import GatewayApp
 from gateway.config import Config, ConfigError
 from gateway.config.document import Document
-from gateway.config.loading import read, validate
+from gateway.config.loading import checked_plan, read
 from gateway.http.resources import file_limit
+from gateway.model.plan import Plan
 from gateway.process.channel import Loaded, Reading
 from gateway.process.runtime import gc_postponed, grow_file_table, tune_gc
 from gateway.resilience.tasks import Tasks
@@ -37,7 +38,7 @@ class Worker:
     def __init__(
         self,
         file: Path,
-        config: Config,
+        plan: Plan,
         sock: socket.socket,
         admin_sock: socket.socket | None,
         worker_id: WorkerId,
@@ -51,10 +52,10 @@ class Worker:
         self.before_reload: Callable[[], None] = lambda: None
         self.after_reload: Callable[[Reading, Loaded | None], None] = lambda reading, loaded: None
         folder = siblings.folder if siblings and sys.platform != "win32" else None  # Windows has no flock
-        self.gateway = gateway = Gateway(config, folder=folder)
+        self.gateway = gateway = Gateway(plan, folder=folder)
         (admission,) = gateway.compiled.build.running(Admission)
         self.listener = Listener(GatewayApp(gateway)._dispatch, lambda: gateway.compiled.limits, sock, admission)
-        self.listener.tls = config.tls.context() if config.tls else None
+        self.listener.tls = plan.config.tls.context() if plan.config.tls else None
         self._node = ClusterNode(gateway, worker_id, siblings, self.reload) if admin_sock else None
         if self._node is not None:
             self._node.start_from(self._reading.at, self._reading.problems)
@@ -131,9 +132,9 @@ class Worker:
     async def _apply_file(self) -> Document:
         with self._reading.sources.recording():
             document = await asyncio.to_thread(read, self._file)
-            config = await asyncio.to_thread(validate, document, self._file, self._file.parent)
-        tls = config.tls.context() if config.tls else None
-        await self.gateway.apply(config)
+            plan = await asyncio.to_thread(checked_plan, document, self._file, self._file.parent)
+        tls = plan.config.tls.context() if plan.config.tls else None
+        await self.gateway.apply(plan)
         if self.listener.tls and tls:
             self.listener.tls = tls
         return document

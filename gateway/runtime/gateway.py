@@ -57,17 +57,16 @@ class Compiled(NamedTuple):
 class Gateway:
     def __init__(
         self,
-        config: Config,
+        source: Config | Plan,
         transports: Mapping[str, Connect] | None = None,
         mode: Mode = "live",
-        planner: Callable[[Config, Mode], Plan] = plan_for,
         folder: Path | None = None,
     ) -> None:
-        """`transports` replaces the transport of the upstreams that it names. Workers share `folder`."""
+        """A plan has its own mode. `transports` replaces those of the upstreams it names. Workers share `folder`."""
+        plan = _planned(source, mode)
+        config, is_live = plan.config, plan.mode == "live"
         self._transports = transports or {}
         self._extensions: dict[Hashable, Callable[[Plan, Build], None]] = {}
-        self._plan_for: Callable[[Config], Plan] = lambda config: planner(config, mode)
-        is_live = mode == "live"
         is_traced = is_live and (config.tracing or (config.tracing is None and is_asked_for()))
         self.redis = Redis(config.redis.get_secret_value()) if is_live and config.redis else None
         self.metrics = Metrics() if is_live and config.admin else None
@@ -76,7 +75,7 @@ class Gateway:
         meanwhile = "the cache is not shared, and a response that can be purged only stands in for a failure"
         cache_redis = Redis(for_cache.get_secret_value(), meanwhile=meanwhile) if is_live and for_cache else None
         build = Build(self.redis, self.metrics, Tracing() if is_traced else None, folder, cache_redis)
-        plan = self._build_upstreams(config, build)
+        self._build_upstreams(plan, build)
         self.compiled = self._assemble(plan, build, self._build_router(plan, build))
         build.commit()
         self.started = False
@@ -107,11 +106,12 @@ class Gateway:
                 await _start(list(self.compiled.build.services))
                 self.started = True
 
-    async def apply(self, config: Config) -> None:
+    async def apply(self, source: Config | Plan) -> None:
         """Swap the configuration in one step. Requests that have begun end on the old one."""
         async with self._changing:
             old, build = self.compiled.build.services, self.compiled.build.successor()
-            plan = self._plan_for(config)
+            plan = _planned(source, self.compiled.plan.mode)
+            config = plan.config
             async for section in paced(plan.sections):
                 plan.facts(section)  # or else the first layer that asks about the whole file would work them all out
             async for _ in paced(self._building_upstreams(plan, build)):
@@ -157,11 +157,9 @@ class Gateway:
             if build.tracing is not None:
                 await asyncio.to_thread(build.tracing.flush)
 
-    def _build_upstreams(self, config: Config, build: Build) -> Plan:
-        plan = self._plan_for(config)
+    def _build_upstreams(self, plan: Plan, build: Build) -> None:
         for _ in self._building_upstreams(plan, build):
             pass
-        return plan
 
     def _building_upstreams(self, plan: Plan, build: Build) -> Iterator[None]:
         """Yields after each piece of the work."""
@@ -192,6 +190,10 @@ class Gateway:
         handler = plan.edge().build(build, build.router.dispatch)
         asgi = AsgiHandler(RequestSanitizer(limits, config.trusted_proxies), handler, observers)
         return Compiled(plan, build, {each.name: each for each in build.running(Upstream)}, limits, build.router, asgi)
+
+
+def _planned(source: Config | Plan, mode: Mode) -> Plan:
+    return source if isinstance(source, Plan) else plan_for(source, mode)
 
 
 async def _start(services: Sequence[Service]) -> None:

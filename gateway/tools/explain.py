@@ -4,16 +4,15 @@ from collections.abc import Mapping
 
 from gateway.core.layer import Node
 from gateway.model.root import Config
-from gateway.runtime.gateway import Gateway
 from gateway.runtime.stack import plan_for
-from gateway.tools.simulation import matched
+from gateway.tools.simulation import matched, unconnected
 from gateway.values.variables import Variables
 
 
 def explain(config: Config, method: str, target: str, headers: Mapping[str, str]) -> Node:
     """Raises ClientError if no route takes the request."""
     plan = plan_for(config)
-    route, request = matched(Gateway(config, mode="test"), method, target, headers)
+    route, request = matched(unconnected(plan_for(config, "test")), method, target, headers)
     root = Node("route", {"name": request.context.route, "parameters": dict(request.context.params)})
     plan.edge().describe(root, request)
     return _hidden(plan.route(route).describe(root, request) if route else root, config.variables)

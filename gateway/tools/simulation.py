@@ -11,13 +11,12 @@ from starlette.types import Message, Scope, Send
 
 from gateway.core.build import Build
 from gateway.http.context import Context, Slot
-from gateway.http.errors import ClientError
+from gateway.http.errors import ClientError, ConnectFailed
 from gateway.http.messages import Handler, Headers, Request, Response, header
 from gateway.http.reasons import NO_ROUTE
 from gateway.http.routing import Router
 from gateway.model.live import Connect, keep_upstream
 from gateway.model.plan import Plan
-from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.runtime.gateway import Gateway, route_to
 from gateway.server.asgi import AsgiHandler, request_of
@@ -85,7 +84,7 @@ class Simulated(Gateway):
         """`connect` gives the transport of an upstream by its name."""
         self._connect = connect
         self._routes: dict[int, Handler] = {}
-        super().__init__(plan.config, mode=plan.mode, planner=lambda *_: plan)
+        super().__init__(plan)
         asgi = self.compiled.asgi
 
         def entering(request: Request) -> Awaitable[Response]:
@@ -100,13 +99,20 @@ class Simulated(Gateway):
             self.compiled.build.commit()
         return self._routes[id(route)]
 
-    def _build_upstreams(self, config: Config, build: Build) -> Plan:
-        plan = self._plan_for(config)
+    def _build_upstreams(self, plan: Plan, build: Build) -> None:
         build.handlers = cast(dict[str, Handler], _Upstreams(plan, build, self._connect))
-        return plan
 
     def _build_router(self, plan: Plan, build: Build) -> Router:
         return plan.once(_shared_router)
+
+
+def unconnected(plan: Plan) -> Gateway:
+    """For finding a request's route."""
+
+    async def refuse(request: Request) -> Response:
+        raise ConnectFailed
+
+    return Simulated(plan, lambda name: StandIn(refuse))
 
 
 def _shared_router(plan: Plan) -> Router:

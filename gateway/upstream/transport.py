@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Protocol, Self
 from urllib.parse import quote, urlsplit
 
@@ -32,6 +32,7 @@ class Address:
     ip: str | None = None
 
     @classmethod
+    @lru_cache(maxsize=4096)  # loading parses each URL several times
     def parse(cls, url: str) -> Self:
         """Parse a base URL. Errors omit the URL, which may contain a password."""
         invalid = ValueError("expected a URL such as http://host:8080 or https://host/base, with no query")

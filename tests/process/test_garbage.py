@@ -156,7 +156,7 @@ async def test_the_threshold_follows_the_connections_except_during_a_reload():
         assert gc.get_threshold()[0] == 50_000
         with gc_postponed():
             await asyncio.sleep(0.1)
-            assert gc.get_threshold()[0] == 1_000_000
+            assert gc.get_threshold()[0] == 10_000_000
         connections.clear()
         await asyncio.sleep(0.1)
         assert gc.get_threshold()[0] == 20_000

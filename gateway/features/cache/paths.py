@@ -5,6 +5,7 @@ Spellings that some server takes for one path count as one, since to purge too m
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import TypeAlias
 from urllib.parse import unquote_to_bytes, urljoin, urlsplit
 
@@ -34,9 +35,11 @@ def path_slot(path: bytes) -> int:
     return slot_of(b"/".join(_one_spelling(path)))
 
 
+@lru_cache(maxsize=8192)  # each layer that purges asks about its route's path
 def _shape(route_path: str) -> tuple[Segments, bool]:
     parsed = pattern(route_path)
-    return [_folded(each) if isinstance(each, bytes) else None for each in parsed.segments if each], parsed.wildcard
+    segments = tuple(_folded(each) if isinstance(each, bytes) else None for each in parsed.segments if each)
+    return segments, parsed.wildcard
 
 
 class Paths:

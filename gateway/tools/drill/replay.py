@@ -1,6 +1,7 @@
 """Running a request through the real handlers while each upstream fails in turn. Healthy answers take no time."""
 
 import asyncio
+import gc
 from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,7 +31,7 @@ from gateway.tools.drill.file import DIES, Asked, DrillError, Outcome, Recording
 from gateway.tools.drill.redact import Redactor, query_without_secrets
 from gateway.tools.drill.writes import is_undo, settled_writes, stored_during, taken_over
 from gateway.tools.forms import LABEL, encode_form
-from gateway.tools.simulation import FOREVER, ClientResponse, Simulated, StandIn, exchange, routed
+from gateway.tools.simulation import FOREVER, ClientResponse, Simulated, StandIn, exchange, routed, unconnected
 from gateway.values import decode, encode
 from gateway.values.variables import Variables
 
@@ -84,16 +85,9 @@ async def ask(
     return Result(response, await settled_writes(gateway, contexts[0]) if contexts and is_virtual else None)
 
 
-def _unconnected(plan: Plan) -> Gateway:
-    async def respond(name: str, request: Request) -> Response:
-        raise ConnectFailed
-
-    return rehearsal(plan, respond)
-
-
 def route_for(plan: Plan, asked: Asked) -> tuple[RouteConfig, Request]:
     try:
-        return routed(plan.once(_unconnected), asked.method, asked.target, asked.headers)
+        return routed(plan.once(unconnected), asked.method, asked.target, asked.headers)
     except ClientError as refusal:
         raise DrillError(f"{asked.line}: {detail_of(refusal)}") from None
 
@@ -231,6 +225,7 @@ async def replay(plan: Plan, asked: Asked, recordings: Sequence[Recording]) -> l
             outcomes.append(warm)
     for step, record in stored.items():
         outcomes.append(await _after_death(alone, _Upstreams(recordings, config.variables, alike), step, record))
+    gc.collect(0)  # the command postpones this, and each scenario's gateway has cycles
     return outcomes
 
 

@@ -38,7 +38,7 @@ _LEFT_OUT: Any = object()
 class FromTrace:
     def __init__(self, config: Config, run: Run) -> None:
         self._config, self._run, self._runner = config, run, Runner(config)
-        self._redactor = redactor_for(config, run, number=0)
+        self._redactor = redactor_for(run, number=0)
 
     def written(self) -> tuple[str, Result]:
         """The file, and the result of running it."""

@@ -11,13 +11,14 @@ from typing import Any
 
 from starlette.types import Message as AsgiMessage
 
+from gateway.core.layer import Facts
 from gateway.http.errors import ClientError
 from gateway.http.messages import SAFE, Request, Response
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
 from gateway.runtime.gateway import Gateway
 from gateway.runtime.stack import plan_for
-from gateway.tools.simulation import routed, serve
+from gateway.tools.simulation import routed, serve, unconnected
 from gateway.tools.trace.watch import Message, Seen, WatchedPlan
 
 RESPONSE_WAIT = 60
@@ -40,6 +41,8 @@ class Run:
     request: TracedRequest
     route: RouteConfig | None
     seen: Seen
+    facts: Facts
+    """Those of the whole file."""
     began: float = 0
     ended: float = 0
     status: int | None = None
@@ -50,7 +53,7 @@ class Run:
 
 def route_for(config: Config, request: TracedRequest) -> RouteConfig | None:
     try:
-        return routed(Gateway(config, mode="test"), request.method, request.target, request.headers)[0]
+        return routed(unconnected(plan_for(config, "test")), request.method, request.target, request.headers)[0]
     except ClientError:
         return None
 
@@ -76,8 +79,8 @@ def _isolated(config: Config, route: RouteConfig | None) -> Config:
 
 
 async def trace(config: Config, route: RouteConfig | None, request: TracedRequest) -> Run:
-    run = Run(request, route, Seen())
-    gateway = Gateway(_isolated(config, route), mode="trace", planner=lambda config, _: WatchedPlan(config, run.seen))
+    plan = WatchedPlan(_isolated(config, route), Seen())
+    run, gateway = Run(request, route, plan.seen, plan.everywhere), Gateway(plan)
     logger, kept = logging.getLogger("gateway"), BufferingHandler(capacity=10_000)
     logger.addHandler(kept)
     try:

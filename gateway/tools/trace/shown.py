@@ -7,7 +7,6 @@ from typing import Any
 from gateway.http.bodies import decompress
 from gateway.http.charsets import as_utf8, header_texts
 from gateway.model.root import Config
-from gateway.runtime.stack import plan_for
 from gateway.tools.drill.redact import REDACTED, Redactor, text_without_secrets
 from gateway.tools.trace.run import Run
 from gateway.tools.trace.watch import MAX_KEPT, Message
@@ -34,9 +33,9 @@ def content_of(message: Message) -> Any:
         return data[: error.start].decode() if was_cut else f"({message.size} bytes that are not UTF-8)"
 
 
-def redactor_for(config: Config, run: Run, number: object = REDACTED) -> Redactor:
+def redactor_for(run: Run, number: object = REDACTED) -> Redactor:
     """It learns from every message first, since a secret may be echoed before the place that names it."""
-    redactor = Redactor(plan_for(config).everywhere, number)
+    redactor = Redactor(run.facts, number)
     request = run.request
     own = Message([(name.encode(), value.encode()) for name, value in request.headers.items()])
     own.add(request.body)
@@ -54,7 +53,7 @@ def redactor_for(config: Config, run: Run, number: object = REDACTED) -> Redacto
 
 class Shown:
     def __init__(self, config: Config, run: Run) -> None:
-        self._redactor = redactor_for(config, run)
+        self._redactor = redactor_for(run)
         self._hide = config.variables.hide
         self._room = 0
 
