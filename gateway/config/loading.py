@@ -162,13 +162,14 @@ def _validated(document: Document, file: object, folder: Path) -> Plan:
     # Skip validation errors for values already reported, such as one with an unset variable.
     reported = {(problem.file, problem.keys[:end]) for problem in problems for end in (len(problem.keys), -1)}
     problems += [problem for problem in found if problem.message and (problem.file, problem.keys) not in reported]
+    if config is not None:  # before the plan, which keeps what it learns
+        config._variables = variables_of(document, config)
+        config._route_defaults, config._folder = document.route_defaults, folder.absolute()
     routes = dict(enumerate(config.routes) if config else _valid_routes(data.get("routes"), context))
     plan = plan_for(config or Config.of_routes(tuple(routes.values())))
     for index, route in routes.items():
         problems += [document.problem(("routes", index, *keys), text) for keys, text in route_problems(plan, route)]
     if config is not None:
-        config._variables = variables_of(document, config)
-        config._route_defaults, config._folder = document.route_defaults, folder.absolute()
         problems += mistakes(plan, document)
         problems += _routes_in_two_files(config, document)
         for name in config.upstreams:

@@ -38,7 +38,7 @@ class Worker:
     def __init__(
         self,
         file: Path,
-        plan: Plan,
+        source: Config | Plan,
         sock: socket.socket,
         admin_sock: socket.socket | None,
         worker_id: WorkerId,
@@ -52,10 +52,10 @@ class Worker:
         self.before_reload: Callable[[], None] = lambda: None
         self.after_reload: Callable[[Reading, Loaded | None], None] = lambda reading, loaded: None
         folder = siblings.folder if siblings and sys.platform != "win32" else None  # Windows has no flock
-        self.gateway = gateway = Gateway(plan, folder=folder)
+        self.gateway = gateway = Gateway(source, folder=folder)
         (admission,) = gateway.compiled.build.running(Admission)
         self.listener = Listener(GatewayApp(gateway)._dispatch, lambda: gateway.compiled.limits, sock, admission)
-        self.listener.tls = plan.config.tls.context() if plan.config.tls else None
+        self.listener.tls = gateway.config.tls.context() if gateway.config.tls else None
         self._node = ClusterNode(gateway, worker_id, siblings, self.reload) if admin_sock else None
         if self._node is not None:
             self._node.start_from(self._reading.at, self._reading.problems)

@@ -12,7 +12,6 @@ from gateway.config import load_config
 from gateway.openapi.files import read_file
 from gateway.process import worker
 from gateway.process.channel import Reading
-from gateway.runtime.stack import plan_for
 from gateway.server.sockets import bind
 from tests.kubelet import project
 from tests.wire import Peer, eventually, request
@@ -33,8 +32,7 @@ async def watch(monkeypatch):
         with reading.sources.recording():
             config = load_config(file)
         sock, reloads = bind(config.listen, "listen"), []
-        address = sock.getsockname()
-        running = worker.Worker(file, plan_for(config), sock, None, WorkerId.new(), reading=reading)
+        address, running = sock.getsockname(), worker.Worker(file, config, sock, None, WorkerId.new(), reading=reading)
         running.after_reload = lambda reading, loaded: reloads.append(reading)
         started.append((running, asyncio.create_task(running.serve(watch=True))))
         await running.listener.ready.wait()
