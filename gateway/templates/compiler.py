@@ -19,6 +19,7 @@ from gateway.values.codec import NUMBERS
 _ORDERS = {"<": ("<", "lt"), "<=": ("<=", "le"), ">": (">", "gt"), ">=": (">=", "ge")}
 _TESTS = ("compare", "not", "and", "or", "call")
 _MAX_BLOCKS = 18
+_DOUBLES = 9e15
 _SCOPE = "scope = value if root is None else root"
 
 
@@ -43,6 +44,7 @@ _NAMES = {
     "TooMuchWork": work.TooMuchWork,
     "weigh": work.weigh,
     "NUMBERS": NUMBERS,
+    "NO_FIELDS": {},
 }
 
 
@@ -97,6 +99,8 @@ class _Writer:
         self._is_guard, self._may_repeat = is_guard, may_repeat
         self._indent, self._blocks, self._count = 3, 0, 0
         self._variables: dict[str, str] = {}
+        self._objects: dict[str, str] = {}
+        """For a value whose fields have been read in this block or around it, the name to read them from."""
 
     def value(self, node: Node, current: str) -> str:
         children = node.children
@@ -113,7 +117,7 @@ class _Writer:
             case "chain":
                 return self.value(children[1], self.value(children[0], current))
             case "field":
-                return self._of("dict", current, f"{current}.get({self._constant(node.value)})")
+                return self._new(f"{self._object(current)}.get({self._constant(node.value)})")
             case "values":
                 return self._charged(self._of("dict", current, f"list({current}.values())", "ValueError"))
             case "index":
@@ -147,13 +151,13 @@ class _Writer:
 
     @contextmanager
     def _block(self, line: str) -> Iterator[None]:
-        counts = line.startswith(("for", "try"))
+        counts, objects = line.startswith(("for", "try")), self._objects.copy()
         self._line(line)
         self._indent, self._blocks = self._indent + 1, self._blocks + counts
         if self._blocks > _MAX_BLOCKS:
             raise ValueError("this condition is nested too deep; split it into several rules")
         yield
-        self._indent, self._blocks = self._indent - 1, self._blocks - counts
+        self._indent, self._blocks, self._objects = self._indent - 1, self._blocks - counts, objects
 
     def _constant(self, value: Any) -> str:
         self.constants.append(value)
@@ -167,11 +171,17 @@ class _Writer:
         self._line(f"{(name := self._name())} = {code}")
         return name
 
-    def _of(self, kind: str, value: str, code: str, refusal: str = "Undecided") -> str:
+    def _of(self, kind: str, value: str, code: str, refusal: str = "Undecided", other: str = "None") -> str:
         """Null for any other kind. A guard cannot tell: an upstream that takes a list of objects reads each."""
         if self._is_guard:
             self._line(f"if {value} is not None and type({value}) is not {kind}: raise {refusal}")
-        return self._new(f"{code} if type({value}) is {kind} else None")
+        return self._new(f"{code} if type({value}) is {kind} else {other}")
+
+    def _object(self, value: str) -> str:
+        """The value if it is an object, and otherwise an empty one. So one test of its type does for all its fields."""
+        if value not in self._objects:
+            self._objects[value] = self._of("dict", value, value, other="NO_FIELDS")
+        return self._objects[value]
 
     def _charge(self, steps: str) -> None:
         self.setup[f"steps = {work.MAX_STEPS}"] = None
@@ -209,22 +219,22 @@ class _Writer:
         with self._block(f"if {result} is not None:"), self._loop(items, each, *condition) as item:
             if condition:
                 self._line(f"if not {self._truth(condition[0], item)}: continue")
-            value = self._member(each, item)
-            self._line(f"if {value} is not None: {result}.append({value})")
+            if each.kind in ("list", "object"):  # which is null only for a null
+                with self._block(f"if {item} is not None:"):
+                    self._line(f"{result}.append({self._display(each, item)})")
+            else:
+                value = self._member(each, item)
+                self._line(f"if {value} is not None: {result}.append({value})")
         return result
 
     def _selection(self, node: Node, current: str) -> str:
-        children, result = node.children, self._name()
-        is_plain = not self._may_repeat and all(child.kind == "field" for child in children)
-        if is_plain:  # one test of the type then does for all the fields
-            fields = [f"{current}.get({self._constant(child.value)})" for child in children]
-            self._line(f"if type({current}) is dict: {result} = {self._display(node, fields)}")
-        with self._block(f"{'elif' if is_plain else 'if'} {current} is not None:"):
-            self._line(f"{result} = {self._display(node, [self._member(child, current) for child in children])}")
-        self._line(f"else: {result} = None")
+        result = self._new("None")
+        with self._block(f"if {current} is not None:"):
+            self._line(f"{result} = {self._display(node, current)}")
         return result
 
-    def _display(self, node: Node, values: list[str]) -> str:
+    def _display(self, node: Node, current: str) -> str:
+        values = [self._member(child, current) for child in node.children]
         if node.kind == "list":
             return f"[{', '.join(values)}]"
         pairs = (f"{self._constant(name)}: {value}" for name, value in zip(node.value, values, strict=True))
@@ -280,9 +290,10 @@ class _Writer:
             self._line(f"check_{'orderable' if node.value in _ORDERS else 'comparable'}({left}, {right})")
         if node.value in _ORDERS:
             sign, name = _ORDERS[node.value]
-            numbers = f"type({left}) in NUMBERS and type({right}) in NUMBERS"
             # Rounding keeps the order of doubles that differ, and an integer of this size is a double.
-            plain = f"{numbers} and {left} != {right} and -9e15 < {left} < 9e15"
+            plain = f"type({left}) in NUMBERS and {left} != {right}"
+            if not _is_small_number(node.children[1]):
+                plain = f"type({right}) in NUMBERS and {plain} and -{_DOUBLES} < {left} < {_DOUBLES}"
             return self._new(f"{left} {sign} {right} if {plain} else ordered({name}, {left}, {right})")
         plain = f"type({left}) is str or type({left}) is int is type({right})"
         if node.value == "!=":
@@ -337,6 +348,10 @@ class _Writer:
     def _charge_size(self, value: str, item_steps: int, text_bytes: int = work.BYTES_PER_STEP) -> None:
         of_items = f"len({value}) * {item_steps} if type({value}) in (list, dict) else 0"
         self._charge(f"(len({value}) // {text_bytes} if type({value}) is str else {of_items})")
+
+
+def _is_small_number(node: Node) -> bool:
+    return node.kind == "literal" and type(node.value) in NUMBERS and abs(node.value) < _DOUBLES
 
 
 def _goes_on(node: Node, left: str) -> str:
