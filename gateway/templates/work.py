@@ -7,6 +7,8 @@ unless a value can be in the result many times, as `$.body` in a projection. The
 import math
 from typing import Any
 
+from msgspec import Struct
+
 from gateway.templates.comparing import Unusable
 from gateway.templates.tree import Node
 from gateway.values import Number, encode
@@ -36,7 +38,7 @@ def weigh(value: Any, sizes: dict[int, tuple[int, Any]]) -> int:
         value = value.spelling
     if type(value) is int:
         return _WEIGHING + value.bit_length() // 8
-    if type(value) not in (list, dict):
+    if not isinstance(value, list | dict | Struct):
         return _WEIGHING + (len(value) // BYTES_PER_STEP if hasattr(value, "__len__") else 0)
     if id(value) not in sizes:
         sizes[id(value)] = _WEIGHING + len(encode(value)) // BYTES_PER_STEP, value

@@ -19,6 +19,8 @@ class Needs(NamedTuple):
     """If it is an object, what is needed of every field."""
     items: "Needs | None" = None
     """If it is a list, what is needed of every item."""
+    picked: tuple[str, ...] = ()
+    """If it is an object, nothing is done with it but to write out these fields, in this order and null if missing."""
 
     def __or__(self, other: "Needs") -> "Needs":
         return _union(self, other)
@@ -73,6 +75,8 @@ def union(*all_needs: Needs) -> Needs:
 def _union(one: Needs, other: Needs) -> Needs:
     if one.decoded or other.decoded:
         return DECODED
+    if one == UNUSED or other == UNUSED:
+        return other if one == UNUSED else one
     fields = dict(one.fields)
     for name, needs in other.fields:
         fields[name] = fields.get(name, UNUSED) | needs

@@ -19,6 +19,7 @@ from gateway.values.needs import KEPT, UNUSED, Needs
 Finish: TypeAlias = Callable[[Sequence[Any]], None]
 
 _SLICE = 64 * 1024
+_PLAIN_NAME = re.compile(r"[\w -]+", re.ASCII)
 _HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
 
@@ -141,6 +142,8 @@ def _plan(needs: Needs) -> _Plan:
 
 
 def _object_plan(needs: Needs) -> _Plan:
+    if needs.picked and all(map(_PLAIN_NAME.fullmatch, needs.picked)):
+        return _Plan(_picked_type(needs.picked))
     if needs.values not in (None, UNUSED):
         member = _plan(needs.any_field)
         return _Plan(dict[str, member.type], member.finish and _for_each_value(member.finish))  # type: ignore[name-defined]
@@ -153,6 +156,12 @@ def _object_plan(needs: Needs) -> _Plan:
     kind = TypedDict("kind", {name: plan.type for name, plan in plans.items()}, total=False)  # type: ignore[misc]
     unfinished = [(name, plan.finish) for name, plan in plans.items() if plan.finish]
     return _Plan(kind, _finishing_fields(unfinished) if unfinished else None)
+
+
+def _picked_type(names: Sequence[str]) -> type:
+    """A struct is decoded straight into its final form, in a fifth of a dict's memory. Like a Raw, it is opaque."""
+    renamed = {f"field{at}": name for at, name in enumerate(names)}
+    return msgspec.defstruct("Picked", [(field, Raw, None) for field in renamed], rename=renamed, gc=False)
 
 
 def _for_each_value(finish: Finish) -> Finish:

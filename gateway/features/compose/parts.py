@@ -18,7 +18,7 @@ from gateway.http.streams import BUFFER_LIMIT
 from gateway.resilience.deadline import enforce_deadline
 from gateway.templates.expression import BadValue, Scope, expression
 from gateway.templates.selectors import failure_of, record_needs, scope_needs
-from gateway.values.needs import OPENED, Needs, of_items, union
+from gateway.values.needs import KEPT, OPENED, Needs, of_items, union
 from gateway.values.partial import Decoder, PartialDecoder
 
 _BYTES_PER_VALUE = 80
@@ -149,7 +149,10 @@ class Shape:
             return wanted | OPENED if self._merged else wanted
         picked = wanted | wanted.item
         record = union(OPENED, *(record_needs(source, picked.field(name)) for name, source in self._pick))
-        return record | of_items(record | of_items(wanted.item.item))  # a list inside the list is left as it is
+        item = record | of_items(wanted.item.item)  # a list inside the list is left as it is
+        if self._nulls and wanted.item == KEPT:
+            item = item._replace(picked=tuple(self._nulls))
+        return record | of_items(item)
 
     def scope_needs(self, wanted: Needs) -> Needs:
         """What is needed of `$`."""
@@ -161,7 +164,10 @@ class Shape:
             raise BadBody("The response is not an object, so it cannot be merged. `into` keeps any value.")
         if self._pick is None:
             return value
-        return self._all_picked(value, scope, self._picked) if type(value) is list else self._picked(value, scope)
+        if type(value) is not list:
+            return self._picked(value, scope)
+        is_done = dict not in set(map(type, value))  # as when the decoder has picked the fields
+        return value if is_done else self._all_picked(value, scope, self._picked)
 
     def apply_each(self, values: list[Any], scope: Scope) -> list[Any]:
         """`apply` for each of a batch's records."""

@@ -233,3 +233,13 @@ async def test_half_of_a_surrogate_pair_fails_no_response(written, read):
     a = Service(b'{"id": 1, "text": "%b"}' % written.encode())
     assert (await composed("a: {upstream: a, path: /, pick: [id]}", a=a).get()).json() == {"id": 1}
     assert (await composed("a: {upstream: a, path: /}", a=a).get()).json() == {"id": 1, "text": read}
+
+
+@pytest.mark.parametrize("name", ["b", "first name", "preço", "__class__", "field0"])
+@pytest.mark.parametrize("read", ["steps.a", "reverse(reverse(steps.a))", "steps.a[?!id.d]"])
+@virtual
+async def test_a_list_is_picked_alike_whether_or_not_its_records_are_read(name, read):
+    a = Service(f'[{{"{name}": 1.10, "other": 1, "id": {{"c": [2]}}}}, {{}}, 3, [{{"other": 1}}]]'.encode())
+    gateway = composed(f"a: {{upstream: a, path: /, pick: [id, '{name}']}}", f"response: '{{{{ {read} }}}}'", a=a)
+    picked = f'[{{"id":{{"c": [2]}},"{name}":1.10}},{{"id":null,"{name}":null}},3,[{{"other": 1}}]]'
+    assert exactly((await gateway.get()).body) == exactly(picked)
