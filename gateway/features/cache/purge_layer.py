@@ -33,7 +33,7 @@ PURGES = Counter(
     "purges",
 )
 UNDELIVERED = Gauge("gateway_cache_undelivered_purges", "Purged tags and paths that Redis is yet to be told of.")
-INFORMED = Gauge("gateway_cache_knows_purges", "0 while entries that can be purged are not served, for lack of Redis.")
+INFORMED = Gauge("gateway_cache_knows_purges", "0 while purgeable entries are withheld: Redis or a replica is silent.")
 
 
 def purges_of(plan: Plan, build: Build) -> Purges:
@@ -117,7 +117,8 @@ class PurgeLayer(RouteLayer[tuple[str, ...]]):
         return route.purge if route.purge or purges_paths(place.plan, route) else None
 
     def facts(self) -> Facts:
-        return Facts({(self.key,): Template(self.settings).reads} if self.settings else {})
+        exposed = ["Gateway-Purge"] if self.config.redis or self.config.cache_redis else []
+        return Facts({(self.key,): Template(self.settings).reads} if self.settings else {}, exposed_headers=exposed)
 
     def ignored(self) -> Iterator[Problem]:
         route = self.route
@@ -147,7 +148,10 @@ class PurgeLayer(RouteLayer[tuple[str, ...]]):
             if self.plan.mode == "trace":
                 PURGED.set(request.context, Purged(written.names(), written.paths()))
             if slots := written.slots():
-                count("delivered" if await purges.purge(slots) else "deferred")
+                is_delivered = await purges.purge(slots)
+                count("delivered" if is_delivered else "deferred")
+                if not is_delivered:
+                    request.context.add_header(b"gateway-purge", b"deferred")
 
         async def purging(request: Request) -> Response:
             is_write = request.method not in SAFE

@@ -1,6 +1,10 @@
 """The purges of all replicas. Each process keeps a copy of the table in Redis, so a hit makes no round trip.
 
 A process trusts its copy under a short lease. A purge ends when every process has acknowledged it or lost its lease.
+
+A process that cannot reach Redis cannot tell of its purges. So the others stop trusting their copies once it has been
+silent for PATIENCE, and it holds its responses until then. One that stays silent looks like one that has crashed,
+so after GONE_AFTER they fetch everything again and go on without it.
 """
 
 import asyncio
@@ -33,7 +37,10 @@ ROUND = 0.25
 PACE = 0.001
 """Seconds between a process's exchanges, times the number of processes: Redis gets 1,000 a second from up to 250."""
 PATIENCE = 1.5
-"""Seconds from the start of an outage in which a purge holds its response: the leases end, and one retry is made."""
+"""Seconds from the start of an outage in which a purge holds its response, and for which a process may be silent.
+
+It is longer than a lease, so that one retry is made, and one busy process does not cost the others their hits.
+"""
 MAX_WAIT = 3
 """Seconds for which a purge holds its response, whatever happens."""
 SETTLING = 2 * RETRY_INTERVAL
@@ -94,7 +101,8 @@ if purpose == 'wait' and now >= settles then
     end
 end
 local news = redis.call('ZREVRANGEBYSCORE', purged, '+inf', position + 1, 'WITHSCORES', 'LIMIT', 0, ARGV[7])
-return {epoch, head, settled, members, table.concat(news, ' ')}
+local silence = now + lease - (redis.call('ZRANGE', leases, 0, 0, 'WITHSCORES')[2] or now + lease)
+return {epoch, head, settled, members, silence, table.concat(news, ' ')}
 """
 
 
@@ -154,11 +162,14 @@ class PurgeLog(Purges):
 
     async def _deliver(self) -> bool:
         ends, pause, sent = time.monotonic() + MAX_WAIT, 0.001, None
-        while self._waiting and time.monotonic() < min(ends, self._down_since + PATIENCE):
+        while self._waiting:
             if await self._sync():
                 epoch, position = sent = sent or (self._epoch, self._position)
                 if self._settled >= (position if epoch == self._epoch else 1):
                     return True
+            # Not before one try: an exchange that was under way may just have ended this process's silence.
+            if time.monotonic() >= min(ends, self._down_since + PATIENCE):
+                break
             await asyncio.sleep(pause)
             pause = min(2 * pause, 0.05)
         return False
@@ -190,7 +201,7 @@ class PurgeLog(Purges):
         began, sent, known = time.monotonic(), dict(self._pending), (self._epoch, self._position)
         purpose = "leave" if self._has_left else "wait" if self._waiting else "follow"
         limits = (int(LEASE * 1000), int(GONE_AFTER * 1000), MAX_NEWS)
-        epoch, head, self._settled, members, news = await self._redis.command(
+        epoch, head, self._settled, members, silence, news = await self._redis.command(
             "EVAL", _SYNC, len(_KEYS), *_KEYS, self._name, *known, new_epoch(), *limits, purpose, *sent
         )
         if self._down_since < math.inf or (self._has_joined and int(epoch) != self._epoch):
@@ -199,7 +210,7 @@ class PurgeLog(Purges):
         self._pending = {slot: moment for slot, moment in self._pending.items() if sent.get(slot) != moment}
         self._acknowledged, self._down_since, self._has_joined = known, math.inf, True
         self._next_exchange = began + min(members * PACE, ROUND)
-        self._lease_ends = -math.inf if self._has_left else began + LEASE
+        self._lease_ends = -math.inf if self._has_left else began + min(LEASE, PATIENCE - silence / 1000)
 
     def _apply(self, epoch: int, head: int, news: list[int]) -> None:
         if epoch != self._epoch:

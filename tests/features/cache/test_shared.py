@@ -1,9 +1,9 @@
 import asyncio
+import math
 import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -31,7 +31,7 @@ def patient(monkeypatch):
 
 @pytest.fixture
 def brisk(monkeypatch):
-    for name, seconds in {"LEASE": 0.4, "ROUND": 0.05, "PATIENCE": 0.4, "SETTLING": 0, "GONE_AFTER": 0.3}.items():
+    for name, seconds in {"LEASE": 0.4, "ROUND": 0.05, "PATIENCE": 0.6, "SETTLING": 0, "GONE_AFTER": 0.3}.items():
         monkeypatch.setattr(purge_log, name, seconds)
     monkeypatch.setattr("gateway.store.redis.RETRY_INTERVAL", 0.05)
 
@@ -82,7 +82,7 @@ async def test_one_miss_serves_all_replicas_until_it_is_purged(redis, serve, sho
         reads = shop.reads
         assert [await version(other, f"{prefix}/1") for prefix in TAGGED * 2] == [expected] * 10
         assert shop.reads == reads
-        await other.get("/products/1", "PUT")
+        assert "gateway-purge" not in await other.get("/products/1", "PUT")
     metrics = (await other.admin("/metrics")).text
     assert 'gateway_cache_redis_hits_total{route="GET /products/{id}",step="",worker="0"} 2' in metrics
     assert 'gateway_cache_purges_total{result="delivered",route="PUT /products/{id}",worker="0"} 2' in metrics
@@ -124,8 +124,7 @@ for key, text in (("a", "X = 1"), ("b", "X = 1"), ("b", "X = 22")):
             [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}
         ).split()
 
-    with ThreadPoolExecutor() as pool:
-        runs = list(pool.map(run, "12"))
+    runs = list(map(run, "12"))  # in turn, since both rewrite one file
     assert runs[0] == runs[1] and len(set(runs[0])) == 3
 
 
@@ -189,7 +188,8 @@ async def test_without_redis_only_what_no_write_reaches_is_served_as_fresh(redis
     monkeypatch.setattr("gateway.store.redis_pool.TIMEOUT", 0.1)
     monkeypatch.setattr("gateway.store.redis_pool.SILENCE", 0.1)
     redis.process.send_signal(signal.SIGSTOP)
-    assert (await one.get("/products/1", "PUT")).status == 200
+    answer = await one.get("/products/1", "PUT")
+    assert (answer.status, answer["gateway-purge"]) == (200, "deferred")
     assert [await version(other, f"{prefix}/1") for prefix in prefixes] == [1, 1, 1, 1, 1, 1, 0]
     shop.status["GET"] = 500
     for prefix in ("/products", "/step"):
@@ -220,6 +220,36 @@ async def test_a_purge_waits_out_the_lease_of_a_replica_that_does_not_answer(rep
     assert standing(reader, stamp) is CURRENT
     assert await writer.purge([7])
     assert standing(reader, stamp) is IN_DOUBT
+
+
+async def test_no_replica_serves_what_one_that_is_cut_off_has_purged(replica, monkeypatch):
+    monkeypatch.setattr(purge_log, "GONE_AFTER", 3600)
+    writer, reader = await replica(), await replica()
+    stamp, other = reader.stamp((7,)), reader.stamp((6,))
+    await eventually(lambda: standing(reader, stamp) is CURRENT)
+    writer.link.is_cut = True
+    assert not await writer.purge([7])
+    assert standing(reader, stamp) is IN_DOUBT
+    await reader._sync()
+    assert standing(reader, stamp) is IN_DOUBT
+    writer.link.is_cut = False
+    await eventually(lambda: (standing(reader, stamp), standing(reader, other)) == (PURGED, CURRENT))
+
+
+async def test_a_replica_that_says_that_it_leaves_costs_the_others_no_entry(replica, monkeypatch):
+    monkeypatch.setattr(purge_log, "GONE_AFTER", 3600)
+    leaving, reader = await replica(), await replica()
+    stamp = reader.stamp((7,))
+    await leaving.stop(0)
+    await asyncio.sleep(purge_log.PATIENCE)
+    await eventually(lambda: standing(reader, stamp) is CURRENT)
+
+
+async def test_a_purge_is_delivered_at_once_if_redis_has_just_come_back(replica):
+    log = await replica()
+    await log._tasks.stop()
+    log._down_since = -math.inf
+    assert await log.purge([7]) and not log.undelivered
 
 
 @pytest.mark.parametrize(("slots", "of_others"), [([7], CURRENT), (range(7, 5000), IN_DOUBT)])
