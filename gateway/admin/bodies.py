@@ -92,7 +92,7 @@ class Setback(Body):
     at: float
     """When the call ended, in seconds since the epoch."""
     cause: str
-    """Its reason, or its status if that is a 4xx."""
+    """Its reason, or its status if that is below 500. For an answer that was degraded, `degraded ` comes first."""
 
 
 class Upstream(Traffic):
@@ -111,6 +111,8 @@ class Upstream(Traffic):
     """Calls that it answered with another 4xx, by status."""
     since_success: list[Setback]
     """Up to 20 calls that ran since the last one that succeeded, however long ago, the newest first."""
+    refusals_are_usual: bool
+    """Whether its 4xx since the last success are no more than its past leads one to expect."""
     diverted: int
     """Calls that another side of a split took from it."""
     silent_for: int
@@ -135,7 +137,10 @@ class Route(Traffic):
     priority: Priority
     steps: list[Step]
     since_success: list[Setback]
-    """Up to 20 of its 5xx answers since the last second with a success, however long ago, the newest first."""
+    """Up to 20 of its failed or degraded answers since the last second with a whole one, the newest first. Those that
+    an upstream's failure or overload explains are left out."""
+    refusals_are_usual: bool
+    """Whether its 4xx since the last success are no more than its past leads one to expect."""
     degraded_share: float
     shed_share: float
     throttled_share: float

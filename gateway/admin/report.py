@@ -8,13 +8,14 @@ import logging
 import os
 import socket
 import time
-from collections import deque
+from collections import Counter, deque
 from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 from prometheus_client import ProcessCollector
 
+from gateway.admin.runs import RouteRun, next_refused, next_run
 from gateway.model.live import Upstream
 from gateway.resilience import clock
 from gateway.resilience.breaker import BreakerSnapshot, Mode
@@ -22,7 +23,7 @@ from gateway.resilience.bulkhead import BulkheadSnapshot
 from gateway.runtime.gateway import Gateway
 from gateway.store.replicated import Record
 from gateway.telemetry.access import skip_access
-from gateway.telemetry.metrics import BOUNDS, SETBACKS, Meter
+from gateway.telemetry.metrics import BOUNDS, Meter
 from gateway.upstream.endpoint import EndpointSnapshot
 
 HISTORY = 60
@@ -49,6 +50,8 @@ class MetricSeries(msgspec.Struct):
     totals: Counts
     history: dict[int, Counts]
     """Counter increments for each recent second, keyed by Unix time. Seconds with no change are omitted."""
+    refused: int = 0
+    """Its 4xx since the last second with a success."""
 
 
 class UpstreamReport(msgspec.Struct):
@@ -64,13 +67,6 @@ class UpstreamReport(msgspec.Struct):
     succeeded_at: float = 0
     setbacks: list[tuple[float, str]] = msgspec.field(default_factory=list)
     """The latest calls since then: when each ended, and its reason or its 4xx status."""
-
-
-class RouteRun(msgspec.Struct):
-    """The last second in which a route answered with success, and its latest 5xx since: the second and the reason."""
-
-    succeeded_at: float = 0
-    setbacks: list[tuple[float, str]] = msgspec.field(default_factory=list)
 
 
 class Event(msgspec.Struct):
@@ -157,29 +153,20 @@ _NOT_SAMPLED = _Sample(0, MetricSeries({}, {}))
 
 def _next_sample(last: _Sample, meter: Meter, second: int, span: int) -> _Sample:
     """A sample is never changed, since a report that is being written out may hold it."""
-    events, totals = _events(meter), last.series.totals
+    events, totals, refused = _events(meter), last.series.totals, last.series.refused
     if events == last.events and not last.series.history:
         return last
     history = {at: counts for at, counts in last.series.history.items() if at > second - span - 2}
     if events != last.events:
-        before, totals, already = totals, _counts(meter), history.get(second, {})
-        added = ((name, count - before.get(name, 0) + already.get(name, 0)) for name, count in totals.items())
-        history[second] = {name: count for name, count in added if count > 0}
-    return _Sample(events, MetricSeries(totals, history))
+        before, totals = totals, _counts(meter)
+        added = Counter(totals) - Counter(before)
+        history[second], refused = dict(added + Counter(history.get(second))), next_refused(refused, added)
+    return _Sample(events, MetricSeries(totals, history, refused))
 
 
 def _was_answered(sample: _Sample, second: int) -> bool:
     counts = sample.series.history.get(second, {})
     return any(f"outcome {name}" in counts for name in ("success", "client_error", "bad_status"))
-
-
-def _next_run(run: RouteRun, counts: Counts, second: int) -> RouteRun:
-    """It is read from each second's counts, so that it costs a request nothing."""
-    if any(name.startswith(("outcome 1xx", "outcome 2xx", "outcome 3xx")) for name in counts):
-        return RouteRun(second)
-    failures = ((name.split()[-1], count) for name, count in counts.items() if name.startswith("outcome 5xx"))
-    added = [(second, reason) for reason, count in failures for _ in range(min(count, SETBACKS))]
-    return RouteRun(run.succeeded_at, [*run.setbacks, *added][-SETBACKS:])
 
 
 class Reporter:
@@ -205,7 +192,7 @@ class Reporter:
         self._runs = {name: run for name, run in self._runs.items() if name in self._metrics.routes}
         for name, meter in self._metrics.routes.items():
             if counts := self._sampled.get(meter, _NOT_SAMPLED).series.history.get(second):
-                self._runs[name] = _next_run(self._runs.get(name, RouteRun()), counts, second)
+                self._runs[name] = next_run(self._runs.get(name, RouteRun()), counts, second)
         self._silent_for = {
             meter: self._silent_for.get(meter, -1) + 1
             for meter in self._metrics.upstreams.values()
@@ -241,7 +228,8 @@ class Reporter:
 
     def _series(self, meter: Meter) -> MetricSeries:
         events, series = self._sampled.get(meter, _NOT_SAMPLED)
-        return series if events and events == _events(meter) else MetricSeries(_counts(meter), series.history)
+        is_current = events and events == _events(meter)
+        return series if is_current else msgspec.structs.replace(series, totals=_counts(meter))
 
     def _upstream(self, upstream: Upstream) -> UpstreamReport:
         meter, epoch = self._metrics.upstream(upstream.name), clock.now() - time.perf_counter()

@@ -6,7 +6,8 @@ from typing import Any
 
 from gateway.admin.hour import STEP
 from gateway.admin.node import AdminCommand
-from gateway.admin.report import HISTORY, WINDOW, Counts, MetricSeries, Report, RouteRun, UpstreamReport
+from gateway.admin.report import HISTORY, WINDOW, Counts, MetricSeries, Report, UpstreamReport
+from gateway.admin.runs import RouteRun, are_refusals_usual
 from gateway.http.pacing import paced
 from gateway.model.root import Config
 from gateway.model.route import RouteConfig
@@ -100,7 +101,13 @@ def upstream_view(name: str, reports: Sequence[Report], commands: Mapping[str, A
         "client_errors": with_prefix(counts, "status"),
         "silent_for": max((part.silent_for for part in parts), default=0),
         "since_success": _since_success(parts),
+        "refusals_are_usual": are_refusals_usual((part.figures.totals, _refused(part)) for part in parts),
     }
+
+
+def _refused(part: UpstreamReport) -> int:
+    """Its latest calls also have those that followed a success within its second."""
+    return max(part.figures.refused, sum(cause.isdigit() and cause != "429" for _, cause in part.setbacks))
 
 
 def _since_success(parts: Sequence[UpstreamReport | RouteRun]) -> list[Json]:
@@ -175,7 +182,8 @@ def _steps(route: RouteConfig, counts: Counter[str], total: float) -> list[Json]
 
 
 def _route(name: str, route: RouteConfig | None, reports: Sequence[Report]) -> Json:
-    counts = recent_counts(r.routes[name] for r in reports if name in r.routes)
+    figures = [r.routes[name] for r in reports if name in r.routes]
+    counts = recent_counts(figures)
     traffic = _traffic(counts, WINDOW)
     outcomes, total = traffic["outcomes"].items(), traffic["rate"] * WINDOW
     cache = {result: count for (result,), count in _SHOWN["cache"].read(counts).items()}
@@ -187,6 +195,7 @@ def _route(name: str, route: RouteConfig | None, reports: Sequence[Report]) -> J
         "steps": _steps(route, counts, total) if route else [],
         **traffic,
         "since_success": _since_success([r.runs[name] for r in reports if name in r.runs]),
+        "refusals_are_usual": are_refusals_usual((each.totals, each.refused) for each in figures),
         "degraded_share": _share(sum(count for name, count in outcomes if name.endswith(" degraded")), total),
         "failed_share": _share(sum(count for name, count in outcomes if name.startswith("5xx")), total),
         "shed_share": min(1, _share(sum(_SHOWN["shed"].read(counts).values()), total)),

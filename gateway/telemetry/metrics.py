@@ -8,7 +8,7 @@ from itertools import pairwise
 from math import inf
 from time import perf_counter
 
-from gateway.http.context import AttemptTime, Context
+from gateway.http.context import AttemptTime, Context, Outcome
 from gateway.http.errors import BadStatus, Overloaded, UpstreamError, reason_of
 from gateway.http.messages import CLIENT_LEFT, Handler, Request, Response
 from gateway.resilience import Rejected
@@ -28,6 +28,13 @@ UNMATCHED = "(none)"
 """The route of a request that matched none."""
 
 SETBACKS = 20
+SETBACK = "setback "
+"""With a cause, the tally of a route's failed or degraded answers that no upstream's health accounts for."""
+_PASSING = {
+    *("timeout", "connect_failed", "connection_lost", "circuit_open", "no_endpoint"),
+    *("bulkhead_full", "rate_limited", "overloaded"),
+}
+"""These end with an upstream's failure or with the load, and the end of either shows without a request of the route."""
 
 _BATCH = 512
 _CLASSES = [f"{hundreds}xx" for hundreds in range(10)]
@@ -52,7 +59,7 @@ class Meter:
     def __init__(self) -> None:
         self.outcomes: defaultdict[str, int] = defaultdict(int)
         self.tallies: defaultdict[str, int] = defaultdict(int)
-        """The declared counters by their keys, and the dashboard's `throttled`, `status N`, `covered`, `uncovered`."""
+        """The declared counters by their keys, and the dashboard's own, such as `status N` and `covered`."""
         self._buckets = [0] * (len(BOUNDS) + 1)
         self._seconds = 0.0
         self._unsorted: list[float] = []
@@ -175,12 +182,14 @@ class Metrics:
         meter = self.routes.get(context.route) or self.routes[UNMATCHED]
         if status == 429:
             meter.tally("throttled")
-        if context.outcome.reason is None and not context.outcome.degraded and status != CLIENT_LEFT:
+        if context.outcome.reason is None and not context.outcome.degraded and status < CLIENT_LEFT:
             meter.record(_PLAIN[status // 100], seconds)
             return
         meter.record(f"{_CLASSES[status // 100]} {outcome_of(context, status)}", seconds)
         for mark in context.outcome.degraded:
             meter.tally(FALLBACKS.key(*mark))
+        if cause := _lasting_cause(context, status):
+            meter.tally(SETBACK + cause)
         if context.outcome.degraded or context.outcome.is_failure:
             for upstream in self.blamed(context):
                 self.upstreams[upstream].tally("covered" if context.outcome.degraded else "uncovered")
@@ -191,6 +200,24 @@ class Metrics:
         if not names <= self.upstreams.keys():
             names.update(each.upstream for each in context.outcome.attempt_times or () if each.has_failed)
         return names & self.upstreams.keys()
+
+
+def _lasting_cause(context: Context, status: int) -> str | None:
+    if status >= 500:
+        return _unless_passing(context.outcome.reason or "answered", context.outcome)
+    causes = (_unless_passing(mark.reason, context.outcome) for mark in context.outcome.degraded)
+    return next((f"degraded {cause}" for cause in causes if cause), None)
+
+
+def _unless_passing(reason: str, outcome: Outcome) -> str | None:
+    attempts = outcome.attempt_times or ()
+    if reason == "answered" and any(each.has_failed for each in attempts):
+        return None
+    if reason == "bad_status":  # a redirect or a 4xx is no failure of its upstream, so nothing else would tell of it
+        if any(each.outcome == reason for each in attempts):
+            return None
+        return next((str(each.status) for each in attempts if (each.status or 0) >= 300), None)
+    return None if reason in _PASSING else reason
 
 
 def outcome_of(context: Context, status: int) -> str:

@@ -104,7 +104,12 @@ async def test_a_route_that_is_seldom_called_is_judged_by_its_last_requests(figu
     for causes, verdict in (
         (["bad_body"] * 6, ["warn", "/composed failed its last 6 requests (a step gave an unusable answer), 14 s ago"]),
         (["internal"], ["warn", "/composed failed its last request (internal), 14 s ago"]),
-        (["connect_failed"], ["ok", "All is well: no upstream is hurting"]),  # its upstream has since answered
+        (
+            ["degraded bad_body"] * 2 + ["internal"],
+            ["warn", "/composed was degraded in its last 2 requests (a step gave an unusable answer), 14 s ago"],
+        ),
+        (["408"], ["warn", "/composed failed its last request (a step got 408), 14 s ago"]),
+        ([], ["ok", "All is well: no upstream is hurting"]),
     ):
         route["since_success"] = figures.calls(*causes)
         assert (await figures.judge())["verdict"] == verdict
@@ -149,6 +154,30 @@ async def test_some_4xx_are_shown_and_are_no_trouble(figures):
     found = await figures.judge()
     assert found["verdict"][0] == "ok"
     assert "plain answers 404 to 40% of its calls" in found["lines"]
+
+
+async def test_a_lookup_that_mostly_answers_404_is_shown_and_is_trouble_only_if_it_finds_nothing(figures):
+    (route,) = [each for each in figures.overview["routes"] if each["name"] == "/plain"]
+    for found, missed, is_usual, level in ((10, 90, 0, "ok"), (1, 99, 0, "ok"), (0, 8, 1, "ok"), (0, 100, 0, "warn")):
+        figures.upstream("plain", {"success": found, "client_error": missed}, client_errors={"404": missed})
+        figures.route("/plain", {"4xx answered": missed} | ({"2xx answered": found} if found else {}))
+        route["refusals_are_usual"] = figures.overview["upstreams"]["plain"]["refusals_are_usual"] = bool(is_usual)
+        judged = await figures.judge()
+        assert judged["verdict"][0] == level
+        share = f"plain answers 404 to {missed / (found + missed):.0%} of its calls"
+        assert share in (judged["lines"] if level == "ok" else judged["verdict"][1])
+
+
+async def test_a_seldom_called_lookup_may_miss_several_times_in_a_row(figures):
+    figures.upstream("plain", since_success=figures.calls(*["404"] * 20), refusals_are_usual=True)
+    assert (await figures.judge())["verdict"][0] == "ok"
+
+
+async def test_an_upstream_whose_many_4xx_fail_answers_is_named_although_some_calls_succeed(figures):
+    figures.upstream("plain", {"success": 5, "client_error": 95}, client_errors={"401": 95}, failed_answers=95)
+    figures.route("/composed", {"2xx answered": 5, "5xx bad_status": 95})
+    words = "plain answers 401 to 95% of its calls: 95% of answers fail on /composed"
+    assert (await figures.judge())["verdict"] == ["bad", words]
 
 
 async def test_a_route_that_the_gateway_itself_always_refuses_is_named(figures):

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from gateway.admin import views
 from gateway.admin.report import Reporter, WorkerId
 from tests.wire import reply
 
@@ -92,26 +93,74 @@ async def test_the_calls_since_the_last_success_are_kept(serve, scripted, path):
         assert [each["cause"] for each in (await overview(gateway))["upstreams"]["up"]["since_success"]] == causes
 
 
-def run_of(gateway, name, *seconds):
-    """The reasons in a route's run of failures, once the reporter has sampled each of these seconds."""
-    reporter, meter = Reporter(gateway.worker.gateway, WorkerId("r")), gateway.worker.gateway.metrics.route(name)
-    for second, outcomes in enumerate(seconds, 1):
-        for outcome in outcomes:
-            meter.record(outcome, 0)
-        reporter.sample(second)
-    return [reason for _, reason in reporter.report(False, {}, [], {}).runs[name].setbacks]
+class Seconds:
+    """Samples a gateway's counters when told to, so that no real time need pass."""
+
+    def __init__(self, gateway):
+        self.gateway, self.second = gateway, 0
+        self.reporter = Reporter(gateway.worker.gateway, WorkerId("r"))
+
+    async def end(self, count=1):
+        """The overview after that many seconds, with its routes by name."""
+        for _ in range(count):
+            self.second += 1
+            self.reporter.sample(self.second)
+        found = await views.overview(self.gateway.worker.gateway.config, [self.reporter.report(False, {}, [], {})], {})
+        return found | {"routes": {route["name"]: route for route in found["routes"]}}
+
+
+RARE = """
+admin: {listen: '127.0.0.1:0'}
+upstreams: {up: {urls: %s, retry: false, breaker: false}}
+routes:
+  - {path: /, proxy: {upstream: up}}
+  - {path: /optional, compose: {a: {upstream: up, path: /, fallback: {}, fail_when: "{{ response.status == `202` }}"}}}
+  - {path: /required, compose: {a: {upstream: up, path: /, fail_when: "{{ response.status == `202` }}"}}}
+  - {path: /fixed, respond: {status: 503}}
+"""
 
 
 @pytest.mark.parametrize(
-    ("seconds", "reasons"),
+    ("path", "statuses", "causes"),
     [
-        ([["5xx internal"], ["2xx answered"], ["5xx bad_body"] * 2, ["4xx answered"], *[[]] * 30], ["bad_body"] * 2),
-        ([["5xx internal"], ["2xx answered"]], []),
-        ([["5xx internal"] * 15] * 2, ["internal"] * 20),
+        ("/optional", [202, 200, 202, 202], ["degraded bad_body"] * 2),
+        ("/optional", [202, 500], ["degraded bad_body"]),
+        ("/optional", [202, 200], []),
+        ("/optional", [429], ["degraded 429"]),
+        ("/required", [202] * 25, ["bad_body"] * 20),
+        ("/required", [302, 500], ["302"]),
+        ("/fixed", [200], ["answered"]),
+        ("/", [500, 503, 404], []),
     ],
 )
-async def test_a_routes_failures_since_its_last_success_outlast_the_window(serve, dead_url, seconds, reasons):
-    assert run_of(await serve(TEXT % dead_url), "/composed", *seconds) == reasons
+async def test_what_no_upstream_is_blamed_for_is_kept_until_a_whole_answer(serve, scripted, path, statuses, causes):
+    seconds = Seconds(gateway := await serve(RARE % scripted.url))
+    scripted.statuses += statuses
+    for _ in statuses:
+        await gateway.get(path)
+        await seconds.end()
+    assert [each["cause"] for each in (await seconds.end(30))["routes"][path]["since_success"]] == causes
+
+
+@pytest.mark.parametrize(
+    ("past", "run", "is_usual"),
+    [
+        ([404] * 9 + [200], 30, True),
+        ([404] * 9 + [200], 90, False),
+        ([401] * 50 + [200], 200, False),
+        ([200] * 9 + [404, 200], 5, False),
+        ([200], 5, False),
+        ([], 5, False),
+    ],
+)
+async def test_a_run_of_4xx_is_judged_by_how_many_are_usual(serve, scripted, past, run, is_usual):
+    seconds = Seconds(gateway := await serve(RARE % scripted.url))
+    for statuses in (past, [404] * run):
+        scripted.statuses += statuses
+        for _ in statuses:
+            await gateway.get()
+        found = await seconds.end()
+    assert found["upstreams"]["up"]["refusals_are_usual"] is found["routes"]["/"]["refusals_are_usual"] is is_usual
 
 
 async def test_a_503_of_logins_own_route_counts_as_failed(serve, dead_url):

@@ -1,16 +1,26 @@
 // What the figures mean: which upstreams hurt, and which routes pay for it.
 
-import { GROUPS, MANY, MOST, NOTABLE, REASONS, callShares, condition, isMostlyRefused, itsLast } from "./condition.js";
+import {
+  GROUPS,
+  MANY,
+  MOST,
+  NOTABLE,
+  REASONS,
+  callShares,
+  condition,
+  isMostlyRefused,
+  isRefusing,
+  itsLast,
+} from "./condition.js";
 import { ago, sum } from "./format.js";
 import { byGravity, ranked } from "./ranking.js";
 import { admitting, sidesOf } from "./splits.js";
 
-/** Failures that end with the trouble of an upstream, a store or the gateway, each of which is judged by itself. */
-const PASSING = [
-  ...GROUPS.rejected,
-  ...["timeout", "connect_failed", "connection_lost", "bad_status", "answered"],
-  ...["overloaded", "store_unavailable", "login_unavailable"],
-];
+const CAUSES = {
+  answered: "it answered 5xx itself",
+  bad_body: `a step ${REASONS.bad_body}`,
+  slow: "a step outlasted its wait",
+};
 
 /** What a route calls: its proxy's upstream, or its steps'. */
 const callsOf = (route) => (route.upstream ? [route] : route.steps.filter((step) => step.upstream));
@@ -56,8 +66,7 @@ function harm(route, upstream, overview) {
   const failed = count / (route.rate * overview.window);
   const throttled = upstream.throttled ? Math.max(0, route.throttled_share - route.limited_share) : 0;
   const left = upstream.outcomes.cancelled > upstream.hedges ? route.left_share : 0;
-  const isRefusing = isMostlyRefused(upstream.refused_share, upstream.ran);
-  const refused = isRefusing ? Math.min(route.refused_share, upstream.rate / route.rate) : 0;
+  const refused = isRefusing(upstream) ? Math.min(route.refused_share, upstream.rate / route.rate) : 0;
   const harmed = route.rate * (degraded + failed + throttled + refused + left);
   const rank = { name: route.name, rate: route.rate, harmed, failsClients: failed >= NOTABLE };
   return { route, degraded, failed, throttled, refused, left, exact, ...rank };
@@ -73,11 +82,15 @@ function refusalsOf({ kind, outcomes }) {
 }
 
 /** A route that is seldom called has nothing in the window, so its last answers speak for it. */
-function lastFailures({ since_success: failures, failed_share: failed }, { now }) {
-  if (failed || !failures.length || PASSING.includes(failures[0].cause)) return null;
-  const [{ at, cause }] = failures;
-  const why = cause === "bad_body" ? `a step ${REASONS[cause]}` : cause.replaceAll("_", " ");
-  return `failed ${itsLast(failures.length, "request")} (${why}), ${ago(at, now)}`;
+function lastSetbacks({ since_success: setbacks, failed_share: failed, degraded_share: degraded }, { now }) {
+  if (failed || degraded || !setbacks.length) return null;
+  const isDegraded = ({ cause }) => cause.startsWith("degraded ");
+  const [last] = setbacks;
+  const other = setbacks.findIndex((each) => isDegraded(each) !== isDegraded(last));
+  const cause = last.cause.split(" ").at(-1);
+  const why = CAUSES[cause] ?? (/^\d/.test(cause) ? `a step got ${cause}` : cause.replaceAll("_", " "));
+  const which = itsLast(other < 0 ? setbacks.length : other, "request");
+  return `${isDegraded(last) ? "was degraded in" : "failed"} ${which} (${why}), ${ago(last.at, now)}`;
 }
 
 function routeLevel(route, isRefused, hasFailed) {
@@ -93,8 +106,9 @@ function assessRoute(route, overview) {
   const limited = rate && (route.outcomes["4xx rate_limited"] ?? 0) / all;
   const relayed429 = Math.max(0, throttled - limited) * all;
   const refused = rate && Math.max(0, Math.round(sum(refusals.map(([, count]) => count)) - relayed429)) / all;
-  const isRefused = isMostlyRefused(refused, all);
-  const lately = lastFailures(route, overview);
+  const hasSucceeded = Object.keys(route.outcomes).some((outcome) => /^[123]xx/.test(outcome));
+  const isRefused = isMostlyRefused(refused, all) && !hasSucceeded && !route.refusals_are_usual;
+  const lately = lastSetbacks(route, overview);
   return {
     ...route,
     lately,
@@ -138,6 +152,9 @@ function assessUpstream(name, { routes, splits, before }, overview) {
     timeout: timeoutOf(name, callers, overview),
     givenUp: callers.some((route) => route.left_share || route.outcomes["5xx deadline"]),
     hasUnusableAnswers: callers.some((route) => route.outcomes["5xx bad_body"]),
+    spoilsAnswers:
+      figures.degraded_answers > 0 ||
+      (figures.failed_answers > 0 && callers.some((route) => route.outcomes["5xx bad_status"])),
     gaveAway: givenAway(name, splits),
     getsOnlyCopies:
       overview.mirrors.some(({ target }) => behind(target, overview).includes(name)) &&

@@ -7,7 +7,7 @@ export const NOTABLE = 0.01;
 /** Some clients always leave early or meet a limit, so it takes this share of them to be trouble. */
 export const MANY = 0.1;
 export const MOST = 0.5;
-/** A 4xx is often the right answer, so it takes nearly all of several to be trouble. */
+/** A 4xx is often the right answer, so it takes several, and nearly all, to be trouble. */
 const NEARLY_ALL = 0.9;
 const SEVERAL = 5;
 /** The gateway keeps this many of the calls since the last success. */
@@ -61,6 +61,10 @@ export function callShares({ outcomes, client_errors: statuses }) {
 }
 
 export const isMostlyRefused = (share, all) => share >= NEARLY_ALL && Math.round(share * all) >= SEVERAL;
+
+/** A lookup may rightly answer 404 to most calls. That is trouble only if none succeeds, or if it spoils answers. */
+export const isRefusing = ({ refused_share: share, ran, outcomes, refusals_are_usual: isUsual, spoilsAnswers }) =>
+  isMostlyRefused(share, ran) && (spoilsAnswers || !(outcomes.success || isUsual));
 
 export const refusals = ({ client_errors: statuses, refused_share: share }) =>
   `answers ${Object.keys(statuses).join(" or ")} to ${percent(share)} of its calls`;
@@ -139,8 +143,7 @@ function reopened({ history, outcomes: { circuit_open: rejected } }) {
   return ["warn", "Back in use", `answers again, after its breaker rejected ${plural(rejected, "call")}`];
 }
 
-const refusing = (upstream) =>
-  isMostlyRefused(upstream.refused_share, upstream.ran) ? ["warn", "Refusing", refusals(upstream)] : null;
+const refusing = (upstream) => (isRefusing(upstream) ? ["warn", "Refusing", refusals(upstream)] : null);
 
 // `fail_when` and a body that does not parse fail the step, after the call has counted as a success.
 const unusable = ({ hasUnusableAnswers, failed_answers: failed, ran }) =>
@@ -152,7 +155,7 @@ export const itsLast = (count, noun) =>
   `its last ${count > 1 ? `${count}${count < KEPT ? "" : " or more"} ${noun}s` : noun}`;
 
 /** An upstream that is seldom called has nothing in the window, so its last calls speak for it. */
-function lastCalls({ outcomes, since_success: calls }, { now }) {
+function lastCalls({ outcomes, since_success: calls, refusals_are_usual: isUsual }, { now }) {
   if (outcomes.success || !calls.length) return null;
   const isStatus = ({ cause }) => /^\d/.test(cause);
   const other = calls.findIndex((call) => isStatus(call) !== isStatus(calls[0]));
@@ -161,7 +164,7 @@ function lastCalls({ outcomes, since_success: calls }, { now }) {
   const [which, when] = [itsLast(count, "call"), ago(at, now)];
   if (!isStatus(calls[0])) return ["warn", "Last call failed", `failed ${which} (${REASONS[cause] ?? cause}), ${when}`];
   const statuses = [...new Set(calls.slice(0, count).map((call) => call.cause))].sort().join(" or ");
-  return count >= SEVERAL ? ["warn", "Refusing", `answered ${statuses} to ${which}, ${when}`] : null;
+  return count >= SEVERAL && !isUsual ? ["warn", "Refusing", `answered ${statuses} to ${which}, ${when}`] : null;
 }
 
 function throttling({ throttled, rate }, { window }) {
