@@ -4,7 +4,8 @@ import asyncio
 import os
 import random
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from statistics import median
 from typing import cast
 
 from loadtests.bench import peers
@@ -13,6 +14,8 @@ from loadtests.rig import MIB, Rig, Server
 
 STEPS = 20
 SECONDS = 6
+ROUNDS = 7
+"""A shared machine's speed drifts between measuring the capacity and exceeding it, so one round says little."""
 ONSET = 2
 """The seconds at the start of a run that its rate leaves out. Latencies cover the whole run."""
 
@@ -109,26 +112,36 @@ def _gateway(rig: Rig) -> Server:
     return gateway
 
 
-def _served(times: int, rate: float, capacity: float, target: float) -> Check:
+def _served(times: int, runs: Sequence[tuple[float, float]], target: float) -> Check:
+    """Each run is a rate, and the capacity just before it."""
+    shares = [rate / capacity for rate, capacity in runs]
+    spread = f" ({min(shares):.0%} to {max(shares):.0%})" if len(runs) > 1 else ""
     return Check(
         f"Served at {times}x the capacity of a composition of {STEPS} steps",
-        f"{rate / capacity:.0%} of {capacity:.0f} a second",
+        f"{median(shares):.0%}{spread} of {median(capacity for _, capacity in runs):.0f} a second",
         f"at least {target:.0%}",
-        rate >= target * capacity,
+        median(shares) >= target,
     )
 
 
 async def overload_2x(rig: Rig) -> AsyncIterator[Check]:
     gateway = _gateway(rig)
     load = _Load(rig, gateway.port, "/normal")
-    capacity = await load.capacity()
-    ends = time.perf_counter() + SECONDS
-    replies, rate = await load.offer(2 * capacity, SECONDS)
-    await asyncio.sleep(ends + 1 - time.perf_counter())
-    after, _ = await load.offer(capacity / 2, 1)
+    runs: list[tuple[float, float]] = []
+    replies: list[Reply] = []
+    after: list[Reply] = []
+    for _ in range(ROUNDS):
+        capacity = await load.capacity()
+        ends = time.perf_counter() + SECONDS
+        during, rate = await load.offer(2 * capacity, SECONDS)
+        await asyncio.sleep(ends + 1 - time.perf_counter())
+        after += (await load.offer(capacity / 2, 1))[0]
+        replies += during
+        runs.append((rate, capacity))
+        load.close()
     opened = gateway.log.read_text().count("breaker up is open")
     others = sum(reply.status not in (200, 503) for reply in replies)
-    yield _served(2, rate, capacity, 0.8)
+    yield _served(2, runs, 0.8)
     yield Check("Their p99", f"{p99_ms(replies):.0f} ms", "under 1 s", p99_ms(replies) < 1000)
     yield Check(
         "Breakers opened, and responses other than 200 and 503", f"{opened} and {others}", "none", not opened + others
@@ -150,7 +163,7 @@ async def overload_5x(rig: Rig) -> AsyncIterator[Check]:
     (_, rate), (probes, _), early, late = await asyncio.gather(
         load.offer(5 * capacity, seconds), probe.offer(10, seconds), added_after(3), added_after(seconds)
     )
-    yield _served(5, rate, capacity, 0.5)
+    yield _served(5, [(rate, capacity)], 0.5)
     figure = f"{early:.0f} and {late:.0f} MiB"
     yield Check(f"Memory added after 3 s and {seconds} s", figure, "within 5 of each other", late - early < 5)
     slowest = max(reply.seconds for reply in probes)

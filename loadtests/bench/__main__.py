@@ -5,13 +5,13 @@ import asyncio
 import os
 import platform
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from pathlib import Path
 
 from gateway.server.sockets import allow_many_files
 from loadtests.bench import caching, logins, node, peers, report
-from loadtests.bench.rows import RATIOS
+from loadtests.bench.rows import RATIOS, Ratio
 from loadtests.bench.startup import startup_seconds
 from loadtests.bench.streams import kib_per_stream
 from loadtests.bench.workloads import CHECKOUT, JOIN, PICK, PROXY, TWO_CALLS, UNRECORDED_CHECKOUT, merge
@@ -81,13 +81,21 @@ def run_rounds(rig: Rig, names: Collection[str], count: int, seconds: int) -> li
     return rounds
 
 
+def compare(ratios: Sequence[Ratio], options: argparse.Namespace) -> list[dict[str, Sample]]:
+    with Rig() as rig:
+        names = {name for ratio in ratios for name in (ratio.run, ratio.against)}
+        rounds = run_rounds(rig, names, options.rounds, options.seconds)
+    print("", *report.ratio_table(ratios, rounds), "", *report.run_table(rounds), sep="\n", flush=True)
+    return rounds
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7, help=f"startup takes at most {STARTUP_ROUNDS}")
     parser.add_argument("--seconds", type=int, default=2, help="of each run")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--against", type=Path, metavar="TREE", help="a source tree to compare startup and hits with")
-    parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the node rows in")
     options = parser.parse_args()
     if len(os.sched_getaffinity(0)) < 2:
         parser.error("the benchmark needs two cores")
@@ -100,13 +108,14 @@ def main() -> None:
     options = parse_options()
     allow_many_files()
     print(f"Python {platform.python_version()}, {options.rounds} rounds of {options.seconds} s")
-    if ratios := [ratio for name, group in RATIOS.items() if name in options.rows for ratio in group]:
-        names = {name for ratio in ratios for name in (ratio.run, ratio.against)}
-        with Rig() as rig:
-            rounds = run_rounds(rig, names, options.rounds, options.seconds)
-        print("", *report.ratio_table(ratios, rounds), "", *report.run_table(rounds), sep="\n", flush=True)
+    chosen = {name: group for name, group in RATIOS.items() if name in options.rows}
+    # Node is slower after it has idled, so its rows do not take turns with all the others.
+    if against_node := chosen.pop("node", None):
+        rounds = compare(against_node, options)
         if options.chart:
             options.chart.write_text(report.chart(rounds))
+    if chosen:
+        compare([ratio for group in chosen.values() for ratio in group], options)
     if "cache" in options.rows and options.against:
         print("", caching.against_table(options.against, options.rounds, options.seconds), sep="\n")
     if "purge" in options.rows:

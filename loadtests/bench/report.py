@@ -12,13 +12,12 @@ Rounds = Sequence[Mapping[str, Sample]]
 Times = Sequence[Mapping[str, float]]
 
 CHARTED = {
-    "page": "A page: a token, three parts, filters, a sort and gzip",
-    "merge": "Merge two 20 KB parts",
-    "pick": "Pick 3 fields from two lists of 80",
-    "join": "Join a list of 80 to a batch of 80",
-    "proxy": "Proxy a small body",
-    "two calls": "Merge two small bodies",
+    "A page: a token, three parts, filters, a sort and gzip": ("page", "Node page"),
+    "Pick 3 fields from two lists of 80": ("pick, no log", "Node pick"),
+    "Merge two 20 KB parts": ("merge, no log", "Node merge"),
+    "Merge two small parts": ("two calls", "Node two calls"),
 }
+"""Our run and Node's, by their title."""
 
 
 def medians(rounds: Rounds, run: str) -> Sample:
@@ -79,15 +78,12 @@ def startup_table(ours: Times, theirs: Times = ()) -> Iterator[str]:
 
 def chart(rounds: Rounds) -> str:
     parts, y = [], 8
-    for kind in (kind for kind in CHARTED if kind in rounds[0]):
-        runs = {peer: f"{peer} {kind}".strip() for peer in ("", "Node", "nginx", "Caddy")}
-        rates = {peer: medians(rounds, run).rate for peer, run in runs.items() if run in rounds[0]}
-        title = f"{CHARTED[kind]}, access log {_log(rounds, kind)}: requests a second"
-        parts.append(f'<text x="12" y="{y + 18}" font-weight="bold">{title}</text>')
-        for peer, rate in sorted(rates.items(), key=lambda pair: -pair[1]):
+    for title, (ours, theirs) in CHARTED.items():
+        rates = {"resilient-gateway": medians(rounds, ours).rate, "Node": medians(rounds, theirs).rate}
+        parts.append(f'<text x="12" y="{y + 18}" font-weight="bold">{title}: requests a second</text>')
+        for (label, rate), colour in zip(rates.items(), ("#3455d1", "#9aa4b2"), strict=True):
             y += 28
-            width, colour = max(1, 420 * rate / max(rates.values())), "#9aa4b2" if peer else "#3455d1"
-            label = "nginx with njs" if peer == "nginx" and kind != "proxy" else peer or "resilient-gateway"
+            width = max(1, 420 * rate / max(rates.values()))
             parts.append(f'<text x="140" y="{y + 15}" text-anchor="end">{label}</text>')
             parts.append(f'<rect x="148" y="{y}" width="{width:.0f}" height="20" fill="{colour}"/>')
             parts.append(f'<text x="{154 + width:.0f}" y="{y + 15}">{rate:,.0f}</text>')
