@@ -26,7 +26,7 @@ from gateway.http.query import without_parameter
 from gateway.http.reasons import FORBIDDEN, UNAUTHORIZED, Reason
 from gateway.http.watch import end_when
 from gateway.model.plan import RouteLayer
-from gateway.templates.expression import Expression
+from gateway.templates.expression import expression
 from gateway.upstream.fetch import FETCH_TIMEOUT
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
     def _access(self) -> Access:
         """What the route requires of a key or a login."""
         auth = self.settings
-        return Access(auth.roles, Expression(auth.roles_claim), [*auth.claims.items()])
+        return Access(auth.roles, expression(auth.roles_claim), [*auth.claims.items()])
 
     def _key_checker(self, keys: ApiKeysConfig) -> Callable[[Request], bytes | None]:
         """The function sets the request's claims, and gives the key that they are from."""
@@ -174,7 +174,7 @@ class AuthLayer(RouteLayer[AuthConfig]):
             trusted = config.ca and config.ca.read_bytes()
             keys = build.keep(("keys", url, trusted), lambda: KeySet(url, config.tls(), build.tasks)).find
         claims = [*config.claims.items(), *(auth.claims.items() if auth.issuers else ())]
-        access = Access(auth.roles, Expression(config.roles_claim), claims)
+        access = Access(auth.roles, expression(config.roles_claim), claims)
         verified = build.keep("verified tokens", token_cache)
         return Issuer(config.names, keys, config.accepted, config.audience, config.leeway, access, verified)
 
