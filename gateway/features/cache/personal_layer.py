@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gateway.core.build import Build
 from gateway.features.credentials.screening import CLIENT_CREDENTIALS, is_credential
 from gateway.http.messages import Handler, Request, Response, header, tokens
-from gateway.http.reuse import PRIVATELY, Reuse, restricted
+from gateway.http.reuse import Reuse, made_private, restricted
 from gateway.model.plan import Place, RouteLayer
 from gateway.model.route import RouteConfig
 from gateway.templates.needs import Read
@@ -53,7 +53,7 @@ class PersonalLayer(RouteLayer[_Inputs]):
     def wrap(self, inner: Handler, build: Build) -> Handler:
         reads_claims, varies, derived = self.settings
         credentials = frozenset(filter(is_credential, varies))
-        shared, private = Reuse(vary=varies), PRIVATELY._replace(vary=varies)
+        varying = Reuse(vary=varies)
 
         async def marked(request: Request) -> Response:
             response = await inner(request)
@@ -62,7 +62,7 @@ class PersonalLayer(RouteLayer[_Inputs]):
                 or (credentials and not credentials.isdisjoint(dict(request.headers)))
                 or (derived and not derived.isdisjoint(tokens(header(response.headers, b"vary"))))
             )
-            response.headers = restricted(response.headers, private if is_personal else shared)
+            response.headers = restricted(made_private(response.headers) if is_personal else response.headers, varying)
             return response
 
         return marked

@@ -83,53 +83,56 @@ class Composition:
         if self._reads_body:
             state.scope.update(await read_content(request, self.body_limit, self.body_decoder))
         outcome = request.context.outcome
-        visible = state.scope["steps"] = {}
-        responses = state.scope["responses"] = {}
+        state.scope["steps"], state.scope["responses"] = {}, {}
         values: dict[str, Any] = {}
-        made: list[Any] = []
+        response: Response | None = None
         times = outcome.steps = []
-        outcome.stand_ins = state.degraded
+        degraded = outcome.stand_ins = state.degraded
 
         async def job(number: int) -> None:
-            step = self._ranked[number]
+            nonlocal response, state, values
+            step, scope = self._ranked[number], state.scope
             times.append(timed := StepTime(step.name, perf_counter()))
             try:
-                value = await step.handler(call := StepCall(state, state.scope, step.name))
+                value = await step.handler(call := StepCall(state, scope, step.name))
             except Exception as error:
                 timed.ended = perf_counter()
                 timed.failure = "client_error" if isinstance(error, Answered) else reason_of(error)
                 raise
             timed.ended = perf_counter()
             if self._reads_responses:
-                responses[step.name] = call.response and status_and_headers(call.response)
-            visible[step.name] = None if value is NOTHING or value is SKIPPED else value
+                scope["responses"][step.name] = call.response and status_and_headers(call.response)
+            scope["steps"][step.name] = None if value is NOTHING or value is SKIPPED else value
             values[step.name] = None if value is NOTHING else value
-            # By the loop's next turn, other requests' parts would have pushed these out of the CPU's caches.
+            # The last step renders the response and frees the parts, while they are still in the CPU's caches.
             if len(values) == len(self.steps) and not self.runs_python:
-                try:
-                    made.append(await self._body(state, values))
-                except Exception as error:  # it is the route's failure, and not this step's
-                    made.append(error)
+                response = await self._response(state, values)
+                del state, values
 
         if failed := await Run(self._graph, job, len(self.steps)).finish():
+            if len(values) == len(self.steps):  # the response failed, and not the step that rendered it
+                raise failed.take()
             return self._within_its_parts(request, self._failure(request, failed))
-        try:
-            if made and isinstance(made[0], Exception):
-                raise made.pop()
-            body = made.pop() if made else await self._body(state, values)
-            status = 200 if self.status is None else _checked_status(self.status.render(state.scope))
-            response = whole(status, body)
-            if self.headers is not None:
-                response.headers = without(response.headers, self.headers.names) + self.headers.render(state.scope)
-        except BadValue as error:
-            raise error.as_failure() from None
+        if response is None:
+            response = await self._response(state, values)
         outcome.is_complete = True
-        if state.degraded:
-            marks = sorted(state.degraded)
+        if degraded:
+            marks = sorted(degraded)
             marked = [(mark, step.upstream) for step in self.steps for mark in marks if mark.name == step.name]
             outcome.degraded = tuple(mark for mark, _ in marked)
             outcome.covered = tuple({upstream for _, upstream in marked})
         return response if REUSE.get(request.context) is None else self._within_its_parts(request, response)
+
+    async def _response(self, state: CompositionState, values: dict[str, Any]) -> Response:
+        try:
+            value = self._merged(values) if self.response is None else await self.response(state, state.scope, None)
+            body = self._encoded(value, state)
+            response = whole(200 if self.status is None else _checked_status(self.status.render(state.scope)), body)
+            if self.headers is not None:
+                response.headers = without(response.headers, self.headers.names) + self.headers.render(state.scope)
+        except BadValue as error:
+            raise error.as_failure() from None
+        return response
 
     def _within_its_parts(self, request: Request, response: Response) -> Response:
         """No cache may do with the whole what it could not do with a part."""
@@ -138,9 +141,8 @@ class Composition:
             response.headers = restricted(response.headers, reuse._replace(vary=vary))
         return response
 
-    async def _body(self, state: CompositionState, values: dict[str, Any]) -> bytes:
+    def _encoded(self, body: Any, state: CompositionState) -> bytes:
         """A response that repeats its parts may be far larger than they are, so it is measured before it is encoded."""
-        body = self._merged(values) if self.response is None else await self.response(state, state.scope, None)
         limit = self.response_limit
         may_exceed = state.repeats * state.request.context.memory.reserved > limit
         if (may_exceed and encoded_size(body) > limit) or len(data := encode(body)) > limit:
