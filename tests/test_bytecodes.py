@@ -10,7 +10,7 @@ from loadtests.bytecodes import WORKLOADS, measure, table
 
 PYTHON = (3, 11)
 """Each version of Python compiles to other bytecodes. The budgets are for the one that CI runs."""
-BUDGETS = {"proxy": 3558, "two steps": 6941, "page": 27988}
+BUDGETS = {"proxy": 3558, "two steps": 6987, "page": 28025}
 SLACK = 10
 """How far above its count a budget is set. That is less than the cheapest layer costs."""
 

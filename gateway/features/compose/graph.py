@@ -49,13 +49,13 @@ class Run:
         self._idle: asyncio.Future[None] | None = None
 
     async def finish(self) -> Failed | None:
-        if not self._ready:
-            return None
-        # No failure cancels the first job, so it needs no task of its own.
-        self._running[self._ready.popleft()] = None
         try:
-            self._launch()
-            await self._perform(0)
+            # A lone first job needs no task. Several all get one, which keeps their calls together in the loop's order.
+            if len(self._ready) == 1:
+                self._running[self._ready.popleft()] = None
+                await self._perform(0)
+            else:
+                self._launch()
             if self._running:
                 self._idle = self._loop.create_future()
                 await self._idle
@@ -80,7 +80,7 @@ class Run:
                 return
             self._fail(rank, error)
         except asyncio.CancelledError:
-            if rank == 0 or rank not in self._running:
+            if self._running.get(rank) is None:
                 raise
             self._fail(rank, RuntimeError("a step cancelled itself"))
         else:
