@@ -32,6 +32,7 @@ def calls(profile):
 
 
 def run(arguments):
+    api_keys._in_use.clear()  # or the count would depend on when the last run's keys are collected
     with cProfile.Profile() as profile:
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert result.exit_code == 0 or "To review" in result.output, result.output
